@@ -1,0 +1,17 @@
+"""The array types that the package passes around."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
+Reals = NDArray[np.floating[Any]]
+Ints = NDArray[np.int64]
+Objects = NDArray[np.object_]
+
+
+def sums_by(labels: Ints, values: Floats, groups: int = 0) -> Floats:
+    """The sum of the values under each label, for at least `groups` labels."""
+    return np.asarray(np.bincount(labels, values, groups), np.float64)

@@ -1,0 +1,21 @@
+"""The errors that corestream raises. Each message names the cause and the place."""
+
+
+class CorestreamError(Exception):
+    """The base of every error below."""
+
+
+class InvalidInput(CorestreamError, ValueError):
+    """Settings, a batch or a query that cannot be used. Nothing was stored."""
+
+
+class TooLarge(InvalidInput):
+    """Input that is past one of the stated limits."""
+
+
+class DamagedData(CorestreamError):
+    """Stored bytes that fail their checksum or do not have the expected form."""
+
+
+class NewerFormat(DamagedData):
+    """Stored bytes that a later release wrote."""

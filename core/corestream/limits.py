@@ -1,0 +1,21 @@
+"""Every limit on what a stream accepts."""
+
+MAX_DIM = 4096
+MAX_SIZE = 100_000
+MAX_K = 1000
+
+# A node holds at least `size` items and must fit one Redis value, which is at most 512 MB.
+MAX_CORESET_NUMBERS = 16_000_000
+
+MAX_ID_LENGTH = 256
+MAX_COLUMN_NAME_LENGTH = 256
+
+# With these, weight × squared distance stays finite when summed over any stream.
+MAX_MAGNITUDE = 1e100
+MAX_WEIGHT = 1e50
+
+MAX_QUERY_CENTERS = 10_000
+MAX_QUERY_NUMBERS = 4_000_000
+
+# Wider streams keep exact variances only: a matrix per node would rival the node itself.
+MAX_COVARIANCE_DIM = 512

@@ -1,0 +1,97 @@
+"""Importance sampling without replacement: the step that every method ends in."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from corestream.arrays import Floats, Ints
+from corestream.numerics.compiled import kernel, vector_kernel
+
+# Every item keeps at least this part of the mean sensitivity, so that no probability is 0.
+_SENSITIVITY_FLOOR = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The rows of its input that a reduction keeps, each once, in the order in which it sampled."""
+
+    rows: Ints
+    weights: Floats
+    probabilities: Floats
+    """The chance that each had of being kept."""
+
+
+def shares(mass: Floats) -> Floats:
+    """`mass` scaled to sum to 1, or zeros if it has none."""
+    total = mass.sum()
+    return mass / total if total > 0 else np.zeros_like(mass)
+
+
+@vector_kernel
+def inclusion_probabilities(sensitivity: Floats, size: int) -> Floats:
+    """Probabilities in proportion to `sensitivity`, capped at 1, that sum to `size`."""
+    n = len(sensitivity)
+    if size >= n:
+        return np.ones(n)
+    total = 0.0
+    for i in range(n):
+        total += sensitivity[i]
+    floor = _SENSITIVITY_FLOOR * total / n
+    scale, capped = size / (total + n * floor), 0
+    while True:
+        certain, rest = 0, 0.0
+        for i in range(n):
+            value = sensitivity[i] + floor
+            certain += value * scale >= 1
+            rest += 0.0 if value * scale >= 1 else value
+        if certain <= capped or certain >= size:
+            break
+        scale, capped = (size - certain) / rest, certain
+    probabilities = np.empty(n)
+    for i in range(n):
+        probabilities[i] = min(1.0, (sensitivity[i] + floor) * scale)
+    return probabilities
+
+
+def sample_along(
+    order: Ints, sensitivity: Floats, weights: Floats, size: int, rng: np.random.Generator
+) -> Sample:
+    """`size` rows, spread evenly along `order`, weighted so that every sum is unbiased.
+
+    This is ordered pivotal sampling (Deville and Tillé, 1998). Rows that are neighbours in `order`
+    compete for one place, so an order that keeps similar rows together takes out most of the variance.
+    """
+    probabilities = inclusion_probabilities(sensitivity, size)
+    rows = _pivotal(order, probabilities, rng.random((size + 1, 2)))[:size]
+    return Sample(rows, weights[rows] / probabilities[rows], probabilities[rows])
+
+
+@kernel
+def _pivotal(order: Ints, probabilities: Floats, draws: Floats) -> Ints:
+    """The duels within one unit of probability come to one weighted draw, so each place takes two draws."""
+    n = len(order)
+    rows, kept = np.empty(min(n, len(draws)), np.int64), 0
+    holder, held, start = -1, 0.0, 0
+    while start < n and kept < len(rows):
+        end, mass = start, held
+        while end < n and mass + probabilities[order[end]] < 1:
+            mass += probabilities[order[end]]
+            end += 1
+        left = draws[kept, 0] * mass - held
+        for position in range(start, end):
+            if left < 0:
+                break
+            holder, left = order[position], left - probabilities[order[position]]
+        if end == n:
+            held = mass
+            break
+        rival, chance = order[end], probabilities[order[end]]
+        if holder >= 0 and draws[kept, 1] * (2 - mass - chance) < 1 - chance:
+            rows[kept], holder = holder, rival
+        else:
+            rows[kept] = rival
+        kept, held, start = kept + 1, mass + chance - 1, end + 1
+    if held > 0.5 and kept < len(rows):  # Rounding left the last place just short of 1.
+        rows[kept] = holder
+        kept += 1
+    return rows[:kept]

@@ -1,0 +1,73 @@
+"""What settings, queries and replies share: a strict base model, number types and error text."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+
+from corestream.errors import InvalidInput
+from corestream.limits import MAX_MAGNITUDE
+
+T = TypeVar("T")
+
+_PROBLEMS_SHOWN = 3
+
+
+class Model(BaseModel):
+    """Refuses unknown fields, and text or booleans in place of numbers. NumPy values are welcome."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_numpy(cls, data: Any) -> Any:
+        return {name: _plain(value) for name, value in data.items()} if isinstance(data, dict) else data
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, list | tuple) and not (value and type(value[0]) is float):
+        return [_plain(element) for element in value]
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _within_range(value: float) -> float:
+    if abs(value) > MAX_MAGNITUDE:
+        raise ValueError(f"{value:g} is beyond the limit of ±{MAX_MAGNITUDE:g}")
+    return value
+
+
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+Coordinate = Annotated[Finite, AfterValidator(_within_range)]
+
+
+def parsed(adapter: TypeAdapter[T], data: object) -> T:
+    """`data` as the adapter's type, or an InvalidInput that says what is wrong and where."""
+    try:
+        return adapter.validate_python(data)
+    except ValidationError as error:
+        raise InvalidInput(described(error.errors())) from None
+
+
+def described(problems: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's list of problems as one line, such as "centers[2][0]: Input should be a finite number"."""
+    lines = [_line(problem) for problem in problems]
+    more = len(lines) - _PROBLEMS_SHOWN
+    return "; ".join(lines[:_PROBLEMS_SHOWN]) + (f"; and {more} more" if more > 0 else "")
+
+
+def _line(problem: Mapping[str, Any]) -> str:
+    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"])
+    text = "unknown field" if problem["type"] == "extra_forbidden" else problem["msg"]
+    text = text.removeprefix("Value error, ")
+    return f"{place.removeprefix('.')}: {text}" if place else text

@@ -1,0 +1,96 @@
+"""Checks on the arrays that users send. Past this module, arrays are trusted."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from corestream.arrays import Floats, Objects
+from corestream.errors import InvalidInput
+from corestream.limits import MAX_ID_LENGTH, MAX_MAGNITUDE, MAX_WEIGHT
+
+_SHOWN_CHARACTERS = 40
+
+
+def place(name: str, index: Sequence[Any]) -> str:
+    """Such as "points[17][2]"."""
+    return name + "".join(f"[{i}]" for i in index)
+
+
+def shown(value: object) -> str:
+    """A user's value, short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
+
+
+def real_array(name: str, data: Any) -> Floats:
+    """`data` as the one kind of array that the kernels are compiled for. It may share memory with `data`."""
+    if np.ma.is_masked(data):
+        raise InvalidInput(
+            f"{place(name, np.argwhere(np.ma.getmaskarray(data))[0])} is masked; it must be a number"
+        )
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise InvalidInput(f"{name} must be a rectangular array of numbers") from None
+    if array.dtype.kind in "OU":
+        for index, value in np.ndenumerate(np.asarray(data, dtype=object)):
+            if not isinstance(value, Real) or isinstance(value, bool):
+                raise InvalidInput(f"{place(name, index)} is {shown(value)}; it must be a number")
+    elif array.dtype.kind not in "fiu":
+        raise InvalidInput(f"{name} has the type {array.dtype}; it must hold real numbers")
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.require(array, np.float64, ["C", "ALIGNED", "WRITEABLE"])
+    except OverflowError:
+        raise InvalidInput(f"{name} holds an integer beyond the limit of ±{MAX_MAGNITUDE:g}") from None
+
+
+def check_range(name: str, array: Floats, low: float = -MAX_MAGNITUDE, high: float = MAX_MAGNITUDE) -> None:
+    """Refuses the first value that is NaN or outside [low, high]."""
+    if array.size and not (low <= array.min() and array.max() <= high):
+        index = np.unravel_index(np.argmin((low <= array) & (array <= high)), array.shape)
+        raise InvalidInput(
+            f"{place(name, index)} is {array[index]:g}; it must be a number from {low:g} to {high:g}"
+        )
+
+
+def checked_weights(data: Any, count: int) -> Floats:
+    if data is None:
+        return np.ones(count)
+    weights = real_array("weights", data)
+    if weights.ndim != 1:
+        raise InvalidInput(f"weights has shape {weights.shape}; it must be a flat list, one number per item")
+    if len(weights) != count:
+        raise InvalidInput(f"weights has {len(weights)} values; the batch has {count} items")
+    check_range("weights", weights, 0, MAX_WEIGHT)
+    return weights
+
+
+def checked_ids(data: Any, count: int) -> Objects | None:
+    if data is None:
+        return None
+    if isinstance(data, str | bytes | dict | set) or not hasattr(data, "__len__"):
+        raise InvalidInput("ids must be a list, one string or integer per item")
+    if len(data) != count:
+        raise InvalidInput(f"ids has {len(data)} values; the batch has {count} items")
+    if isinstance(data, np.ndarray) and data.dtype.kind in "iu" and data.ndim == 1:
+        return data.astype(object)
+    return np.fromiter((_checked_id(i, value) for i, value in enumerate(data)), object, count)
+
+
+def _checked_id(index: int, value: object) -> str | int:
+    if isinstance(value, str):
+        if len(value) > MAX_ID_LENGTH:
+            raise InvalidInput(f"ids[{index}] has {len(value)} characters; the limit is {MAX_ID_LENGTH}")
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise InvalidInput(f"ids[{index}] is not valid Unicode") from None
+        return str(value)
+    if not isinstance(value, int | np.integer) or isinstance(value, bool):
+        raise InvalidInput(f"ids[{index}] is {shown(value)}; it must be a string or an integer")
+    if not -(2**63) <= int(value) < 2**64:
+        raise InvalidInput(f"ids[{index}] does not fit 64 bits; send it as a string")
+    return int(value)
