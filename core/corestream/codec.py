@@ -1,0 +1,174 @@
+"""The byte format of everything that is stored. docs/format.md describes it.
+
+The records below are the format. They are kept apart from the classes that the code works with, so that
+those can change freely while stored bytes stay readable.
+"""
+
+import struct
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from corestream.errors import DamagedData, NewerFormat
+from corestream.head import Entry, Head
+from corestream.items import Items
+from corestream.node import Cover, Node
+from corestream.settings import Settings, parse_settings
+from corestream.statistics import Statistics
+
+FORMAT_VERSION = 1
+
+_MAGIC = b"CSTR"
+_FRAME = struct.Struct("<4sH16s")  # Magic, format version, XXH3-128 of the payload.
+
+
+class _Array(msgspec.Struct, array_like=True):
+    shape: tuple[int, ...]
+    data: memoryview
+
+
+class _Items(msgspec.Struct, tag="items"):
+    values: _Array
+    weights: _Array
+    indices: _Array
+    ids: list[str | int | None] | None
+
+
+class _Statistics(msgspec.Struct):
+    count: int
+    weight: float
+    origin: _Array
+    offset: _Array
+    scatter: _Array
+    low: _Array
+    high: _Array
+
+
+class _Node(msgspec.Struct, tag="node"):
+    items: _Items
+    inclusion: _Array
+    cover: _Items
+    radii: _Array
+    statistics: _Statistics
+
+
+class _Head(msgspec.Struct, tag="head"):
+    version: int
+    count: int
+    total_weight: float
+    leaves: int
+    pending: int
+    entries: list[tuple[str, int, int, int]]
+
+
+class _Settings(msgspec.Struct, tag="settings"):
+    settings: dict[str, Any]
+
+
+Record = TypeVar("Record", bound=msgspec.Struct)
+
+
+def checksum_of(data: bytes) -> str:
+    """The checksum that encoded bytes carry. Decoding verifies it."""
+    return bytes(_FRAME.unpack_from(data)[2]).hex()
+
+
+def encode_items(items: Items) -> bytes:
+    return _framed(_items_record(items))
+
+
+def decode_items(data: bytes) -> Items:
+    return _items(_unframed(data, _Items))
+
+
+def encode_node(node: Node) -> bytes:
+    exact = node.statistics
+    arrays = (exact.origin, exact.offset, exact.scatter, exact.low, exact.high)
+    return _framed(
+        _Node(
+            _items_record(node.items),
+            _array_record(node.inclusion),
+            _items_record(node.cover.items),
+            _array_record(node.cover.radii),
+            _Statistics(exact.count, exact.weight, *map(_array_record, arrays)),
+        )
+    )
+
+
+def decode_node(data: bytes) -> Node:
+    record = _unframed(data, _Node)
+    exact = record.statistics
+    arrays = (exact.origin, exact.offset, exact.scatter, exact.low, exact.high)
+    return Node(
+        _items(record.items),
+        _array(record.inclusion),
+        Cover(_items(record.cover), _array(record.radii)),
+        Statistics(exact.count, exact.weight, *map(_array, arrays)),
+    )
+
+
+def encode_head(head: Head) -> bytes:
+    entries = [(entry.key, entry.epoch, entry.level, entry.bytes) for entry in head.entries]
+    return _framed(_Head(head.version, head.count, head.total_weight, head.leaves, head.pending, entries))
+
+
+def decode_head(data: bytes) -> Head:
+    record = _unframed(data, _Head)
+    entries = tuple(Entry(*entry) for entry in record.entries)
+    return Head(record.version, record.count, record.total_weight, record.leaves, record.pending, entries)
+
+
+def encode_settings(settings: Settings) -> bytes:
+    return _framed(_Settings(settings.model_dump(exclude_none=True)))
+
+
+def decode_settings(data: bytes) -> Settings:
+    return parse_settings(_unframed(data, _Settings).settings)
+
+
+def _framed(record: msgspec.Struct) -> bytes:
+    payload = msgspec.msgpack.encode(record)
+    return _FRAME.pack(_MAGIC, FORMAT_VERSION, xxhash.xxh3_128_digest(payload)) + payload
+
+
+def _unframed(data: bytes, record: type[Record]) -> Record:
+    if len(data) < _FRAME.size or not data.startswith(_MAGIC):
+        raise DamagedData("the bytes are not in corestream's format")
+    (_, version, checksum), payload = _FRAME.unpack_from(data), memoryview(data)[_FRAME.size :]
+    if version > FORMAT_VERSION:
+        raise NewerFormat(
+            f"the bytes have format version {version}; this release reads up to {FORMAT_VERSION}"
+        )
+    if version < 1 or xxhash.xxh3_128_digest(payload) != checksum:
+        raise DamagedData("the bytes do not match their checksum")
+    try:
+        return msgspec.msgpack.decode(payload, type=record)
+    except msgspec.DecodeError as error:
+        raise DamagedData(f"the bytes do not hold the expected record: {error}") from None
+
+
+def _array_record(array: NDArray[Any], dtype: str = "<f8") -> _Array:
+    return _Array(array.shape, np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data)
+
+
+def _array(record: _Array, dtype: str = "<f8") -> NDArray[Any]:
+    try:
+        # The copy is aligned and writable, which is the one layout that the kernels are compiled for.
+        return np.frombuffer(record.data, dtype).reshape(record.shape).astype(dtype[1:])
+    except ValueError:
+        raise DamagedData(f"an array of shape {record.shape} has {len(record.data)} bytes") from None
+
+
+def _items_record(items: Items) -> _Items:
+    ids = None if items.ids is None else items.ids.tolist()
+    return _Items(
+        _array_record(items.values), _array_record(items.weights), _array_record(items.indices, "<i8"), ids
+    )
+
+
+def _items(record: _Items) -> Items:
+    ids = None if record.ids is None else np.array(record.ids, object)
+    return Items(_array(record.values), _array(record.weights), _array(record.indices, "<i8"), ids)

@@ -1,0 +1,40 @@
+"""What the tree, the queries and the service need to know about a kind of item."""
+
+from typing import Any, ClassVar, Protocol
+
+from corestream.arrays import Floats, Ints
+from corestream.items import Items
+from corestream.node import Cover
+from corestream.statistics import Statistics
+
+
+class Kind(Protocol):
+    """Made from a stream's settings."""
+
+    key: ClassVar[str]
+    """The name that items stand under in a JSON batch and in a coreset."""
+    json_type: ClassVar[Any]
+    """The type of one item in JSON, for msgspec."""
+
+    @property
+    def item_shape(self) -> tuple[int, ...]: ...
+
+    def values(self, data: Any) -> Floats:
+        """Checked values (n, *item_shape), from an array or from a list of items in their JSON form."""
+
+    def plain(self, values: Floats) -> list[Any]:
+        """The items in their JSON form."""
+
+    def statistics(self, items: Items) -> Statistics: ...
+
+    def nearest(self, values: Floats, centers: Floats) -> tuple[Ints, Floats]:
+        """Each item's nearest centre, and its squared distance."""
+
+    def cover(self, items: Items) -> Cover:
+        """A small cover of these items."""
+
+    def thinned(self, cover: Cover) -> Cover:
+        """A cover of the same items that is small enough to keep."""
+
+    def reach(self, cover: Cover, centers: Floats) -> float:
+        """A distance from the nearest centre that no covered item exceeds."""

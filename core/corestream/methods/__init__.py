@@ -1,0 +1,25 @@
+"""The ways to reduce weighted items to fewer."""
+
+from corestream.errors import InvalidInput
+from corestream.methods.base import Method, Reduction
+from corestream.methods.cells import cells_sample
+from corestream.methods.sensitivity import sensitivity_sample
+from corestream.methods.uniform import uniform_sample
+from corestream.settings import Settings
+from corestream.validation import shown
+
+__all__ = ["METHODS", "Method", "Reduction", "method_for"]
+
+METHODS: dict[str, dict[str, Method]] = {
+    "points": {"cells": cells_sample, "sensitivity": sensitivity_sample, "uniform": uniform_sample},
+}
+
+
+def method_for(settings: Settings) -> Method:
+    methods = METHODS[settings.kind]
+    if settings.method not in methods:
+        choices = ", ".join(methods)
+        raise InvalidInput(
+            f"method is {shown(settings.method)}; for {settings.kind} it must be one of {choices}"
+        )
+    return methods[settings.method]

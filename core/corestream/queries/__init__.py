@@ -1,0 +1,22 @@
+"""The queries that a stream can evaluate."""
+
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter
+
+from corestream.queries.base import Query
+from corestream.queries.gmm import MixtureQuery
+from corestream.queries.kcenter import KCenterQuery
+from corestream.queries.kmeans import KMeansQuery
+from corestream.schema import parsed
+
+__all__ = ["AnyQuery", "KCenterQuery", "KMeansQuery", "MixtureQuery", "Query", "parse_query"]
+
+AnyQuery = Annotated[MixtureQuery | KMeansQuery | KCenterQuery, Field(discriminator="type")]
+
+_ANY_QUERY: TypeAdapter[Query] = TypeAdapter(AnyQuery)
+
+
+def parse_query(data: object) -> Query:
+    """A checked query from a mapping. A query passes through."""
+    return parsed(_ANY_QUERY, data)

@@ -1,0 +1,102 @@
+"""What a stream returns, in process and over HTTP."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from corestream.arrays import Floats, Ints
+from corestream.settings import Settings
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Receipt(Reply):
+    """A stored batch."""
+
+    version: int
+    """The stream's version with this batch in it."""
+    accepted: int
+    """Items in this batch."""
+    count: int
+    """Items in the stream."""
+
+
+class Totals(Reply):
+    """The state of the stream that a reply describes."""
+
+    version: int
+    count: int
+    total_weight: float
+
+
+class Info(Totals):
+    settings: Settings
+
+
+class NodeInfo(Reply):
+    epoch: int
+    level: int
+    """-1 for the pending items."""
+    items: int
+    weight: float
+    bytes: int
+
+
+class Summary(Totals):
+    """Exact statistics of every item of positive weight. They are null while there is none."""
+
+    mean: list[float] | None = None
+    variance: list[float] | None = None
+    covariance: list[list[float]] | None = None
+    """Divided by the total weight. Null for streams of more than 512 columns."""
+    min: list[float] | None = None
+    max: list[float] | None = None
+    nodes: list[NodeInfo]
+
+
+class Evaluation(Totals):
+    """The cost of a query on the whole stream. Fields that do not apply are left out of JSON."""
+
+    cost: float
+    lower: float | None = None
+    upper: float | None = None
+    bound: Literal["exact", "certain"] | None = None
+    """`exact`: nothing was reduced. `certain`: the true cost always lies from `lower` to `upper`."""
+    shares: list[float]
+    """The part of the weight that each centre or component serves."""
+    phi: float | None = None
+    """Mixtures: the negative log-likelihood plus ln Z per unit of weight, which is never below the weight."""
+    mean_log_likelihood: float | None = None
+    """Mixtures: scikit-learn's `score`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Coreset:
+    """Real items of the stream in order of arrival, with weights that sum to the stream's."""
+
+    version: int
+    count: int
+    total_weight: float
+    exact: bool
+    """Whether these are all the items of positive weight, as sent."""
+    key: str
+    """The name that the items were posted under, and the attribute that has them."""
+    values: Floats
+    weights: Floats
+    indices: Ints
+    ids: list[str | int | None] | None
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def _values_as(self, key: str) -> Floats:
+        if key != self.key:
+            raise AttributeError(f"this coreset has {self.key}, not {key}")
+        return self.values
+
+    @property
+    def points(self) -> Floats:
+        return self._values_as("points")

@@ -1,0 +1,50 @@
+"""Everything that a stream has kept, as of one version: what queries are answered from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from corestream.head import Head
+from corestream.items import Items, joined
+from corestream.node import Node
+from corestream.scheme import Scheme
+from corestream.statistics import Statistics, merged_statistics
+
+
+@dataclass(frozen=True, eq=False)
+class Retained:
+    scheme: Scheme
+    head: Head
+    nodes: tuple[Node, ...]
+    """In the order of the head's entries."""
+    pending: Items
+
+    @property
+    def exact(self) -> bool:
+        """Whether every item is still here, with the weight that it came with."""
+        return all(node.exact for node in self.nodes)
+
+    @property
+    def parts(self) -> list[Items]:
+        """The weighted items of each node, then the pending ones."""
+        return [*(node.items for node in self.nodes), self.pending]
+
+    @property
+    def totals(self) -> dict[str, Any]:
+        """The fields with which every reply starts."""
+        return {
+            "version": self.head.version,
+            "count": self.head.count,
+            "total_weight": self.head.total_weight,
+        }
+
+    def items(self) -> Items:
+        return joined(self.parts)
+
+    @cached_property
+    def statistics(self) -> Statistics | None:
+        """Exact, over the whole stream. None while no item has weight."""
+        parts = [node.statistics for node in self.nodes]
+        if len(self.pending):
+            parts.append(self.scheme.kind.statistics(self.pending))
+        return merged_statistics(parts) if parts else None

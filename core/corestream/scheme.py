@@ -1,0 +1,86 @@
+"""A stream's mergeable coreset scheme (Definition F.3): its kind, method and sizes, put together."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from corestream.arrays import Floats
+from corestream.items import Batch, Items, joined
+from corestream.kinds import Kind, kind_for
+from corestream.methods import Method, Reduction, method_for
+from corestream.node import Node, joined_covers
+from corestream.numerics.compiled import serial_blas
+from corestream.schedule import Schedule, schedule_for
+from corestream.settings import Settings
+from corestream.statistics import merged_statistics
+from corestream.validation import checked_ids, checked_weights
+
+# A smaller share of the weight would underflow in the methods' products, and changes no digit of a sum.
+_LEAST_SHARE = 1e-60
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme:
+    settings: Settings
+    kind: Kind
+    method: Method
+    schedule: Schedule
+
+    def batch(self, data: Any, weights: Any = None, ids: Any = None) -> Batch:
+        """A user's input, checked. The batch may share memory with it."""
+        values = self.kind.values(data)
+        count = len(values)
+        items = Items(values, checked_weights(weights, count), np.arange(count), checked_ids(ids, count))
+        return Batch(items if items.weights.all() else items.take(np.flatnonzero(items.weights)), count)
+
+    @serial_blas()
+    def leaf(self, items: Items, size: int) -> Node:
+        """The node for items as they were sent."""
+        kept, inclusion = self._reduced(items, np.ones(len(items)), size)
+        return Node(kept, inclusion, self.kind.cover(items), self.kind.statistics(items))
+
+    @serial_blas()
+    def merged(self, older: Node, newer: Node, size: int) -> Node:
+        """The parent of two nodes."""
+        inclusion = np.concatenate([older.inclusion, newer.inclusion])
+        return Node(
+            *self._reduced(joined([older.items, newer.items]), inclusion, size),
+            self.kind.thinned(joined_covers([older.cover, newer.cover])),
+            merged_statistics([older.statistics, newer.statistics]),
+        )
+
+    @serial_blas()
+    def served(self, items: Items, size: int) -> Items:
+        """The coreset of everything that is retained, in order of arrival."""
+        kept, _ = self._reduced(items, np.ones(len(items)), size, served=True)
+        return kept.take(np.argsort(kept.indices))
+
+    def _reduced(
+        self, items: Items, inclusion: Floats, size: int, served: bool = False
+    ) -> tuple[Items, Floats]:
+        """At most `size` of the items, in new arrays and with the same total weight, and their inclusion."""
+        if len(items) <= size:
+            return items.take(np.arange(len(items))), inclusion
+        total = items.weights.sum()
+        shares = np.maximum(items.weights / total, _LEAST_SHARE)
+        sample = self.method(
+            Reduction(self.kind, items.values, shares, size, self.settings.k, self._rng(items), served)
+        )
+        weights = np.maximum(sample.weights / sample.weights.sum() * total, math.ulp(0))
+        return replace(items.take(sample.rows), weights=weights), inclusion[
+            sample.rows
+        ] * sample.probabilities
+
+    def _rng(self, items: Items) -> np.random.Generator:
+        """Depends on the seed and the items alone, so a retry or another process makes the same node."""
+        checksums = [xxhash.xxh3_64_intdigest(array.data) for array in (items.values, items.weights)]
+        return np.random.default_rng([self.settings.seed, *checksums])
+
+
+def scheme_for(settings: Settings) -> Scheme:
+    """The scheme for these settings, or an InvalidInput if they do not go together."""
+    kind = kind_for(settings)
+    return Scheme(settings, kind, method_for(settings), schedule_for(settings, math.prod(kind.item_shape)))

@@ -1,0 +1,71 @@
+"""The reads of one version of a stream. None of them changes anything."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+from corestream.errors import InvalidInput
+from corestream.numerics.compiled import serial_blas
+from corestream.queries import parse_query
+from corestream.results import Coreset, Evaluation, NodeInfo, Summary
+from corestream.retained import Retained
+from corestream.scheme import Scheme
+from corestream.tree import epoch_of
+from corestream.validation import shown
+
+
+def checked_size(scheme: Scheme, size: object) -> int:
+    """The coreset size that a reader asked for. None asks for the stream's own."""
+    most = scheme.schedule.served
+    if size is None:
+        return most
+    if not isinstance(size, Integral) or isinstance(size, bool) or not 1 <= int(size) <= most:
+        raise InvalidInput(
+            f"size is {shown(size)}; it must be an integer from 1 to the stream's size, {most}"
+        )
+    return int(size)
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot(Retained):
+    def coreset(self, size: int | None = None) -> Coreset:
+        size, items = checked_size(self.scheme, size), self.items()
+        kept = self.scheme.served(items, size)
+        return Coreset(
+            **self.totals,
+            exact=self.exact and len(items) <= size,
+            key=self.scheme.kind.key,
+            values=kept.values,
+            weights=kept.weights,
+            indices=kept.indices,
+            ids=None if kept.ids is None else kept.ids.tolist(),
+        )
+
+    @serial_blas()
+    def summary(self) -> Summary:
+        exact = self.statistics
+        if exact is None:
+            return Summary(**self.totals, nodes=[])
+        covariance = exact.covariance
+        return Summary(
+            **self.totals,
+            mean=exact.mean.tolist(),
+            variance=exact.variance.tolist(),
+            covariance=None if covariance is None else covariance.tolist(),
+            min=exact.low.tolist(),
+            max=exact.high.tolist(),
+            nodes=self._node_infos(),
+        )
+
+    @serial_blas()
+    def evaluate(self, query: object) -> Evaluation:
+        return parse_query(query).evaluate(self)
+
+    def _node_infos(self) -> list[NodeInfo]:
+        places = [(entry.epoch, entry.level, entry.bytes) for entry in self.head.entries]
+        pending_bytes = self.pending.values.nbytes + self.pending.weights.nbytes + self.pending.indices.nbytes
+        places.append((epoch_of(self.head.leaves), -1, pending_bytes))
+        return [
+            NodeInfo(epoch=epoch, level=level, items=len(items), weight=items.weights.sum(), bytes=size)
+            for (epoch, level, size), items in zip(places, self.parts, strict=True)
+            if len(items)
+        ]

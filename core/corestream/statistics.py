@@ -1,0 +1,106 @@
+"""Exact side statistics, which every node keeps beside its sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from corestream.arrays import Floats
+from corestream.limits import MAX_COVARIANCE_DIM
+from corestream.numerics.compiled import vector_kernel
+
+_BLOCK = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """Of at least one row of positive weight."""
+
+    count: int
+    weight: float
+    origin: Floats
+    """(d,) a point amid the rows, kept apart from `offset` so that it takes none of its digits."""
+    offset: Floats
+    """(d,) the mean less `origin`."""
+    scatter: Floats
+    """The weighted sum of products about the mean: (d, d), or its diagonal (d,) for wide rows."""
+    low: Floats
+    high: Floats
+
+    @property
+    def mean(self) -> Floats:
+        return self.origin + self.offset
+
+    @property
+    def covariance(self) -> Floats | None:
+        return self.scatter / self.weight if self.scatter.ndim == 2 else None
+
+    @property
+    def variance(self) -> Floats:
+        return (self.scatter.diagonal() if self.scatter.ndim == 2 else self.scatter) / self.weight
+
+
+def statistics_of(rows: Floats, weights: Floats) -> Statistics:
+    """The statistics of rows (n, d)."""
+    weight, full = float(weights.sum()), rows.shape[1] <= MAX_COVARIANCE_DIM
+    first = rows[weights.argmax()]
+    origin = first + _mean_offset(rows, weights / weight, first)
+    sums, products, low, high = _moments(rows, weights, origin, full)
+    offset = sums / weight
+    scatter = products - np.outer(sums, offset) if full else products[0] - sums * offset
+    scatter = (scatter + scatter.T) / 2
+    return Statistics(len(rows), weight, origin, offset, scatter, low, high)
+
+
+def merged_statistics(parts: Sequence[Statistics]) -> Statistics:
+    """The statistics of the union of the parts, by the formulas of Chan, Golub and LeVeque."""
+    weights = np.array([part.weight for part in parts])
+    origin = parts[int(weights.argmax())].origin
+    offsets = np.array([(part.origin - origin) + part.offset for part in parts])
+    offset = weights / weights.sum() @ offsets
+    gaps = (offsets - offset) * np.sqrt(weights)[:, None]
+    between = gaps.T @ gaps if parts[0].scatter.ndim == 2 else (gaps**2).sum(0)
+    return Statistics(
+        sum(part.count for part in parts),
+        float(weights.sum()),
+        origin,
+        offset,
+        sum((part.scatter for part in parts), between),
+        np.min([part.low for part in parts], 0),
+        np.max([part.high for part in parts], 0),
+    )
+
+
+@vector_kernel
+def _mean_offset(rows: Floats, shares: Floats, origin: Floats) -> Floats:
+    offset = np.zeros(len(origin))
+    for i in range(len(rows)):
+        for c in range(len(origin)):
+            offset[c] += shares[i] * (rows[i, c] - origin[c])
+    return offset
+
+
+@vector_kernel
+def _moments(
+    rows: Floats, weights: Floats, origin: Floats, full: bool
+) -> tuple[Floats, Floats, Floats, Floats]:
+    n, d = rows.shape
+    sums, products = np.zeros(d), np.zeros((d if full else 1, d))
+    low, high = rows[0].copy(), rows[0].copy()
+    centred, weighted = np.zeros((_BLOCK, d)), np.zeros((_BLOCK, d))
+    for start in range(0, n, _BLOCK):
+        width = min(_BLOCK, n - start)
+        for i in range(width):
+            for c in range(d):
+                value = rows[start + i, c]
+                low[c], high[c] = min(low[c], value), max(high[c], value)
+                centred[i, c] = value - origin[c]
+                weighted[i, c] = weights[start + i] * centred[i, c]
+                sums[c] += weighted[i, c]
+        if full:
+            products += np.dot(weighted[:width].T, centred[:width])
+        else:
+            for i in range(width):
+                for c in range(d):
+                    products[0, c] += weighted[i, c] * centred[i, c]
+    return sums, products, low, high
