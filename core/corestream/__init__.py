@@ -1,6 +1,7 @@
 """Streaming coresets for Gaussian mixtures, k-means and k-center."""
 
-from corestream.errors import CorestreamError, DamagedData, InvalidInput, TooLarge
+from corestream.errors import CorestreamError, DamagedData, EmptyStream, InvalidInput, Stopped, TooLarge
+from corestream.fits import Fitted, KCenterFit
 from corestream.queries import KCenterQuery, KMeansQuery, MixtureQuery
 from corestream.results import Coreset, Evaluation, Info, Receipt, Summary
 from corestream.settings import Settings
@@ -10,14 +11,18 @@ __all__ = [
     "Coreset",
     "CorestreamError",
     "DamagedData",
+    "EmptyStream",
     "Evaluation",
+    "Fitted",
     "Info",
     "InvalidInput",
+    "KCenterFit",
     "KCenterQuery",
     "KMeansQuery",
     "MixtureQuery",
     "Receipt",
     "Settings",
+    "Stopped",
     "Stream",
     "Summary",
     "TooLarge",

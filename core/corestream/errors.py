@@ -19,3 +19,11 @@ class DamagedData(CorestreamError):
 
 class NewerFormat(DamagedData):
     """Stored bytes that a later release wrote."""
+
+
+class EmptyStream(CorestreamError):
+    """A request that needs items, made of a stream that has none of positive weight."""
+
+
+class Stopped(CorestreamError):
+    """A fit that was asked to stop before it had finished."""

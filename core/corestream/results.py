@@ -100,3 +100,11 @@ class Coreset:
     @property
     def points(self) -> Floats:
         return self._values_as("points")
+
+    @property
+    def line_sets(self) -> Floats:
+        return self._values_as("line_sets")
+
+    @property
+    def point_sets(self) -> Floats:
+        return self._values_as("point_sets")

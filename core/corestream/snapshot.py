@@ -1,9 +1,12 @@
 """The reads of one version of a stream. None of them changes anything."""
 
+import threading
 from dataclasses import dataclass
 from numbers import Integral
 
 from corestream.errors import InvalidInput
+from corestream.fits import Fitted, parse_fit
+from corestream.fits.work import Work
 from corestream.numerics.compiled import serial_blas
 from corestream.queries import parse_query
 from corestream.results import Coreset, Evaluation, NodeInfo, Summary
@@ -59,6 +62,11 @@ class Snapshot(Retained):
     @serial_blas()
     def evaluate(self, query: object) -> Evaluation:
         return parse_query(query).evaluate(self)
+
+    @serial_blas()
+    def fit(self, request: object, stop: threading.Event | None = None) -> Fitted:
+        """Raises Stopped soon after `stop` is set."""
+        return parse_fit(request).run(self, Work(stop))
 
     def _node_infos(self) -> list[NodeInfo]:
         places = [(entry.epoch, entry.level, entry.bytes) for entry in self.head.entries]

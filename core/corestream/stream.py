@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from corestream.fits import Fitted
 from corestream.head import Head
 from corestream.items import Items, joined, no_items
 from corestream.node import Node
@@ -90,6 +91,13 @@ class Stream:
     def evaluate(self, query: object) -> Evaluation:
         """The cost of a query, given as a query object or as the mapping that the HTTP route takes."""
         return self.snapshot().evaluate(query)
+
+    def fit(self, request: object, stop: threading.Event | None = None) -> Fitted:
+        """A model of the stream, for a request such as `{"type": "gmm", "k": 5}`.
+
+        Other threads may add batches meanwhile, and may set `stop` to end the fit with Stopped.
+        """
+        return self.snapshot().fit(request, stop)
 
     def snapshot(self) -> Snapshot:
         """The stream as it is now. Later batches do not change it."""

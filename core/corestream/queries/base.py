@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from corestream.arrays import Floats
+from corestream.arrays import Floats, Ints
 from corestream.errors import InvalidInput, TooLarge
 from corestream.items import Items
 from corestream.kinds.points import checked_table
@@ -33,6 +33,8 @@ class Costs:
     """(n,) the cost of each item, before its weight."""
     served: Floats
     """(k,) the weight that each centre or component serves."""
+    labels: Ints | None = None
+    """(n,) the centre or component that serves each item best."""
 
 
 class SumQuery(Query):

@@ -1,0 +1,20 @@
+"""The models that a stream can fit."""
+
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter
+
+from corestream.fits.base import Fit, Fitted
+from corestream.fits.kcenter import KCenterFit
+from corestream.schema import parsed
+
+__all__ = ["AnyFit", "Fit", "Fitted", "KCenterFit", "parse_fit"]
+
+AnyFit = Annotated[KCenterFit, Field(discriminator="type")]
+
+_ANY_FIT: TypeAdapter[Fit] = TypeAdapter(AnyFit)
+
+
+def parse_fit(data: object) -> Fit:
+    """A checked request from a mapping. A request passes through."""
+    return parsed(_ANY_FIT, data)
