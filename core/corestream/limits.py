@@ -3,6 +3,11 @@
 MAX_DIM = 4096
 MAX_SIZE = 100_000
 MAX_K = 1000
+MAX_SET_SIZE = 1024
+# Allowed values of all discrete columns together.
+MAX_LEVELS = 100_000
+# Short sets are padded to `set_size`, so a small body could otherwise ask for any amount of memory.
+MAX_PADDED_NUMBERS = 64_000_000
 
 # A node holds at least `size` items and must fit one Redis value, which is at most 512 MB.
 MAX_CORESET_NUMBERS = 16_000_000

@@ -2,33 +2,68 @@
 
 from collections import Counter
 from collections.abc import Sized
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, TypeAdapter, model_validator
+import numpy as np
+from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from corestream import limits
-from corestream.schema import Model, parsed
+from corestream.schema import Coordinate, Finite, Model, parsed
+from corestream.validation import shown
+
+DEFAULT_SIZE = 2000
+DEFAULT_DELTA = 0.05
 
 ColumnName = Annotated[str, Field(min_length=1, max_length=limits.MAX_COLUMN_NAME_LENGTH)]
+Levels = Annotated[list[Coordinate], Field(min_length=1, max_length=limits.MAX_LEVELS)]
+if TYPE_CHECKING:
+    Size = Any
+else:
+    Size = int | None
+
+# The settings that only some kinds of stream have.
+_KINDS_WITH = {
+    "set_size": ("line_sets", "point_sets"),
+    "colored": ("point_sets",),
+    "levels": ("incomplete_points",),
+}
 
 
 class Settings(Model):
     """Give `dim` or `columns`; the rest have defaults."""
 
     kind: str = "points"
-    """What one item is."""
+    """What one item is: `points`, `line_sets`, `point_sets` or `incomplete_points`."""
     dim: int = Field(default_factory=int, ge=1, le=limits.MAX_DIM)
     """The number of coordinates."""
     columns: list[ColumnName] | None = Field(default=None, min_length=1, max_length=limits.MAX_DIM)
     """The names of the coordinates."""
-    size: int = Field(default=2000, ge=1, le=limits.MAX_SIZE)
-    """Items in the served coreset, and the most that can be asked for."""
+    size: Size = Field(default=None, ge=1, le=limits.MAX_SIZE)
+    """Items in the served coreset, and the most that can be asked for. 2000, unless `epsilon` is given."""
+    epsilon: Finite | None = Field(default=None, gt=0, lt=1)
+    """In place of `size`: the relative error that sizes are chosen for. They grow with the stream."""
+    delta: Finite | None = Field(default=None, gt=0, lt=1)
+    """With `epsilon`: the chance of a larger error. The default is 0.05."""
     k: int = Field(default=10, ge=1, le=limits.MAX_K)
     """The number of centres or components that the summary is tuned for. Queries may have more."""
     method: str = "cells"
     """How items are reduced."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """The same settings, and the same batches in the same order, give the same coreset."""
+    set_size: int | None = Field(default=None, ge=1, le=limits.MAX_SET_SIZE)
+    """Line-sets and point-sets: the most lines or points in one item."""
+    colored: bool = False
+    """Point-sets: a point's position in its set is its colour, and only centres of that colour serve it."""
+    levels: dict[str, Levels] | None = None
+    """Incomplete points: the allowed values of each discrete column, by its name or its position from 0."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _size_or_delta_by_default(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        name, default = ("size", DEFAULT_SIZE) if data.get("epsilon") is None else ("delta", DEFAULT_DELTA)
+        return {**data, name: default} if data.get(name) is None else data
 
     @model_validator(mode="before")
     @classmethod
@@ -38,6 +73,35 @@ class Settings(Model):
         if data.get("columns") is None:
             return {name: value for name, value in data.items() if name != "dim"}
         return {**data, "dim": len(data["columns"])} if isinstance(data["columns"], Sized) else data
+
+    @field_validator("levels", mode="before")
+    @classmethod
+    def _levels_by_label(cls, levels: Any, info: ValidationInfo) -> Any:
+        if not isinstance(levels, dict) or not info.data.get("dim"):
+            return levels
+        positions = [str(position) for position in range(info.data["dim"])]
+        labels = info.data.get("columns") or positions
+        label_of = dict(zip(positions, labels, strict=False)) | {label: label for label in labels}
+        by_label = {}
+        for column, allowed in levels.items():
+            label = label_of.get(str(column))
+            if label is None:
+                raise ValueError(
+                    f"{shown(column)} is not a column's name or a position from 0 to {positions[-1]}"
+                )
+            if label in by_label:
+                raise ValueError(f"column {shown(label)} is given twice, by name and by position")
+            by_label[label] = np.asarray(allowed, object).tolist()
+        return by_label
+
+    @field_validator("levels")
+    @classmethod
+    def _levels_sorted(cls, levels: dict[str, list[float]] | None) -> dict[str, list[float]] | None:
+        if not levels:
+            return None
+        if (count := sum(map(len, levels.values()))) > limits.MAX_LEVELS:
+            raise ValueError(f"there are {count} allowed values in all; the limit is {limits.MAX_LEVELS}")
+        return {label: sorted(set(allowed)) for label, allowed in levels.items()}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -49,7 +113,21 @@ class Settings(Model):
             name, uses = Counter(name.strip().casefold() for name in self.columns).most_common(1)[0]
             if uses > 1:
                 raise ValueError(f"columns has {name!r} {uses} times; names must differ in more than case")
+        if self.epsilon is not None and self.size is not None:
+            raise ValueError("give size or epsilon, not both: epsilon sets the size")
+        if self.epsilon is None and self.delta is not None:
+            raise ValueError("delta needs epsilon")
+        for name, kinds in _KINDS_WITH.items():
+            if getattr(self, name) and self.kind not in kinds:
+                raise ValueError(f"{name} is for {' and '.join(kinds)}, but kind is {shown(self.kind)}")
+        if self.set_size is None and self.kind in _KINDS_WITH["set_size"]:
+            raise ValueError(f"{self.kind} need set_size, the most elements in one set")
         return self
+
+    @property
+    def labels(self) -> list[str]:
+        """The name of each column, or its position as text."""
+        return self.columns or [str(position) for position in range(self.dim)]
 
 
 _SETTINGS = TypeAdapter(Settings)

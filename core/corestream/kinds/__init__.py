@@ -4,14 +4,19 @@ from collections.abc import Callable
 
 from corestream.errors import InvalidInput
 from corestream.kinds.base import Kind
+from corestream.kinds.incomplete import IncompletePoints
 from corestream.kinds.points import Points
+from corestream.kinds.sets import LineSets, PointSets
 from corestream.settings import Settings
 from corestream.validation import shown
 
-__all__ = ["KINDS", "Kind", "kind_for"]
+__all__ = ["KINDS", "Kind", "kind_for", "require_points"]
 
 KINDS: dict[str, Callable[[Settings], Kind]] = {
     "points": Points,
+    "line_sets": LineSets,
+    "point_sets": PointSets,
+    "incomplete_points": IncompletePoints,
 }
 
 
@@ -19,3 +24,11 @@ def kind_for(settings: Settings) -> Kind:
     if settings.kind not in KINDS:
         raise InvalidInput(f"kind is {shown(settings.kind)}; it must be one of {', '.join(KINDS)}")
     return KINDS[settings.kind](settings)
+
+
+def require_points(settings: Settings, model: str) -> None:
+    """Refuses a `model`, such as "a Gaussian mixture", that has no meaning for sets or missing values."""
+    if KINDS[settings.kind] is not Points:
+        raise InvalidInput(
+            f"{model} needs a stream of points, and this one holds {settings.kind}; use kmeans or kcenter"
+        )

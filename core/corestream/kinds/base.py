@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Protocol
 from corestream.arrays import Floats, Ints
 from corestream.items import Items
 from corestream.node import Cover
+from corestream.numerics.flats import Geometry
 from corestream.statistics import Statistics
 
 
@@ -15,6 +16,7 @@ class Kind(Protocol):
     """The name that items stand under in a JSON batch and in a coreset."""
     json_type: ClassVar[Any]
     """The type of one item in JSON, for msgspec."""
+    geometry: Geometry
 
     @property
     def item_shape(self) -> tuple[int, ...]: ...

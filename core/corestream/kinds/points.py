@@ -10,6 +10,7 @@ from corestream.items import Items
 from corestream.node import Cover
 from corestream.numerics.balls import covering_balls
 from corestream.numerics.distances import nearest_centers
+from corestream.numerics.flats import Geometry
 from corestream.settings import Settings
 from corestream.statistics import Statistics, statistics_of
 from corestream.validation import check_range, real_array
@@ -26,6 +27,7 @@ class Points:
 
     def __init__(self, settings: Settings) -> None:
         self.dim = settings.dim
+        self.geometry = Geometry(settings.dim)
 
     @property
     def item_shape(self) -> tuple[int, ...]:

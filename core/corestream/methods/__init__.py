@@ -12,6 +12,9 @@ __all__ = ["METHODS", "Method", "Reduction", "method_for"]
 
 METHODS: dict[str, dict[str, Method]] = {
     "points": {"cells": cells_sample, "sensitivity": sensitivity_sample, "uniform": uniform_sample},
+    "line_sets": {"cells": uniform_sample, "uniform": uniform_sample},
+    "point_sets": {"cells": uniform_sample, "uniform": uniform_sample},
+    "incomplete_points": {"cells": uniform_sample, "uniform": uniform_sample},
 }
 
 

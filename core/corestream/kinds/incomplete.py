@@ -1,0 +1,71 @@
+"""Incomplete points: rows of a table in which NaN marks a missing value."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from corestream.arrays import Floats
+from corestream.errors import InvalidInput
+from corestream.items import Items
+from corestream.kinds.flat import FlatKind
+from corestream.kinds.points import checked_table
+from corestream.limits import MAX_MAGNITUDE
+from corestream.numerics.flats import Geometry, nearest_levels
+from corestream.settings import Settings
+from corestream.statistics import Statistics, statistics_of
+from corestream.validation import check_range, shown
+
+# An allowed value that passed through float32 is still that value.
+_LEVEL_TOLERANCE = 2.0**-23
+
+
+class IncompletePoints(FlatKind):
+    key: ClassVar[str] = "points"
+    json_type: ClassVar[Any] = list[float | None]
+
+    def __init__(self, settings: Settings) -> None:
+        self._labels, allowed = settings.labels, settings.levels or {}
+        levels = {c: np.array(allowed[label]) for c, label in enumerate(self._labels) if label in allowed}
+        super().__init__(Geometry(settings.dim, holes=True, levels=levels), settings.k)
+
+    @property
+    def item_shape(self) -> tuple[int, ...]:
+        return (self.geometry.dim,)
+
+    def values(self, data: Any) -> Floats:
+        values = checked_table(self.key, _with_nan(data), self.geometry.dim)
+        if (np.abs(values) > MAX_MAGNITUDE).any():
+            check_range(self.key, np.where(np.isnan(values), 0, values))
+        for column, allowed in self.geometry.levels.items():
+            given = values[:, column]
+            strays = np.abs(nearest_levels(allowed, given) - given) > _LEVEL_TOLERANCE * np.abs(given)
+            if strays.any():
+                row = strays.argmax()
+                raise InvalidInput(
+                    f"{self.key}[{row}][{column}] is {given[row]}; the levels of column "
+                    f"{self._labels[column]} are {shown(allowed.tolist())}"
+                )
+        return values
+
+    def plain(self, values: Floats) -> list[Any]:
+        cells = values.astype(object)
+        cells[np.isnan(values)] = None
+        return list(cells.tolist())
+
+    def statistics(self, items: Items) -> Statistics:
+        return statistics_of(np.nan_to_num(items.values), items.weights)
+
+
+def _with_nan(data: Any) -> Any:
+    """`data` with NaN in place of None and of masked values."""
+    if isinstance(data, np.ma.MaskedArray) and data.dtype.kind in "fiu":
+        return np.where(np.ma.getmaskarray(data), np.nan, data.data)
+    if getattr(data, "dtype", None) == "O" and data.ndim:
+        data = data.tolist()
+    if not isinstance(data, list | tuple):
+        return data
+    return [
+        [math.nan if value is None else value for value in row] if isinstance(row, list | tuple) else row
+        for row in data
+    ]

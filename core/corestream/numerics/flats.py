@@ -1,0 +1,210 @@
+"""The geometry of every kind of item.
+
+An item is a set of flats, and its distance to a centre is the least over them. A flat is a point, a line, or
+a row whose missing values are free. Kernels take items as rows (n, m, r, d): m elements, each a point
+(r = 1) or a point and a unit direction (r = 2). NaN marks a missing value, or the padding of a short set.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from corestream.arrays import Floats, Ints
+from corestream.numerics.compiled import vector_kernel
+
+ANY_COLOR = -1
+# Distances are found for this many items at once, in SIMD lanes.
+_BLOCK = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """Centres, each with the position in a set that it may serve."""
+
+    points: Floats
+    """(k, d)."""
+    colors: Ints
+    """(k,), ANY_COLOR where the stream has none."""
+
+    def __len__(self) -> int:
+        return len(self.colors)
+
+    def take(self, rows: Ints | slice) -> "Sites":
+        return Sites(self.points[rows], self.colors[rows])
+
+
+def sites_at(points: Floats, colors: Ints | None = None) -> Sites:
+    return Sites(points, np.full(len(points), ANY_COLOR) if colors is None else colors)
+
+
+def joined_sites(parts: list[Sites]) -> Sites:
+    return Sites(np.concatenate([p.points for p in parts]), np.concatenate([p.colors for p in parts]))
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """How a stream's values are read as flats."""
+
+    dim: int
+    set_size: int = 1
+    lines: bool = False
+    colored: bool = False
+    holes: bool = False
+    """Whether NaN is a missing value. Otherwise it is a missing element."""
+    levels: dict[int, Floats] = field(default_factory=dict)
+    """The sorted allowed values of each discrete column."""
+
+    def flats(self, values: Floats) -> "Flats":
+        rows = values.reshape(len(values), self.set_size, 1 + self.lines, self.dim)
+        return Flats(self, _with_unit_directions(rows) if self.lines else rows)
+
+    def stand_ins(self, points: Floats) -> Floats:
+        """What takes the place of NaN in an item that is measured against each of `points` (k, d)."""
+        if not self.holes:
+            return np.full(points.shape, np.nan)
+        nearest = points.copy()
+        for column, allowed in self.levels.items():
+            nearest[:, column] = nearest_levels(allowed, points[:, column])
+        return nearest
+
+
+def nearest_levels(allowed: Floats, values: Floats) -> Floats:
+    """For each value, the nearest of the sorted `allowed`."""
+    return allowed[np.searchsorted((allowed[:-1] + allowed[1:]) / 2, values)]
+
+
+@dataclass(frozen=True, eq=False)
+class Nearest:
+    """For each item, the closest pair of a centre and one of the item's elements."""
+
+    labels: Ints
+    elements: Ints
+    squared: Floats
+    """Infinite if no centre has a colour that the item has."""
+
+
+@dataclass(frozen=True, eq=False)
+class Flats:
+    """Items, made ready for many measurements."""
+
+    geometry: Geometry
+    rows: Floats
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: Ints | slice) -> "Flats":
+        return Flats(self.geometry, self.rows[rows])
+
+    @cached_property
+    def _blocks(self) -> Floats:
+        return _blocked(self.rows)
+
+    def nearest(self, sites: Sites) -> Nearest:
+        stand_ins = self.geometry.stand_ins(sites.points)
+        labels, elements, squared = _nearest(self._blocks, sites.points, stand_ins, sites.colors)
+        return Nearest(labels[: len(self)], elements[: len(self)], squared[: len(self)])
+
+    def squared(self, sites: Sites, group: int = 1) -> Floats:
+        """(len(sites) / group, n) squared distances to the nearest of each run of `group` centres."""
+        stand_ins = self.geometry.stand_ins(sites.points)
+        return _least(self._blocks, sites.points, stand_ins, sites.colors, group, len(self))
+
+    def feet(self, elements: Ints, points: Floats) -> Floats:
+        """(n, d): the point of the given element of each item that is nearest to its row of `points`."""
+        chosen = self.rows[np.arange(len(self)), elements]
+        given = chosen[:, 0]
+        if not self.geometry.lines:
+            return np.where(np.isnan(given), self.geometry.stand_ins(points), given)
+        along = np.einsum("nd,nd->n", points - given, chosen[:, 1])
+        return np.asarray(given + along[:, None] * chosen[:, 1])
+
+
+@vector_kernel
+def _with_unit_directions(rows: Floats) -> Floats:
+    n, m, _, d = rows.shape
+    unit = np.empty_like(rows)
+    for i in range(n):
+        for e in range(m):
+            largest, squared = 0.0, 0.0
+            for c in range(d):
+                largest = max(largest, abs(rows[i, e, 1, c]))
+            for c in range(d):  # Dividing first keeps the square of a very short direction from vanishing.
+                unit[i, e, 0, c], unit[i, e, 1, c] = rows[i, e, 0, c], rows[i, e, 1, c] / largest
+                squared += unit[i, e, 1, c] ** 2
+            length = np.sqrt(squared)
+            for c in range(d):
+                unit[i, e, 1, c] /= length
+    return unit
+
+
+@vector_kernel
+def _blocked(rows: Floats) -> Floats:
+    """(blocks, m, r, d, _BLOCK)."""
+    n, m, r, d = rows.shape
+    count, numbers = (n + _BLOCK - 1) // _BLOCK, m * r * d
+    flat, blocks = rows.reshape(n, numbers), np.zeros((count, numbers, _BLOCK))
+    for i in range(n):
+        for c in range(numbers):
+            blocks[i // _BLOCK, c, i % _BLOCK] = flat[i, c]
+    return blocks.reshape(count, m, r, d, _BLOCK)
+
+
+@vector_kernel
+def _measure(element: Floats, center: Floats, stand_in: Floats, along: Floats, squared: Floats) -> None:
+    """Fills `squared` for one element (r, d, _BLOCK) of a block of items, from differences."""
+    for i in range(_BLOCK):
+        along[i], squared[i] = 0.0, 0.0
+    if len(element) == 1:
+        for c in range(len(center)):
+            x, other = center[c], stand_in[c]
+            for i in range(_BLOCK):
+                value = element[0, c, i]
+                squared[i] += (x - (value if value == value else other)) ** 2
+        return
+    for c in range(len(center)):
+        x = center[c]
+        for i in range(_BLOCK):
+            along[i] += (x - element[0, c, i]) * element[1, c, i]
+    for c in range(len(center)):
+        x = center[c]
+        for i in range(_BLOCK):
+            squared[i] += (x - element[0, c, i] - along[i] * element[1, c, i]) ** 2
+
+
+@vector_kernel
+def _nearest(blocks: Floats, centers: Floats, stand_ins: Floats, colors: Ints) -> tuple[Ints, Ints, Floats]:
+    count, m = blocks.shape[:2]
+    labels, elements = np.zeros(count * _BLOCK, np.int64), np.zeros(count * _BLOCK, np.int64)
+    best, along, squared = np.full(count * _BLOCK, np.inf), np.empty(_BLOCK), np.empty(_BLOCK)
+    for b in range(count):
+        label, element, least = labels[b * _BLOCK :], elements[b * _BLOCK :], best[b * _BLOCK :]
+        for j in range(len(centers)):
+            for e in range(max(colors[j], 0), m if colors[j] == ANY_COLOR else colors[j] + 1):
+                _measure(blocks[b, e], centers[j], stand_ins[j], along, squared)
+                for i in range(_BLOCK):
+                    closer = squared[i] < least[i]
+                    label[i] = j if closer else label[i]
+                    element[i] = e if closer else element[i]
+                    least[i] = squared[i] if closer else least[i]
+    return labels, elements, best
+
+
+@vector_kernel
+def _least(blocks: Floats, centers: Floats, stand_ins: Floats, colors: Ints, group: int, n: int) -> Floats:
+    count, m = blocks.shape[:2]
+    table = np.empty((len(centers) // group, n))
+    along, squared, least = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
+    for b in range(count):
+        for q in range(len(table)):
+            least[:] = np.inf
+            for j in range(q * group, (q + 1) * group):
+                for e in range(max(colors[j], 0), m if colors[j] == ANY_COLOR else colors[j] + 1):
+                    _measure(blocks[b, e], centers[j], stand_ins[j], along, squared)
+                    for i in range(_BLOCK):
+                        least[i] = squared[i] if squared[i] < least[i] else least[i]
+            row = table[q, b * _BLOCK :]
+            for i in range(min(_BLOCK, len(row))):
+                row[i] = least[i]
+    return table
