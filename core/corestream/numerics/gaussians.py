@@ -10,6 +10,8 @@ from corestream.numerics.compiled import vector_kernel
 _BLOCK = 128
 # A component this many nats below the best changes no digit of their sum.
 _NEGLIGIBLE = 40.0
+# Up to here, loops that skip the upper triangle beat a matrix product.
+_WIDEST_LOOPED = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,13 @@ class Mixture:
 
     def log_densities(self, rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """Each row's log-density (n,), and the weight that each component is responsible for (k,)."""
-        return _log_densities(rows, weights, self.log_peaks, self.means, self.whiteners)
+        unwanted = np.empty((0, 0))
+        return _log_densities(rows, weights, self.log_peaks, self.means, self.whiteners, unwanted)
+
+    def memberships(self, rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """Each row's log-density (n,), and its weight split among the components (k, n): EM's E step."""
+        split = np.empty((len(self.means), len(rows)))
+        return _log_densities(rows, weights, self.log_peaks, self.means, self.whiteners, split)[0], split
 
 
 def mixture(weights: Floats, means: Floats, whiteners: Floats) -> Mixture:
@@ -37,44 +45,89 @@ def mixture(weights: Floats, means: Floats, whiteners: Floats) -> Mixture:
 
 
 @vector_kernel
+def _exp(x: float) -> float:
+    """e^x to 13 digits for x from -_NEGLIGIBLE to 0, and 0 below. Unlike libm's, it runs in SIMD lanes."""
+    y = max(x, -_NEGLIGIBLE) / 256
+    tail = 1 / 720 + y * (1 / 5040 + y * (1 / 40320 + y * (1 / 362880 + y / 3628800)))
+    power = 1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * (1 / 120 + y * tail)))))
+    for _ in range(8):
+        power *= power
+    return power if x > -_NEGLIGIBLE else 0.0
+
+
+@vector_kernel
+def _white_norms(whitener: Floats, offsets: Floats, white: Floats, norms: Floats) -> None:
+    """Sets `norms` to the squared lengths of the columns of whitener × offsets. `white` is scratch space."""
+    d, width = offsets.shape
+    norms[:] = 0.0
+    if len(whitener) == 1:
+        for c in range(d):
+            scale = whitener[0, c]
+            for i in range(width):
+                norms[i] += (offsets[c, i] * scale) ** 2
+    elif d > _WIDEST_LOOPED:
+        np.dot(whitener, offsets, white)
+        for c in range(d):
+            for i in range(width):
+                norms[i] += white[c, i] ** 2
+    else:
+        row = white[0]
+        for r in range(d):
+            row[:] = 0.0
+            for c in range(0, r - 2, 3):
+                w0, w1, w2 = whitener[r, c], whitener[r, c + 1], whitener[r, c + 2]
+                x0, x1, x2 = offsets[c], offsets[c + 1], offsets[c + 2]
+                for i in range(width):
+                    row[i] += w0 * x0[i] + w1 * x1[i] + w2 * x2[i]
+            # The row's last one to three terms; those past the diagonal count as 0.
+            c = r - r % 3
+            w0, w1, w2 = whitener[r, c], whitener[r, r - 1] * (r % 3 == 2), whitener[r, r] * (r > c)
+            x0, x1, x2 = offsets[c], offsets[r - 1], offsets[r]
+            for i in range(width):
+                norms[i] += (row[i] + w0 * x0[i] + w1 * x1[i] + w2 * x2[i]) ** 2
+
+
+@vector_kernel
 def _log_densities(
-    rows: Floats, weights: Floats, log_peaks: Floats, means: Floats, whiteners: Floats
+    rows: Floats, weights: Floats, log_peaks: Floats, means: Floats, whiteners: Floats, split: Floats
 ) -> tuple[Floats, Floats]:
     (n, d), k = rows.shape, len(means)
     densities, served = np.empty(n), np.zeros(k)
     block, offsets, white = np.zeros((d, _BLOCK)), np.empty((d, _BLOCK)), np.empty((d, _BLOCK))
-    terms, parts = np.empty((k, _BLOCK)), np.empty(k)
+    terms, best, total = np.empty((k, _BLOCK)), np.empty(_BLOCK), np.empty(_BLOCK)
     for start in range(0, n, _BLOCK):
         width = min(_BLOCK, n - start)
         for i in range(width):
             for c in range(d):
                 block[c, i] = rows[start + i, c]
+        best[:] = -np.inf
         for j in range(k):
-            whitener, term = whiteners[j % len(whiteners)], terms[j]
+            whitener, term, peak = whiteners[j % len(whiteners)], terms[j], log_peaks[j]
             for c in range(d):
                 mean = means[j, c]
                 for i in range(_BLOCK):
                     offsets[c, i] = block[c, i] - mean
-            if len(whitener) == 1:
-                for c in range(d):
-                    scale = whitener[0, c]
-                    for i in range(_BLOCK):
-                        white[c, i] = offsets[c, i] * scale
-            else:
-                np.dot(whitener, offsets, white)
-            term[:] = 0.0
-            for c in range(d):
-                for i in range(_BLOCK):
-                    term[i] += white[c, i] ** 2
+            _white_norms(whitener, offsets, white, term)
+            for i in range(width):
+                term[i] = peak - term[i] / 2
+                best[i] = term[i] if term[i] > best[i] else best[i]
+        total[:] = 0.0
+        for j in range(k):
+            term = terms[j]
+            for i in range(width):
+                term[i] = _exp(term[i] - best[i])
+                total[i] += term[i]
         for i in range(width):
-            best, total = -np.inf, 0.0
-            for j in range(k):
-                parts[j] = log_peaks[j] - terms[j, i] / 2
-                best = max(best, parts[j])
-            for j in range(k):
-                parts[j] = np.exp(parts[j] - best) if parts[j] - best > -_NEGLIGIBLE else 0.0
-                total += parts[j]
-            densities[start + i] = best + np.log(total)
-            for j in range(k):
-                served[j] += parts[j] * (weights[start + i] / total)
+            densities[start + i] = best[i] + np.log(total[i])
+            total[i] = weights[start + i] / total[i]
+        for j in range(k):
+            term, mass = terms[j], 0.0
+            for i in range(width):
+                term[i] *= total[i]
+                mass += term[i]
+            served[j] += mass
+            if len(split):
+                kept = split[j, start : start + width]
+                for i in range(width):
+                    kept[i] = term[i]
     return densities, served
