@@ -45,6 +45,7 @@ class _Statistics(msgspec.Struct):
     scatter: _Array
     low: _Array
     high: _Array
+    known: _Array | None = None
 
 
 class _Node(msgspec.Struct, tag="node"):
@@ -86,14 +87,14 @@ def decode_items(data: bytes) -> Items:
 
 def encode_node(node: Node) -> bytes:
     exact = node.statistics
-    arrays = (exact.origin, exact.offset, exact.scatter, exact.low, exact.high)
+    arrays = (exact.origin, exact.offset, exact.scatter, exact.low, exact.high, exact.known)
     return _framed(
         _Node(
             _items_record(node.items),
             _array_record(node.inclusion),
             _items_record(node.cover.items),
             _array_record(node.cover.radii),
-            _Statistics(exact.count, exact.weight, *map(_array_record, arrays)),
+            _Statistics(exact.count, exact.weight, *(_array_record(a) for a in arrays if a is not None)),
         )
     )
 
@@ -101,12 +102,12 @@ def encode_node(node: Node) -> bytes:
 def decode_node(data: bytes) -> Node:
     record = _unframed(data, _Node)
     exact = record.statistics
-    arrays = (exact.origin, exact.offset, exact.scatter, exact.low, exact.high)
+    arrays = (exact.origin, exact.offset, exact.scatter, exact.low, exact.high, exact.known)
     return Node(
         _items(record.items),
         _array(record.inclusion),
         Cover(_items(record.cover), _array(record.radii)),
-        Statistics(exact.count, exact.weight, *map(_array, arrays)),
+        Statistics(exact.count, exact.weight, *(_array(a) for a in arrays if a is not None)),
     )
 
 

@@ -26,6 +26,8 @@ class Statistics:
     """The weighted sum of products about the mean: (d, d), or its diagonal (d,) for wide rows."""
     low: Floats
     high: Floats
+    known: Floats | None = None
+    """(d,) where values can be missing: the weight of each column's known values, which the rest describe."""
 
     @property
     def mean(self) -> Floats:
@@ -37,6 +39,8 @@ class Statistics:
 
     @property
     def variance(self) -> Floats:
+        if self.known is not None:
+            return self.scatter / np.where(self.known > 0, self.known, 1)
         return (self.scatter.diagonal() if self.scatter.ndim == 2 else self.scatter) / self.weight
 
 
@@ -54,20 +58,22 @@ def statistics_of(rows: Floats, weights: Floats) -> Statistics:
 
 def merged_statistics(parts: Sequence[Statistics]) -> Statistics:
     """The statistics of the union of the parts, by the formulas of Chan, Golub and LeVeque."""
-    weights = np.array([part.weight for part in parts])
-    origin = parts[int(weights.argmax())].origin
+    d = len(parts[0].origin)
+    weights = np.array([np.full(d, part.weight) if part.known is None else part.known for part in parts])
+    origin, known = np.array([part.origin for part in parts])[weights.argmax(0), np.arange(d)], weights.sum(0)
     offsets = np.array([(part.origin - origin) + part.offset for part in parts])
-    offset = weights / weights.sum() @ offsets
-    gaps = (offsets - offset) * np.sqrt(weights)[:, None]
+    offset = (weights / np.where(known > 0, known, 1) * offsets).sum(0)
+    gaps = (offsets - offset) * np.sqrt(weights)
     between = gaps.T @ gaps if parts[0].scatter.ndim == 2 else (gaps**2).sum(0)
     return Statistics(
         sum(part.count for part in parts),
-        float(weights.sum()),
+        sum(part.weight for part in parts),
         origin,
         offset,
         sum((part.scatter for part in parts), between),
         np.min([part.low for part in parts], 0),
         np.max([part.high for part in parts], 0),
+        None if parts[0].known is None else known,
     )
 
 
