@@ -1,5 +1,7 @@
 """Every limit on what a stream accepts."""
 
+from typing import Literal
+
 MAX_DIM = 4096
 MAX_SIZE = 100_000
 MAX_K = 1000
@@ -24,3 +26,8 @@ MAX_QUERY_NUMBERS = 4_000_000
 
 # Wider streams keep exact variances only: a matrix per node would rival the node itself.
 MAX_COVARIANCE_DIM = 512
+
+
+def linf_routine(dim: int, k: int) -> Literal["grid", "ellipsoid"]:
+    """Past these sizes Algorithm G.1 keeps nearly all of its input, and takes minutes to."""
+    return "grid" if (k == 1 and dim <= 3) or (k == 2 and dim == 1) else "ellipsoid"

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from corestream.errors import InvalidInput
 from corestream.limits import MAX_CORESET_NUMBERS
-from corestream.settings import Settings
+from corestream.settings import DEFAULT_SIZE, Settings
 
 # Nodes are larger than the served coreset, so that the tree adds little to its error.
 NODE_PER_SERVED = 4
@@ -41,7 +41,7 @@ class FixedBudget:
 
 def schedule_for(settings: Settings, item_numbers: int) -> Schedule:
     """The sizes for items of `item_numbers` numbers each. Wide items get smaller nodes and leaves."""
-    size = settings.size
+    size = settings.size or DEFAULT_SIZE
     if size * item_numbers > MAX_CORESET_NUMBERS:
         raise InvalidInput(
             f"size is {size} and an item has {item_numbers} numbers; a coreset holds at most "

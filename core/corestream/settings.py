@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sized
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
@@ -16,10 +16,6 @@ DEFAULT_DELTA = 0.05
 
 ColumnName = Annotated[str, Field(min_length=1, max_length=limits.MAX_COLUMN_NAME_LENGTH)]
 Levels = Annotated[list[Coordinate], Field(min_length=1, max_length=limits.MAX_LEVELS)]
-if TYPE_CHECKING:
-    Size = Any
-else:
-    Size = int | None
 
 # The settings that only some kinds of stream have.
 _KINDS_WITH = {
@@ -38,11 +34,11 @@ class Settings(Model):
     """The number of coordinates."""
     columns: list[ColumnName] | None = Field(default=None, min_length=1, max_length=limits.MAX_DIM)
     """The names of the coordinates."""
-    size: Size = Field(default=None, ge=1, le=limits.MAX_SIZE)
+    size: int | None = Field(default=None, ge=1, le=limits.MAX_SIZE)
     """Items in the served coreset, and the most that can be asked for. 2000, unless `epsilon` is given."""
-    epsilon: Finite | None = Field(default=None, gt=0, lt=1)
+    epsilon: Finite | None = Field(default=None, gt=0, lt=0.5)
     """In place of `size`: the relative error that sizes are chosen for. They grow with the stream."""
-    delta: Finite | None = Field(default=None, gt=0, lt=1)
+    delta: Finite | None = Field(default=None, gt=0, lt=0.5)
     """With `epsilon`: the chance of a larger error. The default is 0.05."""
     k: int = Field(default=10, ge=1, le=limits.MAX_K)
     """The number of centres or components that the summary is tuned for. Queries may have more."""
@@ -56,6 +52,8 @@ class Settings(Model):
     """Point-sets: a point's position in its set is its colour, and only centres of that colour serve it."""
     levels: dict[str, Levels] | None = None
     """Incomplete points: the allowed values of each discrete column, by its name or its position from 0."""
+    linf_routine: Literal["grid", "ellipsoid"] | None = Field(default=None, validate_default=True)
+    """Set by the stream, for `projective`: Algorithms G.1 and G.2 (`grid`) or the practical routine."""
 
     @model_validator(mode="before")
     @classmethod
@@ -93,6 +91,17 @@ class Settings(Model):
                 raise ValueError(f"column {shown(label)} is given twice, by name and by position")
             by_label[label] = np.asarray(allowed, object).tolist()
         return by_label
+
+    @field_validator("linf_routine")
+    @classmethod
+    def _routine_from_sizes(cls, given: str | None, info: ValidationInfo) -> str | None:
+        if not {"method", "dim", "k"} <= info.data.keys():
+            return given
+        projective = info.data["method"] == "projective"
+        routine = limits.linf_routine(info.data["dim"], info.data["k"]) if projective else None
+        if given not in (None, routine):
+            raise ValueError("it follows from method, dim and k; leave it out")
+        return routine
 
     @field_validator("levels")
     @classmethod

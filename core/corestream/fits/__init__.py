@@ -6,11 +6,12 @@ from pydantic import Field, TypeAdapter
 
 from corestream.fits.base import Fit, Fitted
 from corestream.fits.kcenter import KCenterFit
+from corestream.fits.kmeans import KMeansFit
 from corestream.schema import parsed
 
-__all__ = ["AnyFit", "Fit", "Fitted", "KCenterFit", "parse_fit"]
+__all__ = ["AnyFit", "Fit", "Fitted", "KCenterFit", "KMeansFit", "parse_fit"]
 
-AnyFit = Annotated[KCenterFit, Field(discriminator="type")]
+AnyFit = Annotated[KMeansFit | KCenterFit, Field(discriminator="type")]
 
 _ANY_FIT: TypeAdapter[Fit] = TypeAdapter(AnyFit)
 

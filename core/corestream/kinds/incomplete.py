@@ -11,9 +11,10 @@ from corestream.items import Items
 from corestream.kinds.flat import FlatKind
 from corestream.kinds.points import checked_table
 from corestream.limits import MAX_MAGNITUDE
+from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.flats import Geometry, nearest_levels
 from corestream.settings import Settings
-from corestream.statistics import Statistics, statistics_of
+from corestream.statistics import Statistics
 from corestream.validation import check_range, shown
 
 # An allowed value that passed through float32 is still that value.
@@ -54,7 +55,31 @@ class IncompletePoints(FlatKind):
         return list(cells.tolist())
 
     def statistics(self, items: Items) -> Statistics:
-        return statistics_of(np.nan_to_num(items.values), items.weights)
+        """Of each column's known values."""
+        rows, weights = items.values, items.weights
+        known, sums = _known_moments(rows, weights, np.zeros(rows.shape[1]))[:2]
+        origin = sums / np.where(known > 0, known, 1)
+        known, sums, squares, low, high = _known_moments(rows, weights, origin)
+        offset = sums / np.where(known > 0, known, 1)
+        scatter = np.maximum(squares - sums * offset, 0)
+        return Statistics(len(rows), float(weights.sum()), origin, offset, scatter, low, high, known)
+
+
+@vector_kernel
+def _known_moments(rows: Floats, weights: Floats, origin: Floats) -> Floats:
+    """Per column: the weight, sum and sum of squares about `origin`, and the least and the largest value."""
+    moments = np.zeros((5, len(origin)))
+    moments[3], moments[4] = np.inf, -np.inf
+    for i in range(len(rows)):
+        for c in range(len(origin)):
+            value = rows[i, c]
+            weight, offset = (weights[i], value - origin[c]) if value == value else (0.0, 0.0)
+            moments[0, c] += weight
+            moments[1, c] += weight * offset
+            moments[2, c] += weight * offset * offset
+            moments[3, c] = value if value < moments[3, c] else moments[3, c]
+            moments[4, c] = value if value > moments[4, c] else moments[4, c]
+    return moments
 
 
 def _with_nan(data: Any) -> Any:

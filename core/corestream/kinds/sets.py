@@ -10,13 +10,13 @@ from typing import Any, ClassVar, NoReturn
 import msgspec
 import numpy as np
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats
 from corestream.errors import InvalidInput, TooLarge
 from corestream.items import Items
 from corestream.kinds.flat import FlatKind
 from corestream.limits import MAX_MAGNITUDE, MAX_PADDED_NUMBERS
 from corestream.numerics.compiled import kernel
-from corestream.numerics.flats import Geometry
+from corestream.numerics.flats import Geometry, set_lengths
 from corestream.settings import Settings
 from corestream.statistics import Statistics, statistics_of
 from corestream.validation import check_range, real_array, shown
@@ -53,20 +53,14 @@ class _Sets(FlatKind):
         return values
 
     def plain(self, values: Floats) -> list[Any]:
-        lengths = self.lengths(values).tolist()
+        lengths = set_lengths(self._rows(values)).tolist()
         return [item[:length] for item, length in zip(values.tolist(), lengths, strict=True)]
-
-    def lengths(self, values: Floats) -> Ints:
-        """The number of elements in each set."""
-        return np.asarray(np.count_nonzero(~np.isnan(self._rows(values)[:, :, 0, 0]), 1))
 
     def statistics(self, items: Items) -> Statistics:
         """Of the points as sent, with each set's weight split evenly among its elements."""
-        given = self._rows(items.values)[:, :, 0]
-        points, size = np.ascontiguousarray(given).reshape(-1, self.geometry.dim), given.shape[1]
-        absent = np.isnan(points[:, 0])
-        lengths = self.lengths(items.values) if absent.any() else size
-        weight = float(items.weights.sum())
+        rows, weight = self._rows(items.values), float(items.weights.sum())
+        points = np.ascontiguousarray(rows[:, :, 0]).reshape(-1, self.geometry.dim)
+        absent, lengths = np.isnan(points[:, 0]), set_lengths(rows)
         shares = np.repeat(items.weights / weight / lengths, lengths)
         exact = statistics_of(points[~absent] if absent.any() else points, shares)
         return replace(exact, count=len(items), weight=weight, scatter=exact.scatter * weight)

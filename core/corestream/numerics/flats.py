@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints
 from corestream.numerics.compiled import vector_kernel
@@ -55,6 +56,10 @@ class Geometry:
     levels: dict[int, Floats] = field(default_factory=dict)
     """The sorted allowed values of each discrete column."""
 
+    @cached_property
+    def discrete(self) -> NDArray[np.bool_]:
+        return np.isin(np.arange(self.dim), list(self.levels))
+
     def flats(self, values: Floats) -> "Flats":
         rows = values.reshape(len(values), self.set_size, 1 + self.lines, self.dim)
         return Flats(self, _with_unit_directions(rows) if self.lines else rows)
@@ -98,6 +103,19 @@ class Flats:
         return Flats(self.geometry, self.rows[rows])
 
     @cached_property
+    def lengths(self) -> Ints:
+        """The number of elements in each item."""
+        n, m = self.rows.shape[:2]
+        return np.full(n, m) if m == 1 else set_lengths(self.rows)
+
+    @cached_property
+    def typical(self) -> Floats:
+        """(d,) a value of each column that some row has, or an allowed one if none has."""
+        given = self.rows[:, 0, 0]
+        first = given[np.isnan(given).argmin(0), np.arange(self.geometry.dim)]
+        return np.asarray(self.geometry.stand_ins(np.nan_to_num(first)[None])[0])
+
+    @cached_property
     def _blocks(self) -> Floats:
         return _blocked(self.rows)
 
@@ -119,6 +137,15 @@ class Flats:
             return np.where(np.isnan(given), self.geometry.stand_ins(points), given)
         along = np.einsum("nd,nd->n", points - given, chosen[:, 1])
         return np.asarray(given + along[:, None] * chosen[:, 1])
+
+
+@vector_kernel
+def set_lengths(rows: Floats) -> Ints:
+    lengths = np.zeros(len(rows), np.int64)
+    for i in range(len(rows)):
+        for e in range(rows.shape[1]):
+            lengths[i] += rows[i, e, 0, 0] == rows[i, e, 0, 0]
+    return lengths
 
 
 @vector_kernel

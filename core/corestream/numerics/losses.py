@@ -1,33 +1,48 @@
-"""The losses of k-means, each from squared distances and a scale."""
+"""The losses of k-means, each from squared distances."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from corestream.arrays import Floats
 
-Loss = Literal["squared", "distance", "huber", "tukey"]
-
-
-def huber(squared: Floats, scale: float) -> Floats:
-    """d²/2 up to `scale`, then scale × (d - scale/2)."""
-    distance = np.sqrt(squared)
-    return np.where(distance <= scale, squared / 2, scale * (distance - scale / 2))
-
-
-def tukey(squared: Floats, scale: float) -> Floats:
-    """scale²/6 × (1 - (1 - (d/scale)²)³) up to `scale`, then scale²/6."""
-    clipped = np.minimum(np.sqrt(squared), scale)
-    ratio = (clipped / scale) ** 2
-    # Multiplied out, since 1 - (1 - ratio)³ cancels to nothing when the ratio is small.
-    return np.asarray(clipped**2 / 6 * (3 - 3 * ratio + ratio**2))
-
-
-LOSSES: dict[Loss, Callable[[Floats, float], Floats]] = {
-    "squared": lambda squared, _: squared,
-    "distance": lambda squared, _: np.sqrt(squared),
-    "huber": huber,
-    "tukey": tukey,
-}
+LossName = Literal["squared", "distance", "huber", "tukey"]
 SCALED_LOSSES = ("huber", "tukey")
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Of a distance d and a scale s.
+
+    `huber` is d²/2 up to s, then s(d - s/2). `tukey` is s²/6 × (1 - (1 - (d/s)²)³) up to s, then s²/6.
+    """
+
+    name: LossName = "squared"
+    scale: float = 1.0
+
+    def __call__(self, squared: Floats) -> Floats:
+        if self.name == "squared":
+            return squared
+        distance = np.sqrt(squared)
+        if self.name == "distance":
+            return distance
+        clipped = np.minimum(distance, self.scale)
+        if self.name == "huber":
+            return np.asarray(clipped * (distance - clipped / 2))
+        ratio = (clipped / self.scale) ** 2
+        # Multiplied out, since 1 - (1 - ratio)³ cancels to nothing when the ratio is small.
+        return np.asarray(clipped**2 / 6 * (3 - 3 * ratio + ratio**2))
+
+    def influence(self, squared: Floats, floor: float) -> Floats | float:
+        """The slope of the loss over the distance, scaled to at most 1: the weights of least squares.
+
+        The `distance` loss has a corner at 0, which is rounded off within `floor`.
+        """
+        if self.name == "squared":
+            return 1.0
+        distance = np.sqrt(squared)
+        if self.name == "tukey":
+            return np.asarray((1 - (np.minimum(distance, self.scale) / self.scale) ** 2) ** 2)
+        bend = self.scale if self.name == "huber" else floor
+        return np.asarray(bend / np.maximum(distance, bend))

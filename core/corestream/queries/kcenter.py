@@ -4,39 +4,57 @@ from typing import Literal
 
 import numpy as np
 
+from corestream.arrays import Floats, sums_by
+from corestream.node import Cover
+from corestream.numerics.bundles import bundle_reach
+from corestream.numerics.flats import Sites
 from corestream.numerics.sampling import shares
-from corestream.queries.base import Centers, Query, center_array
+from corestream.queries.base import Query
+from corestream.queries.centers import WithCenters
 from corestream.results import Evaluation
 from corestream.retained import Retained
 
 # Bounds move outward by this share: far more than rounding can add over 4,096 columns and 64 levels.
 _ROUNDING = 1e-11
+# The distance to a line is rounded relative to the way from its given point to the centre, per √column.
+_LINE_ROUNDING = 4e-15
 
 
-class KCenterQuery(Query):
+class KCenterQuery(WithCenters, Query):
     """The largest distance of any item to its nearest centre."""
 
     type: Literal["kcenter"] = "kcenter"
-    centers: Centers
 
     def evaluate(self, retained: Retained) -> Evaluation:
-        centers, kind = center_array("centers", self.centers, retained), retained.scheme.kind
-        served, squared = np.zeros(len(centers)), 0.0
+        sites, kind = self.sites(retained), retained.scheme.kind
+        served, seen = np.zeros(len(sites)), 0.0
         for part in retained.parts:
-            labels, distances = kind.nearest(part.values, centers)
-            served += np.bincount(labels, part.weights, len(centers))
-            squared = max(squared, distances.max(initial=0))
+            labels, distances = self.served(kind, part, sites, np.sqrt)
+            served += sums_by(labels, part.weights, len(sites))
+            seen = max(seen, distances.max(initial=0))
         covers = [node.cover for node in retained.nodes if not node.exact]
         for cover in covers:
-            squared = max(squared, kind.nearest(cover.items.values, centers)[1].max())
-        seen = float(np.sqrt(squared))
-        reach = max([seen, *(kind.reach(cover, centers) for cover in covers)])
-        margin = _ROUNDING if covers else 0
+            seen = max(seen, self.served(kind, cover.items, sites, np.sqrt)[1].max())
+        reach = max([seen, *(self._reach(retained, cover, sites) for cover in covers)])
+        margin, slack = (_ROUNDING, _slack(retained, sites.points[served > 0])) if covers else (0, 0)
         return Evaluation(
             **retained.totals,
             cost=seen,
-            lower=seen * (1 - margin),
-            upper=reach * (1 + margin),
+            lower=max(seen * (1 - margin) - slack, 0),
+            upper=reach * (1 + margin) + slack,
             bound="certain" if covers else "exact",
             shares=shares(served).tolist(),
         )
+
+    def _reach(self, retained: Retained, cover: Cover, sites: Sites) -> float:
+        kind = retained.scheme.kind
+        if self.colors is None:
+            return kind.reach(cover, sites.points)
+        return bundle_reach(kind.geometry, cover.radii, sites, self.factors)
+
+
+def _slack(retained: Retained, centers: Floats) -> float:
+    if not retained.scheme.kind.geometry.lines or retained.statistics is None:
+        return 0.0
+    ways = np.maximum(centers - retained.statistics.low, retained.statistics.high - centers)
+    return float(_LINE_ROUNDING * np.sqrt(centers.shape[1]) * np.linalg.norm(ways, axis=1).max())

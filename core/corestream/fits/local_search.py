@@ -1,0 +1,180 @@
+"""The k-means solver, for any kind of item and any loss: greedy starts, Lloyd's steps, and swaps."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from corestream.arrays import Floats, sums_by
+from corestream.fits.work import Work
+from corestream.numerics.flats import Flats, Geometry, Nearest, Sites, joined_sites, sites_at
+from corestream.numerics.lloyd import best_additions, moved, rough_centers
+from corestream.numerics.losses import Loss
+from corestream.numerics.sampling import sample_along, shares
+
+MAX_STEPS = 300
+TOLERANCE = 1e-6
+
+# Starts and swaps run on a sample of this many items, or of this many per centre.
+_SAMPLE = 4096
+_SAMPLE_PER_CENTER = 16
+_SEARCH_STEPS = 30
+_SEARCH_TOLERANCE = 3e-4
+_SWAP_STEPS = 6
+_SWAPS_PER_CENTER = 2
+_MOST_SWAPS = 64
+# The sample cannot tell close solutions apart, so this many are compared on all the items.
+_FINALISTS = 3
+# Most crossings of two sets are of the wrong elements, so sets need more tries than points.
+_POINT_TRIALS = 6
+_SET_TRIALS = 32
+# The `distance` loss is rounded off within these parts of the mean distance, in turn.
+_FLOORS = (1e-1, 1e-2, 1e-3, 1e-5, 1e-7)
+# What Python adds to a step, in multiply-adds.
+_OVERHEAD = 1e5
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    sites: Sites
+    nearest: Nearest
+    cost: float
+    converged: bool = False
+
+    @property
+    def needed(self) -> Sites:
+        """The centres, without those that are left over when the cost is 0."""
+        return self.sites if self.cost else self.sites.take(np.flatnonzero(np.bincount(self.nearest.labels)))
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    flats: Flats
+    weights: Floats
+    work: Work
+    loss: Loss = field(default_factory=Loss)
+
+    def solved(
+        self,
+        k: int,
+        starts: int,
+        rng: np.random.Generator,
+        steps: int = MAX_STEPS,
+        tolerance: float = TOLERANCE,
+    ) -> Solution:
+        """The best of several starts, improved by swaps."""
+        sample, found = self._sampled(k, rng), list[Solution]()
+        # A third of the work is left for swaps, and a third for the steps on all the items.
+        while len(found) < starts and not (found and self.work.spent > self.work.limit / 3):
+            found.append(sample.descended(sample._seeds(k, rng), _SEARCH_STEPS, _SEARCH_TOLERANCE))
+        finalists = [sample._swapped(start, rng) for start in sorted(found, key=_cost)[:_FINALISTS]]
+        best = min((self.descended(f.sites, _SEARCH_STEPS, _SEARCH_TOLERANCE) for f in finalists), key=_cost)
+        return self.descended(self._seeds(k, rng, best), steps, tolerance)
+
+    def descended(self, sites: Sites, steps: int, tolerance: float = 0.0) -> Solution:
+        """Lloyd's steps, reweighted for the loss, until one gains no more than `tolerance` of the cost."""
+        best = current = self._priced(sites)
+        floors = list(_FLOORS if self.loss.name == "distance" else _FLOORS[:1])
+        for _ in range(steps):
+            if not best.cost:
+                break
+            if self.work.exhausted:
+                return best
+            floor = max(floors[0] * best.cost / self.weights.sum(), np.finfo(float).tiny)
+            sites, nearest = _without_idle(current, self.flats.geometry)
+            pull = self.weights * self.loss.influence(nearest.squared, floor)
+            current = self._priced(moved(self.flats, pull, sites, nearest))
+            gain, best = best.cost - current.cost, min(current, best, key=_cost)
+            if gain <= tolerance * best.cost:
+                del floors[0]
+                if not floors:
+                    break
+        return replace(best, converged=not (floors and best.cost))
+
+    def _spend(self, centers: int) -> None:
+        self.work.spend(self.flats.rows.size * centers + _OVERHEAD)
+
+    def _priced(self, sites: Sites) -> Solution:
+        self._spend(len(sites) + 8)  # The move that follows costs about as much as 8 centres.
+        nearest = self.flats.nearest(sites)
+        return Solution(sites, nearest, float(self.weights @ self.loss(nearest.squared)))
+
+    def _sampled(self, k: int, rng: np.random.Generator) -> "Problem":
+        size = max(_SAMPLE, _SAMPLE_PER_CENTER * k)
+        if len(self.flats) <= size:
+            return self
+        nearest = self._priced(rough_centers(self.flats, self.weights, k, rng)).nearest
+        in_cell = self.weights / sums_by(nearest.labels, self.weights)[nearest.labels]
+        sensitivity = (
+            shares(self.weights) + shares(self.weights * self.loss(nearest.squared)) + shares(in_cell)
+        )
+        if self.flats.geometry.colored:  # Centres that serve the shortest set can serve every set.
+            sensitivity[self.flats.lengths.argmin()] = sensitivity.sum()
+        order = np.lexsort((nearest.squared, nearest.labels))
+        sample = sample_along(order, sensitivity, self.weights, size, rng)
+        return replace(self, flats=self.flats.take(sample.rows), weights=sample.weights)
+
+    def _addition(self, costs: Floats | None, rng: np.random.Generator) -> tuple[Sites, Floats]:
+        geometry = self.flats.geometry
+        trials = _SET_TRIALS if geometry.lines or geometry.set_size > 1 else _POINT_TRIALS
+        self._spend(2 * trials)
+        return best_additions(self.flats, self.weights[None], costs, trials, self.loss, rng)
+
+    def _seeds(self, k: int, rng: np.random.Generator, start: Solution | None = None) -> Sites:
+        """Greedy additions to `start`, until there are k centres or nothing is left to gain."""
+        found, costs = ([start.sites], self.loss(start.nearest.squared)[None]) if start else ([], None)
+        while sum(map(len, found)) < k and (costs is None or costs.any()):
+            site, costs = self._addition(costs, rng)
+            found.append(site)
+        return joined_sites(found)
+
+    def _swapped(self, best: Solution, rng: np.random.Generator) -> Solution:
+        """Adds a centre, drops the one that is missed least, and keeps the change if it is a gain."""
+        for _ in range(min(_SWAPS_PER_CENTER * len(best.sites), _MOST_SWAPS)):
+            if not best.cost or self.work.spent > self.work.limit * 2 / 3:
+                break
+            added, _ = self._addition(self.loss(best.nearest.squared)[None], rng)
+            more = self.descended(joined_sites([best.sites, added]), 2, _SEARCH_TOLERANCE)
+            fewer = more.sites.take(np.delete(np.arange(len(more.sites)), self._least_missed(more)))
+            trial = self.descended(fewer, _SWAP_STEPS, _SEARCH_TOLERANCE)
+            best = min(best, trial, key=_cost)
+        return best
+
+    def _least_missed(self, solution: Solution) -> int:
+        self._spend(2 * len(solution.sites))
+        labels, table = solution.nearest.labels, self.flats.squared(solution.sites)
+        table[labels, np.arange(len(labels))] = np.inf
+        second = table.min(0)
+        rise = self.weights * (self.loss(second) - self.loss(solution.nearest.squared))
+        return int(sums_by(labels, np.where(np.isinf(second), np.inf, rise), len(table)).argmin())
+
+
+def _cost(solution: Solution) -> float:
+    return solution.cost
+
+
+def _without_idle(solution: Solution, geometry: Geometry) -> tuple[Sites, Nearest]:
+    """Gives each centre that serves nothing one of the farthest items, as scikit-learn does."""
+    sites, nearest = solution.sites, solution.nearest
+    idle = np.flatnonzero(np.bincount(nearest.labels, minlength=len(sites)) == 0)
+    if not len(idle):
+        return sites, nearest
+    farthest = np.argsort(-nearest.squared)[: min(len(idle), np.count_nonzero(nearest.squared))]
+    idle = idle[: len(farthest)]
+    points, colors, labels = sites.points.copy(), sites.colors.copy(), nearest.labels.copy()
+    points[idle], labels[farthest] = points[labels[farthest]], idle
+    if geometry.colored:
+        colors[idle] = nearest.elements[farthest]
+    return Sites(points, colors), replace(nearest, labels=labels)
+
+
+def best_centers(
+    rows: Floats, weights: Floats, k: int, n_init: int, rng: np.random.Generator, work: Work
+) -> Floats:
+    """Up to k centres for points (n, d)."""
+    return Problem(Geometry(rows.shape[1]).flats(rows), weights, work).solved(k, n_init, rng).needed.points
+
+
+def lloyd(rows: Floats, weights: Floats, centers: Floats, steps: int, work: Work) -> Floats:
+    """`centers` after at most `steps` of Lloyd's steps on points (n, d)."""
+    problem = Problem(Geometry(rows.shape[1]).flats(rows), weights, work)
+    return problem.descended(sites_at(centers), steps).sites.points

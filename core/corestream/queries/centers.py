@@ -1,0 +1,87 @@
+"""What k-means and k-center queries share: centres, with colours and weights on a coloured stream."""
+
+from collections.abc import Callable
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from corestream.arrays import Floats, Ints
+from corestream.errors import InvalidInput
+from corestream.items import Items
+from corestream.kinds import Kind
+from corestream.limits import MAX_SET_SIZE, MAX_WEIGHT
+from corestream.numerics.flats import Geometry, Sites, sites_at
+from corestream.queries.base import Centers, center_array
+from corestream.retained import Retained
+from corestream.schema import Finite, Model
+
+Colors = list[Annotated[int, Field(ge=0, lt=MAX_SET_SIZE)]]
+
+
+class WithCenters(Model):
+    centers: Centers
+    colors: Colors | None = None
+    """Coloured streams: for each centre, the position in a set that it serves, from 0."""
+    center_weights: list[Annotated[Finite, Field(gt=0, le=MAX_WEIGHT)]] | None = None
+    """Coloured streams: for each centre, a factor on the cost of what it serves."""
+
+    @model_validator(mode="after")
+    def _one_per_center(self) -> Self:
+        for name, values in (("colors", self.colors), ("center_weights", self.center_weights)):
+            if values is not None and len(values) != len(self.centers):
+                raise ValueError(f"{name} has {len(values)} values; centers has {len(self.centers)}")
+        return self
+
+    @property
+    def factors(self) -> Floats:
+        return np.array(self.center_weights or [1.0] * len(self.centers))
+
+    def sites(self, retained: Retained) -> Sites:
+        """The centres, or an InvalidInput if they do not suit the stream."""
+        geometry = retained.scheme.kind.geometry
+        if self.center_weights is not None and not geometry.colored:
+            raise InvalidInput("center_weights is for coloured point-sets, and this stream has no colours")
+        return checked_sites(center_array("centers", self.centers, retained), self.colors, geometry)
+
+    def served(
+        self, kind: Kind, items: Items, sites: Sites, price: Callable[[Floats], Floats]
+    ) -> tuple[Ints, Floats]:
+        """Each item's cheapest centre, and its cost. `price` takes squared distances."""
+        if self.colors is None:
+            labels, squared = kind.nearest(items.values, sites.points)
+            return labels, price(squared)
+        flats, factors = kind.geometry.flats(items.values), self.factors
+        check_colors_serve(sites, flats.lengths, items.indices)
+        labels, costs = np.zeros(len(items), np.int64), np.full(len(items), np.inf)
+        for factor in np.unique(factors):
+            group = np.flatnonzero(factors == factor)
+            nearest = flats.nearest(sites.take(group))
+            offers = factor * price(nearest.squared)
+            cheaper = (offers < costs) & np.isfinite(nearest.squared)
+            labels[cheaper], costs[cheaper] = group[nearest.labels[cheaper]], offers[cheaper]
+        return labels, costs
+
+
+def checked_sites(points: Floats, colors: list[int] | None, geometry: Geometry) -> Sites:
+    if not geometry.colored:
+        if colors is not None:
+            raise InvalidInput("colors is for coloured point-sets, and this stream has no colours")
+        return sites_at(points)
+    most = geometry.set_size - 1
+    if colors is None:
+        raise InvalidInput(f"the stream is coloured, so give colors: one per centre, from 0 to {most}")
+    if max(colors) > most:
+        raise InvalidInput(
+            f"colors[{np.argmax(colors)}] is {max(colors)}; the stream's colours are 0 to {most}"
+        )
+    return sites_at(points, np.array(colors))
+
+
+def check_colors_serve(sites: Sites, lengths: Ints, indices: Ints) -> None:
+    """Refuses centres from which a short set is infinitely far."""
+    if len(lengths) and lengths.min() <= sites.colors.min():
+        raise InvalidInput(
+            f"no centre can serve the set at index {indices[lengths.argmin()]}, whose last colour is "
+            f"{lengths.min() - 1}; the least of colors is {sites.colors.min()}"
+        )
