@@ -1,7 +1,7 @@
 """Streaming coresets for Gaussian mixtures, k-means and k-center."""
 
 from corestream.errors import CorestreamError, DamagedData, EmptyStream, InvalidInput, Stopped, TooLarge
-from corestream.fits import Fitted, KCenterFit, KMeansFit
+from corestream.fits import Fitted, KCenterFit, KMeansFit, MixtureFit
 from corestream.queries import KCenterQuery, KMeansQuery, MixtureQuery
 from corestream.results import Coreset, Evaluation, Info, Receipt, Summary
 from corestream.settings import Settings
@@ -20,6 +20,7 @@ __all__ = [
     "KCenterQuery",
     "KMeansFit",
     "KMeansQuery",
+    "MixtureFit",
     "MixtureQuery",
     "Receipt",
     "Settings",

@@ -48,12 +48,15 @@ class NodeInfo(Reply):
 class Summary(Totals):
     """Exact statistics of every item of positive weight. They are null while there is none."""
 
-    mean: list[float] | None = None
-    variance: list[float] | None = None
+    mean: list[float | None] | None = None
+    variance: list[float | None] | None = None
     covariance: list[list[float]] | None = None
-    """Divided by the total weight. Null for streams of more than 512 columns."""
-    min: list[float] | None = None
-    max: list[float] | None = None
+    """Divided by the total weight. Null for streams of more than 512 columns, and for incomplete points."""
+    min: list[float | None] | None = None
+    max: list[float | None] | None = None
+    known: list[float] | None = None
+    """Incomplete points: the share of the weight that has a value in each column. Where it is 0, the
+    column's other statistics are null."""
     nodes: list[NodeInfo]
 
 
@@ -61,10 +64,11 @@ class Evaluation(Totals):
     """The cost of a query on the whole stream. Fields that do not apply are left out of JSON."""
 
     cost: float
-    lower: float | None = None
-    upper: float | None = None
-    bound: Literal["exact", "certain"] | None = None
-    """`exact`: nothing was reduced. `certain`: the true cost always lies from `lower` to `upper`."""
+    lower: float
+    upper: float
+    bound: Literal["exact", "certain", "confidence"]
+    """`exact`: nothing was reduced. `certain`: the true cost always lies from `lower` to `upper`.
+    `confidence`: it does so with the query's `confidence`."""
     shares: list[float]
     """The part of the weight that each centre or component serves."""
     phi: float | None = None

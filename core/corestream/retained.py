@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from corestream.arrays import Floats
 from corestream.head import Head
 from corestream.items import Items, joined
 from corestream.node import Node
@@ -40,6 +43,11 @@ class Retained:
 
     def items(self) -> Items:
         return joined(self.parts)
+
+    @cached_property
+    def inclusion(self) -> Floats:
+        """The chance that each of `items()` had of being kept."""
+        return np.concatenate([*(node.inclusion for node in self.nodes), np.ones(len(self.pending))])
 
     @cached_property
     def statistics(self) -> Statistics | None:

@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass
 from numbers import Integral
 
+from corestream.arrays import Floats
 from corestream.errors import InvalidInput
 from corestream.fits import Fitted, parse_fit
 from corestream.fits.work import Work
@@ -48,14 +49,19 @@ class Snapshot(Retained):
         exact = self.statistics
         if exact is None:
             return Summary(**self.totals, nodes=[])
-        covariance = exact.covariance
+        covariance, known = exact.covariance, exact.known
+
+        def columns(values: Floats) -> list[float | None]:
+            return [value if known is None or known[c] else None for c, value in enumerate(values.tolist())]
+
         return Summary(
             **self.totals,
-            mean=exact.mean.tolist(),
-            variance=exact.variance.tolist(),
+            mean=columns(exact.mean),
+            variance=columns(exact.variance),
             covariance=None if covariance is None else covariance.tolist(),
-            min=exact.low.tolist(),
-            max=exact.high.tolist(),
+            min=columns(exact.low),
+            max=columns(exact.high),
+            known=None if known is None else (known / exact.weight).clip(0, 1).tolist(),
             nodes=self._node_infos(),
         )
 

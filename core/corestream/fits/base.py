@@ -1,7 +1,7 @@
 """What fits share: the request, the reply, and the way from one to the other."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,16 +9,32 @@ from pydantic import Field
 
 from corestream.errors import EmptyStream
 from corestream.fits.work import Work
+from corestream.intervals import weight_errors
 from corestream.items import Items
 from corestream.limits import MAX_K
 from corestream.queries import AnyQuery
-from corestream.results import Evaluation
+from corestream.queries.base import SumQuery
+from corestream.results import Evaluation, Reply
 from corestream.retained import Retained
 from corestream.schema import Model
 
 MAX_STARTS = 100
 
+# The bootstrap's errors are scaled down by this, so that weights stay positive.
+_JOLT = 0.9
+_LEAST_LEFT = 0.01
+
 Clusters = Annotated[int, Field(ge=1, le=MAX_K)]
+
+
+class Score(Reply):
+    """How one of several k did."""
+
+    k: int
+    cost: float
+    bic: float | None
+    aic: float | None
+    converged: bool
 
 
 class Fitted(Evaluation):
@@ -30,6 +46,18 @@ class Fitted(Evaluation):
     """False if the model was still improving when its steps or the limit of work ran out."""
     notes: list[str]
     """Where the result differs from what was asked for, and why."""
+    bic: float | None = None
+    """Mixtures: twice the cost with the model's optimism, plus ln(total weight) per free parameter."""
+    aic: float | None = None
+    """Mixtures: the same, with 2 per free parameter."""
+    scores: list[Score] | None = None
+    """Mixtures: every k that was tried, when there were several."""
+    indices: list[int] | None = None
+    """k-center: the arrival position of each centre that is an item and was not given."""
+    ids: list[str | int | None] | None = None
+    """k-center: the ids of those items, where ids were sent."""
+    inlier_radius: float | None = None
+    """k-center with outliers: the radius over the retained items that were not ignored."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,18 +106,38 @@ class Fit(Model):
         items = retained.items()
         if not len(items):
             raise EmptyStream("the stream has no items of positive weight to fit; add a batch first")
-        k = self.k or retained.scheme.settings.k
-        found = self.search(Job(retained, items, k, np.random.default_rng(self.seed), work))
-        notes = list(found.notes)
-        if work.exhausted:
-            notes.append(f"the search ended early, at the limit of {work.limit:.2g} multiply-adds")
+        k = self.k if isinstance(self.k, int) else retained.scheme.settings.k
+        return self.answer(Job(retained, items, k, np.random.default_rng(self.seed), work))
+
+    def answer(self, job: Job) -> Fitted:
+        found, cut_short = self.search(job), job.work.exhausted
+        model, notes = found.model, list(found.notes)
+        if cut_short:
+            notes.append("the search ended early, at the limit of work")
+        if isinstance(model, SumQuery) and not job.retained.exact:
+            model = model.model_copy(update={"optimism": self._optimism(model, job)})
         return Fitted(
-            **dict(found.model.evaluate(retained)),
+            **dict(model.evaluate(job.retained)),
             **found.extras,
-            model=found.model,
-            converged=found.converged and not work.exhausted,
+            model=model,
+            converged=found.converged and not cut_short,
             notes=notes,
         )
+
+    def _optimism(self, model: SumQuery, job: Job) -> float | None:
+        """How much the model gained, per unit of weight, by fitting the sample's errors.
+
+        This is the bootstrap's estimate: the weights get fresh errors of the kind that sampling gave them,
+        and a model that is refitted to those looks better on them by about as much.
+        """
+        items, errors = job.items, _JOLT * weight_errors(job.retained, job.rng)
+        jolted = replace(items, weights=np.maximum(items.weights + errors, items.weights * _LEAST_LEFT))
+        refitted = self.refit(model, replace(job, items=jolted, work=Work(job.work.stop)))
+        if not isinstance(refitted, SumQuery):
+            return None
+        before, after = (query.pricing(job.retained)(items).each for query in (model, refitted))
+        gain = (jolted.weights - items.weights) @ (before - after) / _JOLT**2
+        return max(0.0, float(gain / items.weights.sum()))
 
 
 def too_few_items(asked: int, found: int) -> tuple[str, ...]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from corestream.errors import Stopped, TooLarge
 
-# In multiply-adds, not seconds, so that a fit's result does not depend on the machine or its load.
+# Work is counted, not timed, so that a fit's result does not depend on the machine or its load.
+# A unit is about half a nanosecond of one core.
 MAX_FIT_WORK = 1e11
 
 
@@ -25,7 +26,7 @@ class Work:
         """Refuses a fit that needs this much before it has any answer, if that is over the limit."""
         if operations > self.limit:
             raise TooLarge(
-                f"this fit needs at least {operations:.2g} multiply-adds; "
+                f"this fit needs at least {operations:.2g} units of work; "
                 f"the limit is {self.limit:.2g}; {remedy}"
             )
 

@@ -1,15 +1,17 @@
 """What queries share: checks on their arrays, and the sum over a stream."""
 
+import sys
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
 
 from corestream.arrays import Floats, Ints
 from corestream.errors import InvalidInput, TooLarge
+from corestream.intervals import margin
 from corestream.items import Items
 from corestream.kinds.points import checked_table
 from corestream.limits import MAX_QUERY_CENTERS, MAX_QUERY_NUMBERS
@@ -17,6 +19,9 @@ from corestream.numerics.sampling import shares
 from corestream.results import Evaluation
 from corestream.retained import Retained
 from corestream.schema import Coordinate, Model
+
+# A fit's optimism is itself an estimate, and misses what choosing among starts gains.
+_OPTIMISM_MARGIN = 2.0
 
 Centers = Annotated[list[list[Coordinate]], Field(min_length=1, max_length=MAX_QUERY_CENTERS)]
 
@@ -40,6 +45,14 @@ class Costs:
 class SumQuery(Query):
     """A query whose cost is a weighted sum over the items."""
 
+    least_cost: ClassVar[float] = 0.0
+
+    confidence: float = Field(default=0.95, ge=0.5, le=0.9999)
+    """The chance that the true cost lies from `lower` to `upper`."""
+    optimism: Coordinate | None = Field(default=None, ge=0)
+    """Set by a fit: how much lower, per unit of weight, the cost is on the items that the model was fitted
+    to than on the stream. The interval makes room for it."""
+
     @abstractmethod
     def pricing(self, retained: Retained) -> Callable[[Items], Costs]:
         """The function that prices this stream's items."""
@@ -57,11 +70,22 @@ class SumQuery(Query):
             raise InvalidInput(
                 "the cost of this query overflows 64-bit numbers; check its scale against the data"
             )
-        bounds: dict[str, Any] = {"lower": cost, "upper": cost, "bound": "exact"} if retained.exact else {}
         served = shares(np.sum([priced.served for priced in costs], 0, float)).tolist()
+        lower, upper = (cost, cost) if retained.exact else self._interval(cost, costs, retained)
         return Evaluation(
-            **retained.totals, cost=cost, shares=served, **bounds, **self.extras(cost, retained)
+            **retained.totals,
+            cost=cost,
+            lower=lower,
+            upper=upper,
+            bound="exact" if retained.exact else "confidence",
+            shares=served,
+            **self.extras(cost, retained),
         )
+
+    def _interval(self, cost: float, costs: list[Costs], retained: Retained) -> tuple[float, float]:
+        half = margin(retained, [priced.each for priced in costs], self.confidence)
+        bias = _OPTIMISM_MARGIN * (self.optimism or 0) * retained.head.total_weight
+        return max(cost - half, self.least_cost), min(cost + half + bias, sys.float_info.max)
 
 
 def check_query_size(name: str, numbers: int) -> None:

@@ -1,17 +1,19 @@
 """Gaussian mixtures, in scikit-learn's types and shapes."""
 
+import sys
 from collections.abc import Callable
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.linalg import solve_triangular
 from scipy.special import logsumexp
 
 from corestream.arrays import Floats
 from corestream.errors import InvalidInput
 from corestream.items import Items
+from corestream.kinds import require_points
+from corestream.numerics.covariances import inverse_factor
 from corestream.numerics.gaussians import Mixture, mixture
 from corestream.queries.base import Centers, Costs, SumQuery, center_array, check_query_size
 from corestream.retained import Retained
@@ -28,6 +30,8 @@ _SYMMETRY_TOLERANCE = 1e-5
 class MixtureQuery(SumQuery):
     """The negative log-likelihood of the stream."""
 
+    least_cost: ClassVar[float] = -sys.float_info.max
+
     type: Literal["gmm"] = "gmm"
     weights: list[Annotated[Finite, Field(ge=0, le=1 + _SUM_TOLERANCE)]]
     means: Centers
@@ -36,6 +40,7 @@ class MixtureQuery(SumQuery):
     covariance_type: CovarianceType = "full"
 
     def pricing(self, retained: Retained) -> Callable[[Items], Costs]:
+        require_points(retained.scheme.settings, "a Gaussian mixture")
         center_array("means", self.means, retained)
 
         def price(items: Items) -> Costs:
@@ -48,6 +53,13 @@ class MixtureQuery(SumQuery):
         weight = retained.head.total_weight
         log_z = float(logsumexp(self.mixture.log_peaks)) + 1  # Equation 51 of the mixture paper.
         return {"phi": cost + weight * log_z, "mean_log_likelihood": -cost / weight if weight else None}
+
+    @property
+    def free_parameters(self) -> int:
+        k, d = len(self.means), len(self.means[0])
+        matrix = d * (d + 1) // 2
+        spreads = {"full": k * matrix, "tied": matrix, "diag": k * d, "spherical": k}[self.covariance_type]
+        return k - 1 + k * d + spreads
 
     @cached_property
     def mixture(self) -> Mixture:
@@ -97,7 +109,6 @@ def _whitener(name: str, covariance: Floats) -> Floats:
     ).any():
         raise InvalidInput(f"{name} is not symmetric")
     try:
-        factor = np.linalg.cholesky(covariance)
+        return inverse_factor(covariance)
     except np.linalg.LinAlgError:
         raise InvalidInput(f"{name} is not positive definite") from None
-    return np.asarray(solve_triangular(factor, np.eye(len(factor)), lower=True), np.float64)

@@ -1,0 +1,50 @@
+"""Covariance matrices: their factors, and their repair when too few rows stand behind them."""
+
+import numpy as np
+from scipy.linalg import cholesky, eigh
+from scipy.linalg.lapack import dtrtri
+
+from corestream.arrays import Floats
+
+# Against a metric of its own scale, a direction with less variance than this has none.
+_FLAT = 1e-9
+# The shrinkage formula needs more rows than columns.
+_MOST_COLUMNS_PER_ROW = 0.9
+
+
+def inverse_factor(covariance: Floats) -> Floats:
+    """The inverse of the lower Cholesky factor. Raises LinAlgError unless the matrix is positive definite."""
+    return np.asarray(dtrtri(cholesky(covariance, lower=True, check_finite=False), lower=1)[0])
+
+
+def spectrum(covariance: Floats, metric: Floats) -> tuple[Floats, Floats]:
+    """Variances (d,) and axes (d, d) with covariance = axes × variances × axesᵀ and metric = axes × axesᵀ."""
+    whitener = inverse_factor(metric)
+    variances, turns = eigh(whitener @ covariance @ whitener.T, check_finite=False)
+    return variances, cholesky(metric, lower=True, check_finite=False) @ turns
+
+
+def shrunk(covariance: Floats, metric: Floats, rows: float) -> Floats:
+    """The covariance that new rows will show, from the one that `rows` sampled rows showed.
+
+    A sample's eigenvalues are too spread out. This is the quadratic-inverse shrinkage of Ledoit and Wolf
+    (2022), which moves each only toward its neighbours in ratio, so that a thin direction stays thin.
+    """
+    variances, axes = spectrum(covariance, metric)
+    kept = variances > _FLAT
+    if kept.sum() < 2:
+        return covariance
+    inverse, axes = 1 / variances[kept], axes[:, kept]
+    ratio = min(len(inverse) / rows, _MOST_COLUMNS_PER_ROW)
+    width = (ratio**2 / len(inverse)) ** 0.35
+    gaps = 1 - inverse[:, None] / inverse
+    pull, density = ((part / (gaps**2 + width**2)).mean(1) for part in (gaps, width))
+    factors = (1 - ratio + ratio * pull) ** 2 + (ratio * density) ** 2
+    return np.asarray(covariance + axes * ((1 / factors - 1) / inverse) @ axes.T)
+
+
+def flat_part(covariance: Floats, metric: Floats) -> tuple[int, Floats]:
+    """The number of directions in which `covariance` has no variance, and the part of `metric` in them."""
+    variances, axes = spectrum(covariance, metric)
+    flat = axes[:, variances <= _FLAT]
+    return flat.shape[1], flat @ flat.T
