@@ -1,0 +1,58 @@
+"""The ASGI application."""
+
+import logging
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from corestream import Stream
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+from starlette.middleware import Middleware
+
+from corestream_service.config import Config
+from corestream_service.context import Context
+from corestream_service.routes import ROUTERS
+from corestream_service.web.access import Access
+from corestream_service.web.admission import Admission
+from corestream_service.web.openapi import describe
+from corestream_service.web.problems import HANDLERS
+
+log = logging.getLogger("corestream")
+
+
+def create_app(config: Config) -> FastAPI:
+    """The service on the Redis at `config.redis_url`."""
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        context = app.state.context = Context(config)
+        threading.Thread(target=_warm, args=(context,), name="warm-up", daemon=True).start()
+        try:
+            yield
+        finally:
+            context.close()
+
+    app = FastAPIOffline(
+        title="corestream",
+        summary="Streaming coresets for Gaussian mixtures, k-means and k-center.",
+        version="1",
+        redoc_url=None,
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
+        generate_unique_id_function=lambda route: route.name,
+        lifespan=lifespan,
+        middleware=[Middleware(Access, config), Middleware(Admission, config)],
+        exception_handlers=HANDLERS,
+    )
+    for router in ROUTERS:
+        app.include_router(router)
+    describe(app, secured=config.token is not None)
+    return app
+
+
+def _warm(context: Context) -> None:
+    stream = Stream(dim=2, size=10)
+    stream.add([[row, row % 7] for row in range(30_000)])
+    stream.coreset()
+    context.warm.set()
+    log.info("Ready")

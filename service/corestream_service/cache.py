@@ -1,0 +1,38 @@
+"""A cache with a budget in bytes."""
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+from cachetools import LRUCache
+
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
+
+# Charged for each entry, so that many tiny ones are bounded too.
+_ENTRY_BYTES = 2048
+
+
+class Cache(Generic[Key, Value]):
+    """Drops what was used least recently. Threads may share it."""
+
+    def __init__(self, budget: int) -> None:
+        self._entries: LRUCache[Key, tuple[Value, int]] = LRUCache(budget, lambda entry: entry[1])
+        self._lock = threading.Lock()
+
+    def get(self, key: Key) -> Value | None:
+        with self._lock:
+            entry = self._entries.get(key)
+        return None if entry is None else entry[0]
+
+    def put(self, key: Key, value: Value, size: int) -> None:
+        """Replaces the key's value. One that exceeds the whole budget is not kept."""
+        with self._lock:
+            self._entries.pop(key, None)
+            if size + _ENTRY_BYTES <= self._entries.maxsize:
+                self._entries[key] = (value, size + _ENTRY_BYTES)
+
+    def drop(self, unwanted: Callable[[Key], bool]) -> None:
+        with self._lock:
+            for key in list(filter(unwanted, self._entries)):
+                del self._entries[key]

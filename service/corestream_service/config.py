@@ -1,0 +1,65 @@
+"""The options of `corestream serve`. Each field is also a flag and a CORESTREAM_* variable."""
+
+import ipaddress
+from argparse import ArgumentTypeError
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+MEGABYTE = 2**20
+
+
+def _option(default: Any, parse: Callable[[str], Any], metavar: str, text: str, secret: bool = False) -> Any:
+    return field(default=default, repr=not secret, metadata={"type": parse, "metavar": metavar, "help": text})
+
+
+def _integer(least: int, most: int = 2**31) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.strip().isdecimal() and least <= int(text) <= most):
+            raise ArgumentTypeError(f"{text!r} is not an integer from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(text.lower().replace(",", " ").split())
+
+
+def _token(text: str) -> str:
+    token = text.strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise ArgumentTypeError("a token is made of printable ASCII characters")
+    return token
+
+
+@dataclass(frozen=True)
+class Config:
+    host: str = _option("127.0.0.1", str, "ADDRESS", "where to listen; beyond loopback, a token is required")
+    port: int = _option(8000, _integer(0, 65535), "PORT", "the port; 0 takes a free one")
+    data_dir: Path = _option(  # noqa: RUF009
+        Path("corestream-data"), Path, "DIR", "holds the embedded Redis's files and a generated token"
+    )
+    redis_url: str | None = _option(
+        None, str, "URL", "a Redis or Valkey 7+ to use in place of the embedded one", secret=True
+    )
+    token: str | None = _option(None, _token, "TOKEN", "the bearer token that clients must send", secret=True)
+    allowed_hosts: tuple[str, ...] = _option(
+        (), _names, "NAMES", "further host names of a loopback server, as behind a proxy; comma-separated"
+    )
+    max_body_mb: int = _option(256, _integer(1), "MB", "the largest request body")
+    max_requests: int = _option(1024, _integer(1), "N", "requests in progress at once")
+    cache_mb: int = _option(256, _integer(0), "MB", "memory for copies of nodes and for replies")
+
+    @property
+    def local(self) -> bool:
+        """Whether only this machine can connect."""
+        return is_loopback(self.host)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

@@ -1,0 +1,5 @@
+"""The HTTP routes. A module has one `router`, and /docs shows them in this order."""
+
+from corestream_service.routes import batches, coresets, health, models, streams
+
+ROUTERS = (streams.router, batches.router, coresets.router, models.router, health.router)

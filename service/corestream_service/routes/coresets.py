@@ -1,0 +1,68 @@
+"""The coreset and the summary. Both carry an ETag, so that polling an unchanged stream costs one look-up."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import Query, Request, Response
+
+from corestream import Summary
+from corestream.snapshot import Snapshot, checked_size
+from corestream_service.context import context_of
+from corestream_service.formats import JSON, OUTPUTS
+from corestream_service.formats.json_batches import coreset_type
+from corestream_service.routes.common import Name, json_bytes, stream_router
+from corestream_service.store.state import State
+from corestream_service.web.media import is_unchanged, output_name
+from corestream_service.web.openapi import BINARY, schema_per_kind
+
+router = stream_router("Read")
+
+_UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "If-None-Match has the current ETag"}}
+_CONTENT = {output.media_type: BINARY for output in OUTPUTS.values()}
+_CONTENT[JSON] = {"schema": schema_per_kind(coreset_type)}
+
+
+@router.get("/{name}/coreset", responses={200: {"content": _CONTENT}, **_UNCHANGED})
+async def get_coreset(
+    request: Request,
+    name: Name,
+    size: Annotated[
+        int | None, Query(description="The most items. The default is the stream's size.")
+    ] = None,
+    format: Annotated[
+        str | None, Query(description=f"One of {', '.join(OUTPUTS)}. Overrides Accept.")
+    ] = None,
+) -> Response:
+    """Real items of the stream, with weights that sum to its total weight."""
+    format = output_name(request, format)
+    output, state = OUTPUTS[format], await context_of(request).state(name)
+    if size is not None:
+        checked_size(state.scheme, size)
+
+    def compute(snapshot: Snapshot) -> bytes:
+        return output.write(snapshot.coreset(size), snapshot.scheme.kind)
+
+    return await _tagged(request, state, f"{size or 'all'}.{format}", compute, output.media_type)
+
+
+@router.get("/{name}/summary", response_model=Summary, responses=_UNCHANGED)
+async def get_summary(request: Request, name: Name) -> Response:
+    """Exact statistics of the whole stream, and the nodes of its tree."""
+
+    def compute(snapshot: Snapshot) -> bytes:
+        return json_bytes(snapshot.summary(), exclude_none=False)
+
+    return await _tagged(request, await context_of(request).state(name), "summary", compute, JSON)
+
+
+async def _tagged(
+    request: Request, state: State, question: str, compute: Callable[[Snapshot], bytes], media_type: str
+) -> Response:
+    def headers(revision: bytes) -> dict[str, str]:
+        return {"ETag": f'"{revision.decode()}-{question}"', "Cache-Control": "no-cache", "Vary": "Accept"}
+
+    current = headers(state.revision)
+    if is_unchanged(request, current["ETag"]):
+        return Response(status_code=304, headers=current)
+    answer = await context_of(request).reads.answer(state, question, compute)
+    return Response(answer.body, headers=headers(answer.revision), media_type=media_type)

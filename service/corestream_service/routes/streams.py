@@ -1,0 +1,85 @@
+"""Making, describing, listing and deleting streams."""
+
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+
+from corestream import Info, Settings
+from corestream.results import Reply
+from corestream.settings import parse_settings
+from corestream_service.context import context_of
+from corestream_service.formats.json_documents import read_document
+from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router
+from corestream_service.store.state import State
+from corestream_service.web.admission import read_body
+from corestream_service.web.media import body_type
+from corestream_service.web.openapi import request_body, schema_of
+
+router = stream_router("Streams")
+
+
+class StreamInfo(Info):
+    name: str
+
+
+class StreamList(Reply):
+    streams: list[StreamInfo]
+    cursor: str | None = None
+    """Gives the next page. The last page has none."""
+    damaged: list[str] | None = None
+    """The streams of this page that cannot be read, if there are any."""
+
+
+def _info(state: State) -> StreamInfo:
+    head = state.head
+    return StreamInfo(
+        name=state.name,
+        settings=state.scheme.settings,
+        version=head.version,
+        count=head.count,
+        total_weight=head.total_weight,
+    )
+
+
+@router.put(
+    "/{name}",
+    status_code=201,
+    response_model=StreamInfo,
+    responses={200: {"model": StreamInfo, "description": "It exists with the same settings"}},
+    openapi_extra=request_body(schema_of(Settings), {"two columns": {"columns": ["x", "y"]}}),
+)
+async def create_stream(request: Request, name: Name) -> Response:
+    """Safe to repeat. If the stream exists with other settings, the reply is a 409 that names one."""
+    context = context_of(request)
+    body_type(request)
+    body = await read_body(request)
+    settings = await context.pools.reads.run(lambda: parse_settings(read_document(body)))
+    state, new = await context.pools.commits.run(context.catalog.create, name, settings)
+    return json_response(json_bytes(_info(state)), 201 if new else 200)
+
+
+@router.get("/{name}", response_model=StreamInfo)
+async def get_stream(request: Request, name: Name) -> Response:
+    return json_response(json_bytes(_info(await context_of(request).state(name))))
+
+
+@router.get("", response_model=StreamList)
+async def list_streams(
+    request: Request,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    cursor: Annotated[NameText | None, Query(description="From the previous page.")] = None,
+) -> Response:
+    """In order of name."""
+    context = context_of(request)
+    page = await context.pools.lookups.run(context.catalog.page, limit, cursor)
+    streams = [_info(state) for state in page.states]
+    return json_response(
+        json_bytes(StreamList(streams=streams, cursor=page.cursor, damaged=page.damaged or None))
+    )
+
+
+@router.delete("/{name}", status_code=204)
+async def delete_stream(request: Request, name: Name) -> Response:
+    """Removes the stream, its items and its idempotency keys."""
+    await context_of(request).delete(name)
+    return Response(status_code=204)

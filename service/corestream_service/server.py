@@ -1,0 +1,89 @@
+"""Puts a running service together: its socket, its token, its Redis and uvicorn."""
+
+import gc
+import logging
+import os
+import secrets
+import signal
+import socket
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import uvicorn
+
+from corestream_service.app import create_app
+from corestream_service.config import Config
+from corestream_service.errors import CannotStart
+from corestream_service.store.connection import check_at_start
+from corestream_service.store.embedded import embedded_redis
+
+log = logging.getLogger("corestream")
+
+_DRAIN_SECONDS = 20
+# Above the 5 s for which httpx and the 60 s for which common proxies reuse a connection.
+_KEEP_ALIVE_SECONDS = 75
+# The event loop waits this long for the GIL each time that a worker thread runs Python code.
+_SWITCH_SECONDS = 0.001
+
+
+def serve(config: Config) -> None:
+    """Runs until SIGTERM or SIGINT, then finishes the requests in flight and stops the embedded Redis."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    # Uvicorn raises the signal again once it has drained. The default action would skip the clean-up.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listener(config))
+        try:
+            if config.token is None and not config.local:
+                config = replace(config, token=_kept_token(config.data_dir))
+            if config.redis_url is None:
+                config = replace(config, redis_url=stack.enter_context(embedded_redis(config.data_dir)))
+        except OSError as error:
+            raise CannotStart(f"cannot use the data directory {config.data_dir}: {error}") from None
+        assert config.redis_url is not None
+        check_at_start(config.redis_url)
+        host = f"[{config.host}]" if ":" in config.host else config.host
+        log.info("Serving on http://%s:%d; try it at /docs", host, listener.getsockname()[1])
+        _run(config, listener)
+
+
+def _run(config: Config, listener: socket.socket) -> None:
+    options = uvicorn.Config(
+        create_app(config),
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        ws="none",
+        lifespan="on",
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # Full collections would otherwise walk every object of the imported libraries.
+    uvicorn.Server(options).run([listener])
+
+
+def _listener(config: Config) -> socket.socket:
+    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+    try:
+        return socket.create_server((config.host, config.port), family=family)
+    except OSError as error:
+        raise CannotStart(f"cannot listen on {config.host}, port {config.port}: {error.strerror}") from None
+
+
+def _kept_token(directory: Path) -> str:
+    """The token of an earlier start, or a new one, which is shown this once."""
+    path = directory / "token"
+    token = path.read_text().strip() if path.exists() else ""
+    if not token:
+        token = secrets.token_urlsafe(32)
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            print(token, file=file)
+        print(f"Clients must send this new token:\n\n    Authorization: Bearer {token}\n", flush=True)
+    log.info("The bearer token is in %s; set CORESTREAM_TOKEN to choose your own", path)
+    return token

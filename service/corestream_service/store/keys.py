@@ -1,0 +1,30 @@
+"""The names of the Redis keys."""
+
+from typing import NamedTuple
+
+INDEX = "corestream:streams"
+"""A sorted set with "name identity" for each stream."""
+
+
+class Keys(NamedTuple):
+    """All the keys of a stream. Every script gets them, under these names."""
+
+    state: str
+    """A hash: `identity`, `revision`, `settings` and `head`."""
+    nodes: str
+    """A hash from checksum to node."""
+    pending: str
+    """A list of chunks of items."""
+    marks: str
+    """A list with the revision that added each chunk, by which a process knows what it already has."""
+    receipts: str
+    """A hash from idempotency key to receipt, and from writing process to its last revision."""
+    expiries: str
+    """A sorted set with the time at which each receipt lapses, as Redis 7 cannot expire a hash's fields."""
+    turn: str
+    """The one process that may commit next, while there is one."""
+
+
+def keys_of(name: str) -> Keys:
+    """The braces put them in one slot of a Redis Cluster."""
+    return Keys(*(f"corestream:{{{name}}}:{part}" for part in Keys._fields))

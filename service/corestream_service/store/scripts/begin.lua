@@ -1,0 +1,9 @@
+#!lua flags=no-writes
+-- What a writer starts from: the state, whose turn it is, and the live receipt of each key in ARGV.
+local now, found = tonumber(redis.call('TIME')[1]), {}
+
+for i, key in ipairs(ARGV) do
+    local expiry = redis.call('ZSCORE', expiries, key)
+    found[i] = expiry and tonumber(expiry) > now and redis.call('HGET', receipts, key)
+end
+return {redis.call('HMGET', state, 'identity', 'revision', 'settings', 'head'), redis.call('GET', turn), found}

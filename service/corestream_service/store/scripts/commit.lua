@@ -1,0 +1,61 @@
+#!lua
+-- Moves the stream from the revision `expected` to `revision`. Returns 1 if it has, and 0 if it never will.
+-- Redis does not roll back, so every check comes before the first write. When out of memory, it refuses
+-- a script with the header above before running any of it.
+local writer, expected, revision, head, flushed, chunk, lifetime = unpack(ARGV, 1, 7)
+
+-- The rest of ARGV is lists, each after its length.
+local cursor = 8
+local function next_list()
+    local list = {}
+    for i = 1, tonumber(ARGV[cursor]) do
+        list[i] = ARGV[cursor + i]
+    end
+    cursor = cursor + #list + 1
+    return list
+end
+local made = next_list()
+local dropped = next_list()
+local issued = next_list()
+
+if redis.call('HGET', receipts, writer) == revision then
+    return 1 -- This commit was applied, and its reply was lost.
+end
+if redis.call('HGET', state, 'revision') ~= expected or (redis.call('GET', turn) or writer) ~= writer then
+    return 0
+end
+
+for _, key in ipairs(dropped) do
+    redis.call('HDEL', nodes, key)
+end
+for i = 1, #made, 2 do
+    redis.call('HSET', nodes, made[i], made[i + 1])
+end
+if flushed == '1' then
+    redis.call('UNLINK', pending, marks)
+end
+if chunk ~= '' then
+    redis.call('RPUSH', pending, chunk)
+    redis.call('RPUSH', marks, revision)
+end
+redis.call('HSET', state, 'revision', revision, 'head', head)
+redis.call('DEL', turn)
+
+-- Each commit clears more lapsed receipts than it can add. Those of an idle stream go with their keys.
+local now = redis.call('TIME')[1]
+local lapsed = redis.call('ZRANGE', expiries, '-inf', now, 'BYSCORE', 'LIMIT', 0, 1000)
+if #lapsed > 0 then
+    redis.call('HDEL', receipts, unpack(lapsed))
+    redis.call('ZREM', expiries, unpack(lapsed))
+end
+local expiry, scored = string.format('%d', now + lifetime), {}
+issued[#issued + 1] = writer
+issued[#issued + 1] = revision
+for i = 1, #issued, 2 do
+    scored[i], scored[i + 1] = expiry, issued[i]
+end
+redis.call('HSET', receipts, unpack(issued))
+redis.call('ZADD', expiries, unpack(scored))
+redis.call('EXPIREAT', receipts, expiry)
+redis.call('EXPIREAT', expiries, expiry)
+return 1

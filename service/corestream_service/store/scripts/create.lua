@@ -1,0 +1,8 @@
+#!lua
+-- Makes the stream unless it exists. Returns the state that it has afterwards.
+local identity, settings, head = unpack(ARGV)
+
+if redis.call('EXISTS', state) == 0 then
+    redis.call('HSET', state, 'identity', identity, 'revision', identity, 'settings', settings, 'head', head)
+end
+return redis.call('HMGET', state, 'identity', 'revision', 'settings', 'head')

@@ -1,0 +1,124 @@
+"""Commits, by compare-and-swap on the stream's revision.
+
+A process that keeps losing, as one with slow merges would against one with tiny batches, claims the next
+turn for a short while. The turn only gives fairness: the revision alone decides what is correct.
+"""
+
+import time
+from collections.abc import Sequence
+from itertools import chain
+
+from corestream import InvalidInput, Receipt
+from corestream.codec import encode_head, encode_items, encode_node
+from corestream.tree import Change, Prepared, step
+from corestream_service.errors import Busy, Unavailable
+from corestream_service.store.connection import Connection
+from corestream_service.store.keys import keys_of
+from corestream_service.store.posting import Posting
+from corestream_service.store.state import State, decoded_state, new_token
+from corestream_service.store.trees import Outdated, StoredSource, Trees
+
+Outcome = Receipt | Exception
+
+KEY_SECONDS = 24 * 3600
+
+_LOSSES_BEFORE_A_TURN = 2
+# A turn lasts this many times the attempt that was lost, which is all that a dead process can delay others.
+_TURN_PER_ATTEMPT = 3
+_SHORTEST_TURN_SECONDS = 0.05
+_PAUSE_SECONDS = 0.002
+_PATIENCE_SECONDS = 120
+
+
+class Writer:
+    """Call `add` for a stream from one thread at a time: Redis remembers one commit for each writer."""
+
+    def __init__(self, redis: Connection, trees: Trees) -> None:
+        self._redis, self._trees = redis, trees
+        self._id = b"writer " + new_token()
+
+    def prepare(self, name: str, posting: Posting) -> Receipt | None:
+        """Does a batch's heavy work ahead of its commit. A repeat needs none, and gets its first receipt."""
+        state, _, records = self._begin(name, [posting])
+        if posting.field in records:
+            return posting.repeated(records[posting.field])
+        if posting.field is not None:
+            posting.fingerprint  # noqa: B018  Hashes the body here, outside the commit.
+        posting.prepared(state)
+        return None
+
+    def add(self, name: str, postings: Sequence[Posting]) -> list[Outcome]:
+        """Stores the good batches in one commit. Each posting gets a receipt, or its own refusal."""
+        deadline, losses, turn_seconds = time.monotonic() + _PATIENCE_SECONDS, 0, _SHORTEST_TURN_SECONDS
+        while (started := time.monotonic()) < deadline:
+            if losses >= _LOSSES_BEFORE_A_TURN:
+                with self._redis.client() as client:
+                    client.set(keys_of(name).turn, self._id, nx=True, px=round(turn_seconds * 1000))
+            state, turn, records = self._begin(name, postings)
+            if turn not in (None, self._id):
+                time.sleep(_PAUSE_SECONDS)
+                losses += 1
+                continue
+            try:
+                return self._attempt(state, postings, records)
+            except Outdated:
+                losses += 1
+                turn_seconds = max(turn_seconds, _TURN_PER_ATTEMPT * (time.monotonic() - started))
+        raise Busy(f"other processes have kept the stream {name} busy for {_PATIENCE_SECONDS} s")
+
+    def _begin(
+        self, name: str, postings: Sequence[Posting]
+    ) -> tuple[State, bytes | None, dict[bytes, bytes]]:
+        """The state, the writer whose turn it is, and the records of keys that were used before."""
+        fields = [posting.field for posting in postings if posting.field is not None]
+        state, turn, found = self._redis.run("begin", name, *fields)
+        records = {field: record for field, record in zip(fields, found, strict=True) if record}
+        return decoded_state(name, state), turn, records
+
+    def _attempt(
+        self, state: State, postings: Sequence[Posting], records: dict[bytes, bytes]
+    ) -> list[Outcome]:
+        outcomes: dict[Posting, Outcome] = {}
+        fresh: dict[Posting, Prepared] = {}
+        taken = set(records)
+        for posting in postings:
+            if posting.field not in taken:
+                try:
+                    fresh[posting] = posting.prepared(state)
+                except Exception as error:  # Whatever is wrong with one batch must not fail the others.
+                    outcomes[posting] = error
+                else:
+                    taken.update([posting.field] if posting.field else [])
+        if fresh:
+            change = step(state.scheme, state.head, StoredSource(self._trees, state), list(fresh.values()))
+            receipts = dict(zip(fresh, change.receipts, strict=True))
+            issued = {each.field: each.record(receipt) for each, receipt in receipts.items() if each.field}
+            self._commit(state, change, issued)
+            outcomes, records = outcomes | receipts, records | issued
+        return [outcomes.get(posting) or _repeated(posting, records) for posting in postings]
+
+    def _commit(self, state: State, change: Change, issued: dict[bytes, bytes]) -> None:
+        revision = new_token()
+        chunk = b"" if change.appended is None else encode_items(change.appended)
+        made = [(key.encode(), encode_node(node)) for key, node in change.made.items()]
+        arguments: list[bytes | str | int] = [self._id, state.revision, revision, encode_head(change.head)]
+        arguments += [int(change.flushed), chunk, KEY_SECONDS]
+        for values in (list(chain(*made)), change.dropped, list(chain(*issued.items()))):
+            arguments += [len(values), *values]
+        try:
+            applied = self._redis.run("commit", state.name, *arguments)
+        except Unavailable as error:
+            raise Unavailable(
+                f"{error}. The batch is not confirmed; sent again with its Idempotency-Key, it counts once"
+            ) from error
+        if not applied:
+            raise Outdated
+        self._trees.committed(state, change, revision, len(chunk))
+
+
+def _repeated(posting: Posting, records: dict[bytes, bytes]) -> Outcome:
+    assert posting.field is not None
+    try:
+        return posting.repeated(records[posting.field])
+    except InvalidInput as error:
+        return error

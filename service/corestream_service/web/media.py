@@ -1,0 +1,57 @@
+"""The headers that choose a format, and those of a conditional read."""
+
+import re
+from collections.abc import Collection
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from corestream import InvalidInput
+from corestream.validation import shown
+from corestream_service.formats import JSON, OUTPUTS
+
+_QUALITY = re.compile(r";\s*q=([01](?:\.[0-9]*)?)")
+
+
+def body_type(request: Request, known: Collection[str] = (JSON,)) -> str:
+    """The body's media type, which must be one of `known`."""
+    encoding = request.headers.get("content-encoding", "identity")
+    if encoding.lower() != "identity":
+        raise HTTPException(415, f"the Content-Encoding is {shown(encoding)}; send the body uncompressed")
+    sent = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if sent not in known:
+        raise HTTPException(
+            415,
+            f"the Content-Type is {sent or 'missing'}; it must be {' or '.join(known)} "
+            f"(for JSON with curl, add -H 'Content-Type: {JSON}')",
+        )
+    return sent
+
+
+def output_name(request: Request, asked: str | None) -> str:
+    """The format that the query asks for, or else the one that Accept prefers."""
+    if asked is not None:
+        if asked.lower() not in OUTPUTS:
+            raise InvalidInput(f"format is {shown(asked)}; it must be one of {', '.join(OUTPUTS)}")
+        return asked.lower()
+    qualities = {}
+    for entry in (request.headers.get("accept") or "*/*").lower().split(","):
+        found = _QUALITY.search(entry)
+        qualities[entry.partition(";")[0].strip()] = float(found[1]) if found else 1.0
+
+    def preference(name: str) -> tuple[float, bool]:
+        exact = OUTPUTS[name].media_type
+        ranges = (exact, f"{exact.partition('/')[0]}/*", "*/*")
+        return next((qualities[each] for each in ranges if each in qualities), 0), exact in qualities
+
+    best = max(OUTPUTS, key=preference)
+    if not preference(best)[0]:
+        offered = ", ".join(output.media_type for output in OUTPUTS.values())
+        raise HTTPException(406, f"Accept allows none of {offered}")
+    return best
+
+
+def is_unchanged(request: Request, tag: str) -> bool:
+    """Whether If-None-Match has this tag. Proxies that compress may have made it weak."""
+    sent = ",".join(request.headers.getlist("if-none-match"))
+    return any(each.strip().removeprefix("W/") in (tag, "*") for each in sent.split(","))

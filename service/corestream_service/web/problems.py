@@ -1,0 +1,93 @@
+"""Errors as RFC 9457 problems. This is the one place that gives an error its status."""
+
+import json
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from corestream import CorestreamError, DamagedData, InvalidInput, TooLarge
+from corestream.errors import EmptyStream, Stopped
+from corestream.results import Reply
+from corestream.schema import described
+from corestream_service.errors import Busy, Conflict, ServiceError, Unavailable, UnknownStream
+
+log = logging.getLogger("corestream")
+
+MEDIA_TYPE = "application/problem+json"
+
+STATUSES: dict[type[Exception], int] = {
+    Stopped: 400,  # Its client has gone.
+    UnknownStream: 404,
+    Conflict: 409,
+    EmptyStream: 409,
+    TooLarge: 413,
+    InvalidInput: 422,
+    Busy: 429,
+    DamagedData: 500,
+    Unavailable: 503,
+}
+
+_RETRY_SECONDS = 1
+_LONGEST_DETAIL = 2000
+
+
+class Problem(Reply):
+    """An error."""
+
+    status: int
+    title: str
+    detail: str
+    """The cause and the place."""
+
+
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    body = {"status": status, "title": HTTPStatus(status).phrase, "detail": detail[:_LONGEST_DETAIL]}
+    retry = {"Retry-After": str(_RETRY_SECONDS)} if status in (429, 503) else {}
+    # A detail may quote text that is not valid Unicode.
+    content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
+    return Response(content, status, {**retry, **(headers or {})}, MEDIA_TYPE)
+
+
+async def _known(request: Request, error: Exception) -> Response:
+    status = next((STATUSES[sort] for sort in type(error).__mro__ if sort in STATUSES), 500)
+    if status == 500:
+        log.error("%s", error)
+    # The frames hold the request's body, often in a cycle that only a full collection would free.
+    error.__traceback__ = error.__context__ = None
+    return problem(status, str(error))
+
+
+async def _http(request: Request, error: HTTPException) -> Response:
+    details = {
+        404: f"there is no route {request.scope['path']}; /docs lists the routes",
+        405: f"{request.scope['path']} does not take {request.method}; /docs lists the routes",
+    }
+    return problem(error.status_code, details.get(error.status_code, error.detail), error.headers)
+
+
+async def _parameters(request: Request, error: RequestValidationError) -> Response:
+    return problem(422, described({**each, "loc": each["loc"][1:]} for each in error.errors()))
+
+
+async def _hung_up(request: Request, error: ClientDisconnect) -> Response:
+    return problem(400, "the connection closed before the request was done")
+
+
+async def _unexpected(request: Request, error: Exception) -> Response:
+    return problem(500, "the service met an unexpected error; its log has the details")
+
+
+HANDLERS: dict[Any, Any] = {
+    CorestreamError: _known,
+    ServiceError: _known,
+    HTTPException: _http,
+    RequestValidationError: _parameters,
+    ClientDisconnect: _hung_up,
+    Exception: _unexpected,
+}

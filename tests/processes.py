@@ -1,0 +1,183 @@
+"""Real servers for tests: the service as users start it, and a Redis outside it."""
+
+import io
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import numpy as np
+import psutil
+import redis
+
+from corestream_service.store.binaries import find_binary
+
+COMMAND = (sys.executable, "-m", "corestream_service")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=30):
+    """The first true value of `condition()`. A server that is not up yet counts as false."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(httpx.TransportError, redis.ConnectionError):
+            if value := condition():
+                return value
+        time.sleep(0.02)
+    raise TimeoutError(f"not true within {seconds} s")
+
+
+def environment(**variables):
+    """This process's variables, without any that would point a test at the user's own service or Redis."""
+    return {
+        name: value for name, value in os.environ.items() if not name.startswith("CORESTREAM_")
+    } | variables
+
+
+def npy(array, **options):
+    file = io.BytesIO()
+    np.save(file, array, **options)
+    return file.getvalue()
+
+
+class Service:
+    """`corestream serve` on a port of its own. `with` starts it, waits until it is ready, and stops it."""
+
+    def __init__(self, directory, *options, command=COMMAND, **variables):
+        self.directory, self.port = Path(directory), free_port()
+        self.data_dir, self.url = self.directory / "data", f"http://127.0.0.1:{self.port}"
+        self.command = [
+            *command,
+            "serve",
+            "--port",
+            str(self.port),
+            "--data-dir",
+            str(self.data_dir),
+            *options,
+        ]
+        self.variables = variables
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_):
+        self.http.close()
+        self.stop()
+
+    @property
+    def log(self):
+        return (self.directory / "log").read_text()
+
+    def start(self, until="/readyz"):
+        self.directory.mkdir(parents=True, exist_ok=True)
+        with open(self.directory / "log", "a") as log:
+            self.process = subprocess.Popen(
+                self.command, stdout=log, stderr=log, cwd=self.directory, env=environment(**self.variables)
+            )
+        eventually(lambda: self.process.poll() is not None or self.http.get(until).is_success, 300)
+        assert self.process.poll() is None, self.log
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(60)
+
+    def redis(self):
+        """A client of the embedded Redis."""
+        return redis.Redis.from_url(self.redis_url, protocol=2)
+
+    @property
+    def redis_url(self):
+        return f"unix://{self.data_dir}/redis/redis.sock"
+
+    def redis_process(self):
+        children = psutil.Process(self.process.pid).children()
+        return next(child for child in children if child.name().endswith("-server"))
+
+
+class OutsideRedis:
+    """The system's redis-server, or else the bundled one, on a TCP port. `with` starts and stops it."""
+
+    def __init__(self, directory, *options, password="a-Redis-password"):
+        self.directory, self.port, self.password = Path(directory), free_port(), password
+        self.url = f"redis://:{password}@127.0.0.1:{self.port}"
+        self.command = [shutil.which("redis-server") or find_binary().path, "--bind", "127.0.0.1"]
+        self.command += ["--port", str(self.port), "--requirepass", password, "--save", ""]
+        self.command += ["--appendonly", "yes", "--appendfsync", "always", *options]
+        self.client = redis.Redis.from_url(self.url, protocol=2)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.client.close()
+        self.stop()
+
+    def start(self):
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self.process = subprocess.Popen(self.command, cwd=self.directory, stdout=subprocess.DEVNULL)
+        eventually(self.client.ping)
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        self.process.wait(60)
+
+
+class Remote:
+    """One stream of a service, in plain HTTP."""
+
+    def __init__(self, http, name):
+        self.http, self.name, self.path = http, name, f"/v1/streams/{name}"
+
+    def create(self, **settings):
+        checked(self.http.put(self.path, json=settings))
+        return self
+
+    def post(self, body, media_type="application/json", key=None, **options):
+        """The response to a batch: a mapping goes as JSON, an array as npy, and anything else as it is."""
+        if isinstance(body, np.ndarray):
+            body, media_type = npy(body), "application/x-npy"
+        headers = {"Content-Type": media_type} | ({} if key is None else {"Idempotency-Key": key})
+        content = {"json" if isinstance(body, dict) else "content": body}
+        return self.http.post(f"{self.path}/batches", headers=headers, **content, **options)
+
+    def add(self, body, **options):
+        return checked(self.post(body, **options))
+
+    def get(self, route="", **parameters):
+        return checked(self.http.get(self.path + route, params=parameters))
+
+    def ask(self, route, body):
+        return checked(self.http.post(self.path + route, json=body))
+
+
+def checked(response):
+    assert response.is_success, f"{response.status_code}: {response.text}"
+    return response.json()
+
+
+def refusal(response, status):
+    """The detail of a response, which must be a well-formed problem with this status."""
+    assert response.status_code == status, response.text
+    assert response.headers["content-type"] == "application/problem+json"
+    problem = response.json()
+    assert problem["status"] == status
+    assert problem["title"]
+    assert ("retry-after" in response.headers) == (status in (429, 503))
+    return problem["detail"]
