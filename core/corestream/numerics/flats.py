@@ -11,12 +11,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, Reals
+from corestream.numerics.blocks import blocked, closest
 from corestream.numerics.compiled import vector_kernel
 
 ANY_COLOR = -1
-# Distances are found for this many items at once, in SIMD lanes.
-_BLOCK = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +72,10 @@ class Geometry:
             nearest[:, column] = nearest_levels(allowed, points[:, column])
         return nearest
 
+    def gaps(self, points: Floats) -> Floats:
+        """The offsets of `points` from their stand-ins."""
+        return points - self.stand_ins(points)
+
 
 def nearest_levels(allowed: Floats, values: Floats) -> Floats:
     """For each value, the nearest of the sorted `allowed`."""
@@ -116,18 +119,18 @@ class Flats:
         return np.asarray(self.geometry.stand_ins(np.nan_to_num(first)[None])[0])
 
     @cached_property
-    def _blocks(self) -> Floats:
-        return _blocked(self.rows)
+    def _blocks(self) -> Reals:
+        return blocked(self.rows)
 
     def nearest(self, sites: Sites) -> Nearest:
-        stand_ins = self.geometry.stand_ins(sites.points)
-        labels, elements, squared = _nearest(self._blocks, sites.points, stand_ins, sites.colors)
-        return Nearest(labels[: len(self)], elements[: len(self)], squared[: len(self)])
+        gaps = self.geometry.gaps(sites.points)
+        squared, pairs = closest(self._blocks, sites.points, gaps, sites.colors, len(sites), len(self), True)
+        return Nearest(pairs[0], pairs[1], squared[0])
 
     def squared(self, sites: Sites, group: int = 1) -> Floats:
         """(len(sites) / group, n) squared distances to the nearest of each run of `group` centres."""
-        stand_ins = self.geometry.stand_ins(sites.points)
-        return _least(self._blocks, sites.points, stand_ins, sites.colors, group, len(self))
+        gaps = self.geometry.gaps(sites.points)
+        return closest(self._blocks, sites.points, gaps, sites.colors, group, len(self), False)[0]
 
     def feet(self, elements: Ints, points: Floats) -> Floats:
         """(n, d): the point of the given element of each item that is nearest to its row of `points`."""
@@ -164,74 +167,3 @@ def _with_unit_directions(rows: Floats) -> Floats:
             for c in range(d):
                 unit[i, e, 1, c] /= length
     return unit
-
-
-@vector_kernel
-def _blocked(rows: Floats) -> Floats:
-    """(blocks, m, r, d, _BLOCK)."""
-    n, m, r, d = rows.shape
-    count, numbers = (n + _BLOCK - 1) // _BLOCK, m * r * d
-    flat, blocks = rows.reshape(n, numbers), np.zeros((count, numbers, _BLOCK))
-    for i in range(n):
-        for c in range(numbers):
-            blocks[i // _BLOCK, c, i % _BLOCK] = flat[i, c]
-    return blocks.reshape(count, m, r, d, _BLOCK)
-
-
-@vector_kernel
-def _measure(element: Floats, center: Floats, stand_in: Floats, along: Floats, squared: Floats) -> None:
-    """Fills `squared` for one element (r, d, _BLOCK) of a block of items, from differences."""
-    for i in range(_BLOCK):
-        along[i], squared[i] = 0.0, 0.0
-    if len(element) == 1:
-        for c in range(len(center)):
-            x, other = center[c], stand_in[c]
-            for i in range(_BLOCK):
-                value = element[0, c, i]
-                squared[i] += (x - (value if value == value else other)) ** 2
-        return
-    for c in range(len(center)):
-        x = center[c]
-        for i in range(_BLOCK):
-            along[i] += (x - element[0, c, i]) * element[1, c, i]
-    for c in range(len(center)):
-        x = center[c]
-        for i in range(_BLOCK):
-            squared[i] += (x - element[0, c, i] - along[i] * element[1, c, i]) ** 2
-
-
-@vector_kernel
-def _nearest(blocks: Floats, centers: Floats, stand_ins: Floats, colors: Ints) -> tuple[Ints, Ints, Floats]:
-    count, m = blocks.shape[:2]
-    labels, elements = np.zeros(count * _BLOCK, np.int64), np.zeros(count * _BLOCK, np.int64)
-    best, along, squared = np.full(count * _BLOCK, np.inf), np.empty(_BLOCK), np.empty(_BLOCK)
-    for b in range(count):
-        label, element, least = labels[b * _BLOCK :], elements[b * _BLOCK :], best[b * _BLOCK :]
-        for j in range(len(centers)):
-            for e in range(max(colors[j], 0), m if colors[j] == ANY_COLOR else colors[j] + 1):
-                _measure(blocks[b, e], centers[j], stand_ins[j], along, squared)
-                for i in range(_BLOCK):
-                    closer = squared[i] < least[i]
-                    label[i] = j if closer else label[i]
-                    element[i] = e if closer else element[i]
-                    least[i] = squared[i] if closer else least[i]
-    return labels, elements, best
-
-
-@vector_kernel
-def _least(blocks: Floats, centers: Floats, stand_ins: Floats, colors: Ints, group: int, n: int) -> Floats:
-    count, m = blocks.shape[:2]
-    table = np.empty((len(centers) // group, n))
-    along, squared, least = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
-    for b in range(count):
-        for q in range(len(table)):
-            least[:] = np.inf
-            for j in range(q * group, (q + 1) * group):
-                for e in range(max(colors[j], 0), m if colors[j] == ANY_COLOR else colors[j] + 1):
-                    _measure(blocks[b, e], centers[j], stand_ins[j], along, squared)
-                    for i in range(_BLOCK):
-                        least[i] = squared[i] if squared[i] < least[i] else least[i]
-            row = table[q, b * _BLOCK :]
-            for i in range(min(_BLOCK, len(row))):
-                row[i] = least[i]
-    return table
