@@ -53,7 +53,7 @@ def npy(array, **options):
 class Service:
     """`corestream serve` on a port of its own. `with` starts it, waits until it is ready, and stops it."""
 
-    def __init__(self, directory, *options, command=COMMAND, **variables):
+    def __init__(self, directory, *options, command=COMMAND, until="/readyz", **variables):
         self.directory, self.port = Path(directory), free_port()
         self.data_dir, self.url = self.directory / "data", f"http://127.0.0.1:{self.port}"
         self.command = [
@@ -65,7 +65,7 @@ class Service:
             str(self.data_dir),
             *options,
         ]
-        self.variables = variables
+        self.until, self.variables = until, variables
         self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
 
     def __enter__(self):
@@ -83,13 +83,13 @@ class Service:
     def log(self):
         return (self.directory / "log").read_text()
 
-    def start(self, until="/readyz"):
+    def start(self):
         self.directory.mkdir(parents=True, exist_ok=True)
         with open(self.directory / "log", "a") as log:
             self.process = subprocess.Popen(
                 self.command, stdout=log, stderr=log, cwd=self.directory, env=environment(**self.variables)
             )
-        eventually(lambda: self.process.poll() is not None or self.http.get(until).is_success, 300)
+        eventually(lambda: self.process.poll() is not None or self.http.get(self.until).is_success, 300)
         assert self.process.poll() is None, self.log
         return self
 

@@ -38,6 +38,7 @@ def read_batch(body: bytearray, scheme: Scheme) -> Batch:
         raise InvalidInput("the body is not valid UTF-8, which JSON must be") from None
     except RecursionError:
         raise InvalidInput("the body's lists or objects are nested too deeply") from None
+    _check_no_repeats(text, document.__struct_encode_fields__)
     check_batch_size(len(document.items), kind)
     return scheme.batch(_values(document.items, scheme), document.weights, document.ids)
 
@@ -89,6 +90,14 @@ def _batch_decoder(key: str, item: Any) -> msgspec.json.Decoder[Any]:
 @cache
 def _items_decoder(item: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(list[item])
+
+
+def _check_no_repeats(text: bytearray, fields: tuple[str, ...]) -> None:
+    """The parser keeps the last value of a repeated field, which would drop items silently."""
+    for field in fields:
+        name = f'"{field}"'.encode()
+        if text.count(name) > 1 and len(re.findall(name + rb"\s*:", text)) > 1:
+            raise InvalidInput(f"the field {field} is given more than once; join its lists")
 
 
 def _values(items: list[msgspec.Raw], scheme: Scheme) -> Any:
@@ -147,7 +156,9 @@ def _type_names(union: re.Match[str]) -> str:
 def _malformed(error: msgspec.DecodeError, text: bytearray, kind: Kind) -> str:
     found = re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", str(error))
     if found is None:
-        return f"the JSON is cut off: it ends after {len(text)} bytes, inside a value"
+        if "truncated" in str(error):
+            return f"the JSON is cut off: it ends after {len(text)} bytes, inside a value"
+        return f"the body is not valid JSON in UTF-8: {error}"
     at = int(found[2])
     at -= text[at - 1 : at] == b"-"
     line, column = text.count(b"\n", 0, at) + 1, at - text.rfind(b"\n", 0, at)

@@ -1,0 +1,40 @@
+# Needs Python 3.11 or later. Everything is installed into .venv, at the versions in requirements.lock.
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
+
+.PHONY: serve test test-install lint format lock
+
+serve: .venv/installed
+	$(BIN)/corestream serve $(ARGS)
+
+test: .venv/installed-dev
+	$(BIN)/pytest $(ARGS)
+
+test-install: .venv/installed-dev
+	$(BIN)/pytest -m install
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+format: .venv/installed-dev
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+
+# Keeps the pinned versions where it can. ARGS=--upgrade takes the newest.
+lock: .venv/installed-dev
+	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \
+		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
+	touch $@ .venv/installed

@@ -1,0 +1,73 @@
+"""What /docs, --help and the README tell a user to do works."""
+
+import json
+import re
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+from processes import checked, environment
+
+from corestream_service.config import Config
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_examples_of_the_docs_page_work_in_its_order(service):
+    document, calls, last = service.http.get("/openapi.json").json(), [], []
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            url = path
+            for parameter in operation.get("parameters", []):
+                if parameter["in"] == "path":
+                    url = url.replace(f"{{{parameter['name']}}}", *(e["value"] for e in parameter["examples"].values()))
+            content = operation.get("requestBody", {}).get("content", {}).get("application/json")
+            bodies = [example["value"] for example in content["examples"].values()] if content else [None]
+            (last if method == "delete" else calls).extend((method, url, body, operation) for body in bodies)
+    assert len(calls) >= 15
+    for method, url, body, operation in calls + last:
+        response = service.http.request(method, url, json=body)
+        assert response.is_success, (url, response.text)
+        assert str(response.status_code) in operation["responses"]
+
+
+def test_every_reference_in_the_document_resolves(service):
+    document = checked(service.http.get("/openapi.json"))
+    names = set(re.findall(r'"#/components/schemas/([^"]+)"', json.dumps(document)))
+    assert {"Settings", "Problem", "Receipt"} <= names <= set(document["components"]["schemas"])
+
+
+def test_the_docs_page_loads_nothing_from_elsewhere(service):
+    links = re.findall(r'(?:src|href)="([^"]+)"', service.http.get("/docs").text)
+    assert links
+    for link in links:
+        assert re.match("/[a-z]", link)
+        assert service.http.get(link).status_code == 200
+
+
+def test_the_readmes_curl_session_gives_the_replies_that_it_shows(service):
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    session = next(block for block in blocks if "curl" in block).replace("localhost:8000", service.url)
+    script = 'curl() { command curl -q --noproxy "*" --fail-with-body "$@" && echo; }\n' + session
+    ran = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, timeout=120)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    shown = re.findall(r"^# (\{.*)", session, re.MULTILINE)
+    assert len(shown) >= 3
+    for reply in shown:
+        assert re.search(".*".join(map(re.escape, reply.split("…"))), ran.stdout), (reply, ran.stdout)
+
+
+def test_help_loads_no_numeric_library_and_shows_no_secret():
+    command = [sys.executable, "-X", "importtime", "-m", "corestream_service", "serve", "--help"]
+    variables = environment(CORESTREAM_TOKEN="open-sesame")
+    ran = subprocess.run(command, capture_output=True, text=True, env=variables, check=True)
+    assert "corestream_service.cli" in ran.stderr
+    assert not re.search("numpy|numba|fastapi|pydantic", ran.stderr)
+    assert "--data-dir" in ran.stdout
+    assert "open-sesame" not in ran.stdout
+
+
+def test_the_manual_lists_every_option():
+    manual = (ROOT / "docs/operating.md").read_text()
+    assert [option.name for option in fields(Config) if f"`--{option.name.replace('_', '-')}`" not in manual] == []

@@ -1,0 +1,219 @@
+import signal
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+import numpy as np
+import pytest
+from processes import COMMAND, OutsideRedis, Remote, Service, environment, eventually, npy, refusal
+
+from corestream import Settings
+from corestream_service.errors import CannotStart
+from corestream_service.formats import NPY, READERS
+from corestream_service.store.catalog import Catalog
+from corestream_service.store.connection import Connection, check_at_start
+from corestream_service.store.posting import Posting
+from corestream_service.store.trees import Trees
+from corestream_service.store.writer import Writer
+
+
+@pytest.fixture(scope="module")
+def redis(tmp_path_factory):
+    with OutsideRedis(tmp_path_factory.mktemp("redis")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def replicas(redis, tmp_path_factory):
+    """Two services on one Redis. The second caches nothing, and has its URL from a variable."""
+    first = Service(tmp_path_factory.mktemp("first"), "--redis-url", redis.url)
+    second = Service(tmp_path_factory.mktemp("second"), "--cache-mb", "0", CORESTREAM_REDIS_URL=redis.url)
+    with first, second:
+        yield first, second
+    assert redis.password not in first.log + second.log
+
+
+def test_writers_on_two_processes_all_succeed_and_readers_see_whole_commits(replicas):
+    streams = [Remote(replica.http, "shared").create(dim=2, size=20) for replica in replicas]
+
+    def write(seed):
+        rng, stream, sent = np.random.default_rng(seed), streams[seed % 2], {}
+        for _ in range(12):
+            rows = rng.normal(size=(rng.choice([1, 50, 3000, 9000]), 2))
+            receipt = stream.add(rows)
+            sent[receipt["count"]] = rows
+            seen = streams[1 - seed % 2].get("/coreset")
+            assert seen["count"] >= receipt["count"]
+            assert sum(seen["weights"]) == pytest.approx(seen["count"])
+        return sent
+
+    with ThreadPoolExecutor(6) as pool:
+        batches = {end: rows for sent in pool.map(write, range(6)) for end, rows in sent.items()}
+    rows, coreset = np.concatenate([batches[end] for end in sorted(batches)]), streams[0].get("/coreset")
+    assert (coreset["version"], coreset["count"]) == (72, len(rows))
+    assert coreset["points"] == rows[coreset["indices"]].tolist()
+    assert coreset == streams[1].get("/coreset")
+
+
+def test_a_process_notices_that_another_has_replaced_the_stream(replicas):
+    here, there = (Remote(replica.http, "replaced") for replica in replicas)
+    first = here.create(dim=1).add({"points": [[1]]}, key="k")
+    assert there.add({"points": [[1]]}, key="k") == first
+    assert here.get("/coreset")["points"] == [[1]]
+    there.http.delete(there.path)
+    there.create(dim=2).add({"points": [[2, 3]]})
+    here.add({"points": [[4, 5]]}, key="k")
+    assert here.get("/coreset")["points"] == [[2, 3], [4, 5]]
+
+
+def test_redis_out_of_memory_stops_only_writes_and_passes(redis, replicas):
+    http = replicas[1].http
+    kept, dropped = (Remote(http, name).create(dim=1) for name in ("kept", "dropped"))
+    kept.add({"points": [[1]]})
+    redis.client.config_set("maxmemory", 1)
+    try:
+        assert "out of memory" in refusal(kept.post({"points": [[2]]}), 503)
+        assert "out of memory" in refusal(http.put("/v1/streams/more", json={"dim": 1}), 503)
+        assert kept.create(dim=1).get("/coreset")["points"] == [[1]]
+        assert http.get("/v1/streams").status_code == 200
+        assert http.delete(dropped.path).status_code == 204
+    finally:
+        redis.client.config_set("maxmemory", 0)
+    assert kept.add({"points": [[2]]})["count"] == 2
+
+
+def test_redis_away_gives_503_until_it_is_back(redis, replicas):
+    http = replicas[0].http
+    stream = Remote(http, "away").create(dim=1)
+    stream.add({"points": [[1]]})
+    redis.stop(signal.SIGKILL)
+    try:
+        for response in (stream.post({"points": [[2]]}), http.get(stream.path), http.get("/readyz")):
+            assert "Redis cannot be reached" in refusal(response, 503)
+        assert http.get("/healthz").status_code == 200
+    finally:
+        redis.start()
+    eventually(lambda: http.get("/readyz").is_success)
+    assert stream.add({"points": [[2]]})["count"] == 2
+
+
+def test_a_redis_that_may_lose_data_is_refused_or_named_at_start(outside_redis, caplog):
+    check_at_start(outside_redis.url)
+    assert not caplog.text
+    outside_redis.client.config_set("appendfsync", "everysec")
+    check_at_start(outside_redis.url)
+    assert "does not sync every commit" in caplog.text
+    outside_redis.client.config_set("maxmemory-policy", "allkeys-lru")
+    with pytest.raises(CannotStart, match="allkeys-lru"):
+        check_at_start(outside_redis.url)
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("redis://:hunter2@127.0.0.1:{port}", "refuses the user name or password"),
+        ("redis://:hunter2/x@127.0.0.1:{port}", "percent-encoded"),
+        ("unix://:hunter2@{folder}/absent.sock", "cannot be reached"),
+    ],
+)
+def test_a_bad_url_stops_the_start_without_showing_the_password(redis, tmp_path, url, cause):
+    command = [*COMMAND, "serve", "--port", "0", "--redis-url", url.format(port=redis.port, folder=tmp_path)]
+    ended = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=60)
+    assert ended.returncode == 1
+    assert cause in ended.stderr
+    assert "hunter2" not in ended.stdout + ended.stderr
+
+
+class Process:
+    """The store as one service process has it."""
+
+    def __init__(self, url):
+        self.redis = Connection(url)
+        self.trees = Trees(self.redis, 2**24)
+        self.writer = Writer(self.redis, self.trees)
+
+    def close(self):
+        self.redis.close()
+
+    def add(self, name, rows, read=READERS[NPY]):
+        return self.writer.add(name, [Posting(bytearray(npy(np.array(rows, float))), read, None)])[0]
+
+    def values(self, name):
+        return self.trees.snapshot(name)[1].coreset().points.ravel().tolist()
+
+
+@contextmanager
+def losing_a_reply(redis, meanwhile):
+    """The URL of a relay that, in place of the first commit's reply, runs `meanwhile` and hangs up."""
+    lost = []
+
+    def relay(listener):
+        with suppress(OSError):
+            while True:
+                with (
+                    listener.accept()[0] as client,
+                    socket.create_connection(("127.0.0.1", redis.port)) as up,
+                ):
+                    while request := client.recv(2**20):
+                        up.sendall(request)
+                        reply = up.recv(2**20)
+                        if b"EVALSHA" in request and reply == b":1\r\n" and not lost:
+                            lost.append(meanwhile())
+                            break
+                        client.sendall(reply)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=relay, args=[listener], daemon=True).start()
+        yield f"redis://:{redis.password}@127.0.0.1:{listener.getsockname()[1]}"
+    assert lost
+
+
+def test_a_commit_whose_reply_is_lost_counts_once_even_without_a_key(redis):
+    with ExitStack() as stack:
+        rival = stack.enter_context(closing(Process(redis.url)))
+        Catalog(rival.redis).create("lost", Settings(dim=1))
+        url = stack.enter_context(losing_a_reply(redis, lambda: rival.add("lost", [[2]])))
+        unlucky = stack.enter_context(closing(Process(url)))
+        assert unlucky.add("lost", [[1]]).version == 1
+        assert unlucky.values("lost") == rival.values("lost") == [1, 2]
+
+
+def test_a_slow_writer_gets_its_turn_and_a_dead_ones_turn_lapses(redis, monkeypatch):
+    with closing(Process(redis.url)) as slow, closing(Process(redis.url)) as quick:
+        Catalog(slow.redis).create("turns", Settings(dim=1))
+        redis.client.set("corestream:{turns}:turn", "a dead writer", px=100)
+        assert quick.add("turns", [[0]]).version == 1
+        assert not redis.client.exists("corestream:{turns}:turn")
+        commit, attempts = slow.writer._commit, []
+        with ThreadPoolExecutor(1) as pool:
+
+            def overtaken(*arguments):
+                attempts.append(pool.submit(quick.add, "turns", [[0]]))
+                with suppress(TimeoutError):
+                    attempts[-1].result(0.02)
+                commit(*arguments)
+
+            monkeypatch.setattr(slow.writer, "_commit", overtaken)
+            slow.add("turns", [[1]])
+        assert len(attempts) < 10
+        assert sorted(quick.values("turns")) == [0] * (len(attempts) + 1) + [1]
+
+
+def test_a_process_fetches_only_what_it_has_not_seen(redis):
+    def bytes_sent(action):
+        before = redis.client.info("stats")["total_net_output_bytes"]
+        action()
+        return redis.client.info("stats")["total_net_output_bytes"] - before
+
+    with closing(Process(redis.url)) as writer, closing(Process(redis.url)) as reader:
+        Catalog(writer.redis).create("seen", Settings(dim=4, size=10))
+        rng = np.random.default_rng(0)
+        for count in (30_000, 2000, 10_000, 2000):
+            writer.add("seen", rng.normal(size=(count, 4)))
+        assert bytes_sent(lambda: writer.values("seen")) < 10_000
+        assert bytes_sent(lambda: reader.values("seen")) > 200_000
+        writer.add("seen", [[1, 2, 3, 4]])
+        assert bytes_sent(lambda: reader.values("seen")) < 10_000
+        assert reader.values("seen") == writer.values("seen")
