@@ -5,11 +5,11 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from corestream import Stream
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.middleware import Middleware
 
+from corestream import Stream
 from corestream_service.config import Config
 from corestream_service.context import Context
 from corestream_service.routes import ROUTERS

@@ -37,7 +37,9 @@ def test_long_fits_stall_nothing_else_and_stop_when_their_clients_go(service, ne
     head = f"POST {stream.path}/fit HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     process = psutil.Process(service.process.pid)
     with ExitStack() as stack:
-        clients = [stack.enter_context(socket.create_connection(("127.0.0.1", service.port))) for _ in range(8)]
+        clients = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", service.port))) for _ in range(8)
+        ]
         for client in clients:
             client.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
         eventually(lambda: process.cpu_percent(0.2) > 10)

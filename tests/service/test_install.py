@@ -29,7 +29,9 @@ def test_it_installs_into_a_new_environment_and_serves(source, tmp_path):
     # Compiling everything once shows that it can be done, and a second time would only take long.
     until = "/readyz" if source == "wheel" else "/healthz"
     command = [programs / "corestream"]
-    with Service(tmp_path / "run", command=command, until=until, PATH=str(programs), PYTHONPATH="") as service:
+    with Service(
+        tmp_path / "run", command=command, until=until, PATH=str(programs), PYTHONPATH=""
+    ) as service:
         stream = Remote(service.http, "installed").create(dim=2)
         stream.add(np.eye(2))
         assert stream.get("/coreset")["points"] == [[1, 0], [0, 1]]

@@ -21,7 +21,9 @@ def test_the_examples_of_the_docs_page_work_in_its_order(service):
             url = path
             for parameter in operation.get("parameters", []):
                 if parameter["in"] == "path":
-                    url = url.replace(f"{{{parameter['name']}}}", *(e["value"] for e in parameter["examples"].values()))
+                    url = url.replace(
+                        f"{{{parameter['name']}}}", *(e["value"] for e in parameter["examples"].values())
+                    )
             content = operation.get("requestBody", {}).get("content", {}).get("application/json")
             bodies = [example["value"] for example in content["examples"].values()] if content else [None]
             (last if method == "delete" else calls).extend((method, url, body, operation) for body in bodies)
@@ -70,4 +72,6 @@ def test_help_loads_no_numeric_library_and_shows_no_secret():
 
 def test_the_manual_lists_every_option():
     manual = (ROOT / "docs/operating.md").read_text()
-    assert [option.name for option in fields(Config) if f"`--{option.name.replace('_', '-')}`" not in manual] == []
+    assert [
+        option.name for option in fields(Config) if f"`--{option.name.replace('_', '-')}`" not in manual
+    ] == []
