@@ -1,8 +1,8 @@
 """Streaming coresets for Gaussian mixtures, k-means and k-center."""
 
 from corestream.errors import CorestreamError, DamagedData, EmptyStream, InvalidInput, Stopped, TooLarge
-from corestream.fits import Fitted, KCenterFit, KMeansFit, MixtureFit
-from corestream.queries import KCenterQuery, KMeansQuery, MixtureQuery
+from corestream.fits import Fitted, HyperplanesFit, KCenterFit, KMeansFit, MixtureFit
+from corestream.queries import HyperplanesQuery, KCenterQuery, KMeansQuery, MixtureQuery
 from corestream.results import Coreset, Evaluation, Info, Receipt, Summary
 from corestream.settings import Settings
 from corestream.stream import Stream
@@ -14,6 +14,8 @@ __all__ = [
     "EmptyStream",
     "Evaluation",
     "Fitted",
+    "HyperplanesFit",
+    "HyperplanesQuery",
     "Info",
     "InvalidInput",
     "KCenterFit",

@@ -6,13 +6,24 @@ from pydantic import Field, TypeAdapter
 
 from corestream.queries.base import Query
 from corestream.queries.gmm import MixtureQuery
+from corestream.queries.hyperplanes import HyperplanesQuery
 from corestream.queries.kcenter import KCenterQuery
 from corestream.queries.kmeans import KMeansQuery
 from corestream.schema import parsed
 
-__all__ = ["AnyQuery", "KCenterQuery", "KMeansQuery", "MixtureQuery", "Query", "parse_query"]
+__all__ = [
+    "AnyQuery",
+    "HyperplanesQuery",
+    "KCenterQuery",
+    "KMeansQuery",
+    "MixtureQuery",
+    "Query",
+    "parse_query",
+]
 
-AnyQuery = Annotated[MixtureQuery | KMeansQuery | KCenterQuery, Field(discriminator="type")]
+AnyQuery = Annotated[
+    MixtureQuery | KMeansQuery | KCenterQuery | HyperplanesQuery, Field(discriminator="type")
+]
 
 _ANY_QUERY: TypeAdapter[Query] = TypeAdapter(AnyQuery)
 

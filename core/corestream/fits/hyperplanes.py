@@ -1,0 +1,191 @@
+"""The k hyperplanes that best serve a stream of points."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from corestream.arrays import Floats, Ints
+from corestream.fits.base import Fit, Found, Job, too_few_items
+from corestream.fits.work import Work
+from corestream.kinds import require_points
+from corestream.numerics.planes import Planes, best_plane, joined_planes
+from corestream.numerics.sampling import sample_along, shares
+from corestream.queries.hyperplanes import HyperplanesQuery
+from corestream.schema import Finite
+
+# Starts are compared on this many rows, or on enough to pin down every plane several times over.
+_START_ROWS = 2048
+_ROWS_PER_COEFFICIENT = 30
+_START_STEPS = 15
+_START_TOLERANCE = 1e-3
+# Planes tried for each one that is added greedily, and for each one that is pursued.
+_CANDIDATES = 6
+_PURSUITS = 4
+_PURSUIT_STEPS = 20
+# A sheet's width holds half of its rows, so this many widths hold nearly all.
+_SHEET_WIDTHS = 4
+_REFIT_STEPS = 5
+# A distance below this share of the terms of normal·x is rounding noise.
+_NOISE = 1e-14
+
+
+class HyperplanesFit(Fit):
+    """Planes with a low sum of squared distances. With k = 1 this is total least squares, and exact."""
+
+    type: Literal["hyperplanes"] = "hyperplanes"
+    max_iter: int = Field(default=100, ge=1, le=10_000)
+    """The most steps that the best start takes on all retained rows."""
+    tol: Finite = Field(default=1e-4, ge=0, lt=1)
+    """Steps end when one gains no more than this part of the cost."""
+
+    def search(self, job: Job) -> Found:
+        require_points(job.retained.scheme.settings, "a hyperplanes fit")
+        problem = _problem(job)
+        job.work.require(2 * problem.step_work(job.k), "lower k, or use fewer columns")
+        start = problem.single_plane()
+        if job.k > 1:
+            starts = problem.sampled(start, job.k, job.rng).starts(job.k, self.n_init, job.rng)
+            start = min(chain([start], map(problem.solution, starts)), key=problem.rank)
+            # The sample may be served in full by fewer planes than all the rows need.
+            start = problem.grown(start, job.k, job.rng)
+        best = problem.descended(start, self.max_iter, self.tol)
+        planes = best.planes.take(np.unique(best.labels))
+        return Found(_model(planes), best.converged, too_few_items(job.k, len(planes)))
+
+    def refit(self, model: HyperplanesQuery, job: Job) -> HyperplanesQuery:
+        problem = _problem(job)
+        return _model(problem.descended(problem.solution(model.planes(job.retained)), _REFIT_STEPS, 0).planes)
+
+
+@dataclass(frozen=True, eq=False)
+class _Solution:
+    planes: Planes
+    labels: Ints
+    costs: Floats
+    """Of each row, with its weight."""
+    converged: bool = False
+
+    @property
+    def cost(self) -> float:
+        return float(self.costs.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class _Problem:
+    rows: Floats
+    weights: Floats
+    work: Work
+
+    @cached_property
+    def _magnitudes(self) -> Floats:
+        return np.asarray(self.weights @ np.abs(self.rows) / self.weights.sum())
+
+    def step_work(self, k: int) -> float:
+        n, d = map(float, self.rows.shape)
+        return n * (d + 10) * (k + 20 + d / 8) + k * (2 * d**3 + 400 * d**2 + 2e5)
+
+    def solution(self, planes: Planes) -> _Solution:
+        labels, squared = planes.nearest(self.rows)
+        return _Solution(planes, labels, self.weights * squared)
+
+    def single_plane(self) -> _Solution:
+        return self.solution(best_plane(self.rows, self.weights))
+
+    def rank(self, solution: _Solution) -> tuple[float, int]:
+        """Lower is better. Of two solutions that serve every row, the one with fewer planes wins."""
+        return float(self._unserved(solution).sum()), len(np.unique(solution.labels))
+
+    def sampled(self, rough: _Solution, k: int, rng: np.random.Generator) -> "_Problem":
+        """Fewer rows, drawn half by weight and half by cost, so that costly outliers stay."""
+        n, d = self.rows.shape
+        size = max(_START_ROWS, _ROWS_PER_COEFFICIENT * k * d)
+        importance = shares(self.weights) + shares(rough.costs)
+        sample = sample_along(rng.permutation(n), importance, self.weights, min(size, n), rng)
+        return _Problem(self.rows[sample.rows], sample.weights, self.work)
+
+    def starts(self, k: int, count: int, rng: np.random.Generator) -> Iterator[Planes]:
+        """Greedy starts suit rows with no clear planes, and pursuit suits thin planes that cross."""
+        for number in range(count):
+            first = self.pursued(k, rng) if number % 2 else self._local_plane(self.weights, k, rng)
+            yield self.descended(
+                self.grown(self.solution(first), k, rng), _START_STEPS, _START_TOLERANCE
+            ).planes
+            if self.work.exhausted:
+                return
+
+    def pursued(self, k: int, rng: np.random.Generator) -> Planes:
+        """Up to k planes in turn, each pulled onto the thinnest sheet of the rows that are left."""
+        left, found = np.arange(len(self.rows)), []
+        for remaining in range(k, 0, -1):
+            rest = _Problem(self.rows[left], self.weights[left], self.work)
+            sheets = (rest._sheet(remaining, rng) for _ in range(_PURSUITS))
+            plane, squared, width = min(sheets, key=lambda sheet: sheet[2])
+            found.append(plane)
+            left = left[squared > _SHEET_WIDTHS**2 * width]
+            if not len(left) or not self.work.spend(_PURSUITS * _PURSUIT_STEPS * rest.step_work(1)):
+                break
+        return joined_planes(found)
+
+    def _sheet(self, k: int, rng: np.random.Generator) -> tuple[Planes, Floats, float]:
+        """A plane by reweighted least squares, each row's squared distance, and that of the nearest 1/2k."""
+        plane, rank = self._local_plane(self.weights, k, rng), len(self.rows) // (2 * k)
+        for step in range(_PURSUIT_STEPS + 1):
+            squared = plane.squared(self.rows)[:, 0]
+            width = float(np.partition(squared, rank)[rank])
+            if not width or step == _PURSUIT_STEPS:
+                break
+            plane = best_plane(self.rows, self.weights * (width / (width + squared)))
+        return plane, squared, width
+
+    def grown(self, solution: _Solution, k: int, rng: np.random.Generator) -> _Solution:
+        """`solution` with planes added up to k, each the best of a few near rows that are drawn by cost."""
+        while len(solution.planes) < k and (unserved := self._unserved(solution)).any():
+            if not self.work.spend(_CANDIDATES * self.step_work(1)):
+                break
+            tried = joined_planes([self._local_plane(unserved, k, rng) for _ in range(_CANDIDATES)])
+            costs = np.minimum(tried.squared(self.rows) * self.weights[:, None], solution.costs[:, None])
+            best = costs.sum(0).argmin(keepdims=True)
+            labels = np.where(costs[:, best[0]] < solution.costs, len(solution.planes), solution.labels)
+            solution = _Solution(
+                joined_planes([solution.planes, tried.take(best)]), labels, costs[:, best[0]]
+            )
+        return solution
+
+    def descended(self, solution: _Solution, steps: int, tolerance: float) -> _Solution:
+        """Lloyd's steps for planes: each is fitted to the rows that it serves."""
+        for _ in range(steps):
+            if not self.work.spend(self.step_work(len(solution.planes))):
+                break
+            cells = (np.flatnonzero(solution.labels == j) for j in np.unique(solution.labels))
+            moved = self.solution(joined_planes([best_plane(self.rows[c], self.weights[c]) for c in cells]))
+            if moved.cost >= (1 - tolerance) * solution.cost:
+                return replace(moved if moved.cost < solution.cost else solution, converged=True)
+            solution = moved
+        return solution
+
+    def _unserved(self, solution: _Solution) -> Floats:
+        """Each row's cost, or 0 if it lies on its plane as nearly as rounding can tell."""
+        terms = (np.abs(solution.planes.normals) @ self._magnitudes)[solution.labels]
+        return np.where(solution.costs > self.weights * (_NOISE * terms) ** 2, solution.costs, 0)
+
+    def _local_plane(self, mass: Floats, k: int, rng: np.random.Generator) -> Planes:
+        """The plane of the neighbours of a row that is drawn by `mass`: from d of them to a plane's share."""
+        n, d = self.rows.shape
+        offsets = self.rows - self.rows[rng.choice(n, p=mass / mass.sum())]
+        distances = np.where(mass > 0, np.einsum("nd,nd->n", offsets, offsets), np.inf)
+        count = min(round(d * max(1, n / (k * d)) ** rng.random()), np.count_nonzero(mass))
+        near = np.argpartition(distances, count - 1)[:count]
+        return best_plane(self.rows[near], self.weights[near])
+
+
+def _problem(job: Job) -> _Problem:
+    return _Problem(job.items.values, job.items.weights / job.items.weights.max(), job.work)
+
+
+def _model(planes: Planes) -> HyperplanesQuery:
+    return HyperplanesQuery(normals=planes.normals.tolist(), offsets=planes.offsets.tolist())
