@@ -3,6 +3,8 @@
 from corestream.errors import InvalidInput
 from corestream.methods.base import Method, Reduction
 from corestream.methods.cells import cells_sample
+from corestream.methods.dense import dense_sample
+from corestream.methods.projective import projective_sample
 from corestream.methods.sensitivity import sensitivity_sample
 from corestream.methods.uniform import uniform_sample
 from corestream.settings import Settings
@@ -11,10 +13,15 @@ from corestream.validation import shown
 __all__ = ["METHODS", "Method", "Reduction", "method_for"]
 
 METHODS: dict[str, dict[str, Method]] = {
-    "points": {"cells": cells_sample, "sensitivity": sensitivity_sample, "uniform": uniform_sample},
-    "line_sets": {"cells": uniform_sample, "uniform": uniform_sample},
-    "point_sets": {"cells": uniform_sample, "uniform": uniform_sample},
-    "incomplete_points": {"cells": uniform_sample, "uniform": uniform_sample},
+    "points": {
+        "cells": cells_sample,
+        "projective": projective_sample,
+        "sensitivity": sensitivity_sample,
+        "uniform": uniform_sample,
+    },
+    "line_sets": {"cells": uniform_sample, "dense": dense_sample, "uniform": uniform_sample},
+    "point_sets": {"cells": uniform_sample, "dense": dense_sample, "uniform": uniform_sample},
+    "incomplete_points": {"cells": uniform_sample, "dense": dense_sample, "uniform": uniform_sample},
 }
 
 

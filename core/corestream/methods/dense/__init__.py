@@ -1,0 +1,55 @@
+"""The construction of "Coreset for Line-Sets Clustering" (Lotan, Shayda and Feldman, 2022)."""
+
+import numpy as np
+
+from corestream.arrays import Floats
+from corestream.methods.base import Reduction
+from corestream.methods.dense.anchors import Constants
+from corestream.methods.dense.groups import Peeling, cs_dense, ls_dense, peeled, steps_for
+from corestream.methods.framework import framework_sample
+from corestream.numerics.flats import Flats, Geometry
+from corestream.numerics.sampling import Sample
+
+# The proof's constants shrink every group to one set, which is uniform sampling. These were measured instead:
+# a larger share sweeps outliers into groups, and a second round costs time and gains nothing.
+GROUP_SHARE = 1 / 32
+ROUNDS = 1
+MEDIAN_K = 2
+
+
+def dense_sample(job: Reduction) -> Sample:
+    """Algorithm 4, with practical constants."""
+    geometry = job.kind.geometry
+    peeling = dense_sensitivities(
+        geometry.flats(job.values), job.weights, practical_constants(geometry), job.rng
+    )
+    return framework_sample(
+        job.weights, peeling.sensitivity, job.size, np.concatenate(peeling.groups), job.rng
+    )
+
+
+def dense_sensitivities(
+    sets: Flats, weights: Floats, constants: Constants, rng: np.random.Generator
+) -> Peeling:
+    """Each set's sensitivity by Algorithm 4."""
+    return peeled(ls_dense if _has_lines(sets.geometry) else cs_dense, _full(sets), weights, constants, rng)
+
+
+def practical_constants(geometry: Geometry) -> Constants:
+    """Those with which all the steps of a group together keep GROUP_SHARE."""
+    steps = steps_for(geometry) * (ROUNDS + _has_lines(geometry))
+    return Constants(MEDIAN_K, GROUP_SHARE ** (1 / steps), ROUNDS)
+
+
+def _has_lines(geometry: Geometry) -> bool:
+    return geometry.lines or geometry.holes
+
+
+def _full(sets: Flats) -> Flats:
+    """The sets as an (n, m)-set. A short one repeats an element, or has its absent colours far away."""
+    absent = np.isnan(sets.rows)
+    if sets.geometry.holes or not absent.any():
+        return sets
+    low, high = np.nanmin(sets.rows), np.nanmax(sets.rows)
+    filler = high + 10 * (high - low) if sets.geometry.colored else sets.rows[:, :1]
+    return Flats(sets.geometry, np.where(absent, filler, sets.rows))

@@ -1,0 +1,50 @@
+"""The construction of "Coresets for Gaussian Mixture Models of Any Shape"."""
+
+import numpy as np
+
+from corestream.arrays import Floats, Ints
+from corestream.limits import linf_routine
+from corestream.methods.base import Reduction
+from corestream.methods.framework import framework_sample
+from corestream.methods.projective.ellipsoid import cone_queues
+from corestream.methods.projective.grid import on_grid, projective_coreset
+from corestream.methods.projective.peeling import queued_sensitivities, sensitivities, weighted_sensitivities
+from corestream.numerics.sampling import Sample
+
+# The ε of Lemma 6.3. It scales every sensitivity alike, and is not the error of the coreset.
+LINF_EPSILON = 1 / 3
+# Each round runs Algorithm G.1 afresh, so peeling to the last row would take quadratic time.
+GRID_ROUNDS = 32
+# With fewer places than this for each cone, even the first ℓ∞ coreset would be kept only by luck.
+PLACES_PER_CONE = 4
+
+
+def projective_sample(job: Reduction) -> Sample:
+    """Algorithm G.3, with the size given. Padding with zeros moves no distance, so rows are not lifted."""
+    if linf_routine(job.values.shape[1], job.k) == "grid":
+        bounds = grid_sensitivities(on_grid(job.values), job.weights, job.k)
+        order = np.lexsort(job.values.T)
+    else:
+        cells = min(job.k, max(1, job.size // (PLACES_PER_CONE * 2 * job.values.shape[1])))
+        queues = cone_queues(job.values, job.weights, cells, job.rng)
+        bounds, order = queued_sensitivities(job.weights, LINF_EPSILON, queues), np.concatenate(queues)
+    return framework_sample(job.weights, bounds, job.size, order, job.rng)
+
+
+def grid_sensitivities(points: Floats, weights: Floats, k: int) -> Floats:
+    """Lines 1 and 2 of Algorithm G.3, in a bounded number of rounds.
+
+    E.4 takes a round for each row once weights differ. So a large input is cut into classes of weights within
+    a factor of 2, and each is peeled by E.2: a row's sensitivity in its class bounds the one in the whole.
+    """
+
+    def coreset(rows: Ints) -> Ints:
+        return rows[projective_coreset(points[rows], k, LINF_EPSILON)]
+
+    if len(points) <= GRID_ROUNDS:
+        return weighted_sensitivities(weights, LINF_EPSILON, coreset)
+    bounds, classes = np.empty(len(points)), np.frexp(weights / weights.min())[1]
+    for rows in (np.flatnonzero(classes == label) for label in np.unique(classes)):
+        bounds[rows] = sensitivities(rows, LINF_EPSILON, coreset, GRID_ROUNDS)
+        bounds[rows] *= weights[rows] / weights[rows].min()
+    return bounds
