@@ -1,15 +1,17 @@
 """k-center, with bounds that always hold."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 
 from corestream.arrays import Floats, sums_by
+from corestream.items import Items
 from corestream.node import Cover
 from corestream.numerics.bundles import bundle_reach
 from corestream.numerics.flats import Sites
 from corestream.numerics.sampling import shares
-from corestream.queries.base import Query
+from corestream.queries.base import Costs, Query
 from corestream.queries.centers import WithCenters
 from corestream.results import Evaluation
 from corestream.retained import Retained
@@ -25,16 +27,22 @@ class KCenterQuery(WithCenters, Query):
 
     type: Literal["kcenter"] = "kcenter"
 
-    def evaluate(self, retained: Retained) -> Evaluation:
+    def pricing(self, retained: Retained) -> Callable[[Items], Costs]:
         sites, kind = self.sites(retained), retained.scheme.kind
-        served, seen = np.zeros(len(sites)), 0.0
-        for part in retained.parts:
-            labels, distances = self.served(kind, part, sites, np.sqrt)
-            served += sums_by(labels, part.weights, len(sites))
-            seen = max(seen, distances.max(initial=0))
+
+        def price(items: Items) -> Costs:
+            labels, distances = self.served(kind, items, sites, np.sqrt)
+            return Costs(distances, sums_by(labels, items.weights, len(sites)), labels)
+
+        return price
+
+    def evaluate(self, retained: Retained) -> Evaluation:
+        sites, price = self.sites(retained), self.pricing(retained)
+        costs = [price(part) for part in retained.parts]
+        served = np.sum([priced.served for priced in costs], 0, float)
         covers = [node.cover for node in retained.nodes if not node.exact]
-        for cover in covers:
-            seen = max(seen, self.served(kind, cover.items, sites, np.sqrt)[1].max())
+        costs += [price(cover.items) for cover in covers]
+        seen = max(priced.each.max(initial=0) for priced in costs)
         reach = max([seen, *(self._reach(retained, cover, sites) for cover in covers)])
         margin, slack = (_ROUNDING, _slack(retained, sites.points[served > 0])) if covers else (0, 0)
         return Evaluation(
