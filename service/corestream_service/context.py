@@ -4,17 +4,21 @@ import threading
 
 from starlette.requests import Request
 
+from corestream import Receipt
 from corestream_service.config import MEGABYTE, Config
-from corestream_service.ingest import Ingest
+from corestream_service.lanes import Lanes
 from corestream_service.pools import Pools
 from corestream_service.reads import Reads
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection
+from corestream_service.store.posting import Posting
 from corestream_service.store.state import State
 from corestream_service.store.trees import Trees
 from corestream_service.store.writer import Writer
 
 _REPLY_SHARE_OF_CACHE = 0.25
+# A smaller body is parsed by the thread that commits it, which costs less than a hand-over between threads.
+_SMALL_BODY_BYTES = 16_384
 
 
 class Context:
@@ -27,12 +31,24 @@ class Context:
         self.redis = Connection(config.redis_url)
         self.catalog = Catalog(self.redis)
         self.trees = Trees(self.redis, cache - replies)
-        self.ingest = Ingest(Writer(self.redis, self.trees), self.pools)
+        self.writer = Writer(self.redis, self.trees)
         self.reads = Reads(self.trees, self.pools.reads, replies)
         self.warm = threading.Event()
+        self._commits: Lanes[Posting, Receipt] = Lanes(self.pools.commits, self.writer.add)
+        self._lookups: Lanes[None, State] = Lanes(
+            self.pools.lookups, lambda name, askers: [self.catalog.state(name)] * len(askers)
+        )
 
     async def state(self, name: str) -> State:
-        return await self.pools.lookups.run(self.catalog.state, name)
+        return await self._lookups.run(name, None)
+
+    async def add(self, name: str, posting: Posting) -> Receipt:
+        """Returns once the batch is on disk."""
+        if posting.size > _SMALL_BODY_BYTES:
+            earlier = await self.pools.batches.run(self.writer.prepare, name, posting)
+            if earlier is not None:
+                return earlier
+        return await self._commits.run(name, posting)
 
     async def delete(self, name: str) -> None:
         await self.pools.commits.run(self.catalog.delete, name)

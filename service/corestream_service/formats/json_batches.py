@@ -13,7 +13,7 @@ from corestream.items import Batch
 from corestream.kinds import Kind
 from corestream.scheme import Scheme
 from corestream.validation import shown
-from corestream_service.formats.json_documents import json_text
+from corestream_service.formats.json_documents import json_text, occurrences
 from corestream_service.formats.limits import check_batch_size, check_numbers
 
 # Items become Python objects this many numbers at a time. That bounds their memory, and lets other threads
@@ -27,7 +27,7 @@ _TYPE_NAMES |= {"array": "a list", "object": "an object"}
 
 def read_batch(body: bytearray, scheme: Scheme) -> Batch:
     kind, text = scheme.kind, json_text(body)
-    check_numbers(text.count(b","))
+    check_numbers(occurrences(text, b","))
     try:
         document = _batch_decoder(kind.key, msgspec.Raw).decode(text)
     except msgspec.ValidationError as error:
@@ -38,7 +38,7 @@ def read_batch(body: bytearray, scheme: Scheme) -> Batch:
         raise InvalidInput("the body is not valid UTF-8, which JSON must be") from None
     except RecursionError:
         raise InvalidInput("the body's lists or objects are nested too deeply") from None
-    _check_no_repeats(text, document.__struct_encode_fields__)
+    _check_no_repeats(text, document)
     check_batch_size(len(document.items), kind)
     return scheme.batch(_values(document.items, scheme), document.weights, document.ids)
 
@@ -92,11 +92,12 @@ def _items_decoder(item: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(list[item])
 
 
-def _check_no_repeats(text: bytearray, fields: tuple[str, ...]) -> None:
+def _check_no_repeats(text: bytearray, document: Any) -> None:
     """The parser keeps the last value of a repeated field, which would drop items silently."""
-    for field in fields:
-        name = f'"{field}"'.encode()
-        if text.count(name) > 1 and len(re.findall(name + rb"\s*:", text)) > 1:
+    if occurrences(text, b":") == sum(value is not None for value in msgspec.structs.astuple(document)):
+        return
+    for field in document.__struct_encode_fields__:
+        if len(re.findall(rb'"%s"\s*:' % field.encode(), text)) > 1:
             raise InvalidInput(f"the field {field} is given more than once; join its lists")
 
 

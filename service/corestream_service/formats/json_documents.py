@@ -2,6 +2,7 @@
 
 import codecs
 
+import numpy as np
 from pydantic_core import from_json
 
 from corestream import InvalidInput
@@ -10,6 +11,13 @@ from corestream_service.formats.limits import check_numbers
 
 # A mixture may have this many numbers in its means, and again in its covariances.
 _MOST_VALUES = 3 * MAX_QUERY_NUMBERS
+_BLOCK_BYTES = 2**18
+
+
+def occurrences(text: bytearray, character: bytes) -> int:
+    """As `text.count`, but several times faster, and without holding the GIL."""
+    codes, starts = np.frombuffer(text, np.uint8), range(0, len(text), _BLOCK_BYTES)
+    return sum(int(np.count_nonzero(codes[start : start + _BLOCK_BYTES] == ord(character))) for start in starts)
 
 
 def json_text(body: bytearray) -> bytearray:
@@ -21,7 +29,7 @@ def json_text(body: bytearray) -> bytearray:
 
 def read_document(body: bytearray) -> dict[str, object]:
     """NaN passes here, so that the check which refuses it can name its place."""
-    check_numbers(body.count(b","), _MOST_VALUES)
+    check_numbers(occurrences(body, b","), _MOST_VALUES)
     try:
         document = from_json(json_text(body), allow_inf_nan=True)
     except InvalidInput:

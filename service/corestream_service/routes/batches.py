@@ -52,5 +52,5 @@ def idempotency_key(request: Request) -> str | None:
 async def post_batch(request: Request, name: Name) -> Response:
     """A batch is stored whole or not at all, and is on disk before the reply."""
     read, key = READERS[body_type(request, READERS)], idempotency_key(request)
-    receipt = await context_of(request).ingest.add(name, Posting(await read_body(request), read, key))
+    receipt = await context_of(request).add(name, Posting(await read_body(request), read, key))
     return json_response(json_bytes(receipt))

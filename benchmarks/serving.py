@@ -1,0 +1,54 @@
+"""A real service for benchmarks, with its embedded Redis in a temporary directory."""
+
+import io
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import numpy as np
+import psutil
+
+
+@dataclass(frozen=True)
+class Served:
+    http: httpx.Client
+    process: psutil.Process
+    redis_socket: str
+
+    def create(self, name, **settings):
+        """The path of a new stream."""
+        self.http.put(f"/v1/streams/{name}", json=settings).raise_for_status()
+        return f"/v1/streams/{name}"
+
+    def post(self, stream, body, media_type="application/x-npy"):
+        headers = {"Content-Type": media_type}
+        return self.http.post(f"{stream}/batches", content=body, headers=headers).raise_for_status().json()
+
+
+@contextmanager
+def served(*options):
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("CORESTREAM_")}
+    with tempfile.TemporaryDirectory() as directory:
+        command = [sys.executable, "-m", "corestream_service", "serve", "--port", "0", "--data-dir", directory]
+        with subprocess.Popen([*command, *options], stderr=subprocess.PIPE, text=True, env=variables) as process:
+            try:
+                log = ""
+                while "Ready" not in log:
+                    log += process.stderr.readline() or sys.exit(f"the service did not start:\n{log}")
+                with httpx.Client(base_url=re.search("http://[^;]+", log)[0], timeout=300, trust_env=False) as http:
+                    yield Served(http, psutil.Process(process.pid), str(Path(directory, "redis/redis.sock")))
+            finally:
+                process.terminate()
+                print(process.stderr.read(), end="", file=sys.stderr)
+
+
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
