@@ -1,4 +1,4 @@
-"""Request rates with 32 clients, ingest by body format, and how long quick requests take beside heavy ones."""
+"""Request rates with 32 clients, and how long quick requests take while large batches come in."""
 
 import argparse
 import asyncio
@@ -25,7 +25,7 @@ def request(line, headers=(), body=b""):
 
 
 async def latencies(port, requests, deadline, pause=0.0):
-    """One connection's requests, on a bare socket because an HTTP library would be slower than the service."""
+    """One connection's requests, on a bare socket, as an HTTP library would be slower than the service."""
     (reader, writer), taken = await asyncio.open_connection("127.0.0.1", port), []
     while (start := time.perf_counter()) < deadline:
         writer.write(next(requests))
@@ -70,7 +70,9 @@ def rates(service, reads, rng, seconds):
         taken = np.concatenate(measured(service, [source] * CLIENTS, seconds))
         cpu, floor = (sum(service.process.cpu_times()[:2]) - before) / len(taken), floor or len(taken)
         rate, share = len(taken) / seconds, len(taken) / floor
-        print(f"| {name} | {rate:,.0f} | {share:.2f} | {np.median(taken):.1f} | {cpu * 1e6:.0f} |", flush=True)
+        print(
+            f"| {name} | {rate:,.0f} | {share:.2f} | {np.median(taken):.1f} | {cpu * 1e6:.0f} |", flush=True
+        )
 
 
 def beside_large_batches(service, reads, rng, seconds):

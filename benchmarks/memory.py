@@ -21,7 +21,9 @@ def batches(rng):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--millions", type=int, nargs="+", default=[1, 3, 10, 30, 100], help="rows to report at")
+    parser.add_argument(
+        "--millions", type=int, nargs="+", default=[1, 3, 10, 30, 100], help="rows to report at"
+    )
     stops = parser.parse_args().millions
     print("| rows | nodes | service, MB | Redis data, MB | Redis process, MB |\n|" + " ---: |" * 5)
     with served() as service, redis.Redis(unix_socket_path=service.redis_socket, protocol=2) as store:

@@ -35,13 +35,26 @@ class Served:
 def served(*options):
     variables = {name: value for name, value in os.environ.items() if not name.startswith("CORESTREAM_")}
     with tempfile.TemporaryDirectory() as directory:
-        command = [sys.executable, "-m", "corestream_service", "serve", "--port", "0", "--data-dir", directory]
-        with subprocess.Popen([*command, *options], stderr=subprocess.PIPE, text=True, env=variables) as process:
+        command = [
+            sys.executable,
+            "-m",
+            "corestream_service",
+            "serve",
+            "--port",
+            "0",
+            "--data-dir",
+            directory,
+        ]
+        with subprocess.Popen(
+            [*command, *options], stderr=subprocess.PIPE, text=True, env=variables
+        ) as process:
             try:
                 log = ""
                 while "Ready" not in log:
                     log += process.stderr.readline() or sys.exit(f"the service did not start:\n{log}")
-                with httpx.Client(base_url=re.search("http://[^;]+", log)[0], timeout=300, trust_env=False) as http:
+                with httpx.Client(
+                    base_url=re.search("http://[^;]+", log)[0], timeout=300, trust_env=False
+                ) as http:
                     yield Served(http, psutil.Process(process.pid), str(Path(directory, "redis/redis.sock")))
             finally:
                 process.terminate()

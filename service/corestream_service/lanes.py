@@ -20,7 +20,7 @@ _LARGEST_GROUP = 512
 
 class Lanes(Generic[Item, Result]):
     def __init__(self, pool: Pool, trip: Callable[[str, list[Item]], Sequence[Result | Exception]]) -> None:
-        """`trip` gives each item its result or its own error. It runs for a stream in one thread at a time."""
+        """`trip` gives each item its result or its own error. A stream has one trip at a time."""
         self._pool, self._trip = pool, trip
         self._queues: dict[str, deque[tuple[Item, asyncio.Future[Result]]]] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}

@@ -41,6 +41,10 @@ def test_bad_settings_make_no_stream(service, settings, cause):
     assert service.http.get("/v1/streams/never").status_code == 404
 
 
+def test_settings_far_longer_than_any_valid_ones_are_not_parsed(service):
+    assert "limit" in refusal(service.http.put("/v1/streams/never", json={"columns": [0] * 300_000}), 413)
+
+
 @pytest.mark.parametrize("name", ["a b", "a{b}", "é", "a%0A", "%ff", "x" * 129])
 def test_bad_names_are_refused(service, name):
     assert "1 to 128" in refusal(service.http.put(f"/v1/streams/{name}", json={"dim": 1}), 422)

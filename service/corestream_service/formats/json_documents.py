@@ -6,18 +6,22 @@ import numpy as np
 from pydantic_core import from_json
 
 from corestream import InvalidInput
-from corestream.limits import MAX_QUERY_NUMBERS
+from corestream.limits import MAX_DIM, MAX_LEVELS, MAX_QUERY_NUMBERS
 from corestream_service.formats.limits import check_numbers
 
-# A mixture may have this many numbers in its means, and again in its covariances.
-_MOST_VALUES = 3 * MAX_QUERY_NUMBERS
+# Both are above what a valid body can have, and spare a longer one the cost of being parsed.
+SETTINGS_VALUES = 2 * (MAX_LEVELS + MAX_DIM)
+QUERY_VALUES = 3 * MAX_QUERY_NUMBERS
+
 _BLOCK_BYTES = 2**18
 
 
 def occurrences(text: bytearray, character: bytes) -> int:
     """As `text.count`, but several times faster, and without holding the GIL."""
     codes, starts = np.frombuffer(text, np.uint8), range(0, len(text), _BLOCK_BYTES)
-    return sum(int(np.count_nonzero(codes[start : start + _BLOCK_BYTES] == ord(character))) for start in starts)
+    return sum(
+        int(np.count_nonzero(codes[start : start + _BLOCK_BYTES] == ord(character))) for start in starts
+    )
 
 
 def json_text(body: bytearray) -> bytearray:
@@ -27,13 +31,12 @@ def json_text(body: bytearray) -> bytearray:
     return body[len(codecs.BOM_UTF8) :] if body.startswith(codecs.BOM_UTF8) else body
 
 
-def read_document(body: bytearray) -> dict[str, object]:
+def read_document(body: bytearray, most_values: int = QUERY_VALUES) -> dict[str, object]:
     """NaN passes here, so that the check which refuses it can name its place."""
-    check_numbers(occurrences(body, b","), _MOST_VALUES)
+    check_numbers(occurrences(body, b","), most_values)
+    text = json_text(body)
     try:
-        document = from_json(json_text(body), allow_inf_nan=True)
-    except InvalidInput:
-        raise
+        document = from_json(text, allow_inf_nan=True)
     except ValueError as error:
         raise InvalidInput(f"the body is not valid JSON in UTF-8: {error}") from None
     if not isinstance(document, dict):

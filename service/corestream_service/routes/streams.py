@@ -8,7 +8,7 @@ from corestream import Info, Settings
 from corestream.results import Reply
 from corestream.settings import parse_settings
 from corestream_service.context import context_of
-from corestream_service.formats.json_documents import read_document
+from corestream_service.formats.json_documents import SETTINGS_VALUES, read_document
 from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router
 from corestream_service.store.state import State
 from corestream_service.web.admission import read_body
@@ -53,7 +53,7 @@ async def create_stream(request: Request, name: Name) -> Response:
     context = context_of(request)
     body_type(request)
     body = await read_body(request)
-    settings = await context.pools.reads.run(lambda: parse_settings(read_document(body)))
+    settings = await context.pools.reads.run(lambda: parse_settings(read_document(body, SETTINGS_VALUES)))
     state, new = await context.pools.commits.run(context.catalog.create, name, settings)
     return json_response(json_bytes(_info(state)), 201 if new else 200)
 

@@ -59,7 +59,7 @@ async def _known(request: Request, error: Exception) -> Response:
     if status == 500:
         log.error("%s", error)
     # The frames hold the request's body, often in a cycle that only a full collection would free.
-    error.__traceback__ = error.__context__ = None
+    error.__traceback__ = error.__context__ = error.__cause__ = None
     return problem(status, str(error))
 
 
