@@ -1,8 +1,8 @@
 """A practical ℓ∞ coreset for projective clustering, for any d and k.
 
-The rows are cut into k flat cells. Each cell's covariance ellipsoid is made a ball, and the ball is cut into 2d
-cones, one about each end of each axis. The coreset is the farthest row in every cone, so peeling it again and
-again takes each cone's rows from the outside in.
+The rows are cut into k flat cells. Each cell's covariance ellipsoid is made a ball, and the ball is cut
+into 2d cones, one about each end of each axis. The coreset is the farthest row in every cone, so peeling it
+again and again takes each cone's rows from the outside in.
 """
 
 import numpy as np
