@@ -18,6 +18,7 @@ from corestream_service.config import Config
 from corestream_service.errors import CannotStart
 from corestream_service.store.connection import check_at_start
 from corestream_service.store.embedded import embedded_redis
+from corestream_service.web.protocol import Protocol
 
 log = logging.getLogger("corestream")
 
@@ -57,6 +58,7 @@ def _run(config: Config, listener: socket.socket) -> None:
         access_log=False,
         proxy_headers=False,
         server_header=False,
+        http=Protocol,
         ws="none",
         lifespan="on",
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,

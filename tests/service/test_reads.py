@@ -134,6 +134,7 @@ def test_a_tag_matches_only_the_same_reply(new_stream):
         ({"type": "kmeans", "centers": CENTERS, "los": "huber"}, "los: unknown field"),
         ({"type": "\ud800"}, "not valid JSON"),
         ({"centers": CENTERS}, "type"),
+        (dict.fromkeys(map(str, range(1000))), "1000 fields"),
     ],
 )
 def test_a_bad_query_is_refused_with_its_cause(new_stream, query, cause):

@@ -13,6 +13,7 @@ from corestream_service.formats.limits import check_numbers
 SETTINGS_VALUES = 2 * (MAX_LEVELS + MAX_DIM)
 QUERY_VALUES = 3 * MAX_QUERY_NUMBERS
 
+_MOST_FIELDS = 100
 _BLOCK_BYTES = 2**18
 
 
@@ -41,4 +42,6 @@ def read_document(body: bytearray, most_values: int = QUERY_VALUES) -> dict[str,
         raise InvalidInput(f"the body is not valid JSON in UTF-8: {error}") from None
     if not isinstance(document, dict):
         raise InvalidInput("the body must be a JSON object, in braces")
+    if len(document) > _MOST_FIELDS:
+        raise InvalidInput(f"the body has {len(document)} fields, which is more than any request takes")
     return document
