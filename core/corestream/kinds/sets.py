@@ -21,6 +21,8 @@ from corestream.settings import Settings
 from corestream.statistics import Statistics, statistics_of
 from corestream.validation import check_range, real_array, shown
 
+_LISTS = (list, tuple, np.ndarray)
+
 
 class Line(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     point: list[float]
@@ -99,12 +101,15 @@ class _Sets(FlatKind):
         try:
             lengths = np.fromiter(map(len, sets), np.int64, len(sets))
             vectors = self._vectors(list(chain.from_iterable(sets)))
-            if ((lengths < 1) | (lengths > size)).any() or set(map(len, vectors)) - {dim}:
-                self._refuse_form(sets)
-            numbers = list(chain.from_iterable(vectors))
-            if any(kind is bool or not issubclass(kind, Real) for kind in set(map(type, numbers))):
-                self._refuse_form(sets)
+            widths, numbers = set(map(len, vectors)), list(chain.from_iterable(vectors))
         except TypeError:
+            self._refuse_form(sets)
+        if (
+            ((lengths < 1) | (lengths > size)).any()
+            or widths - {dim}
+            or not all(issubclass(kind, _LISTS) for kind in set(map(type, chain(sets, vectors))))
+            or not all(kind is not bool and issubclass(kind, Real) for kind in set(map(type, numbers)))
+        ):
             self._refuse_form(sets)
         values = self._padding(len(sets))
         elements = real_array(self.key, numbers).reshape(-1, *self.item_shape[1:])
@@ -182,7 +187,7 @@ class LineSets(_Sets):
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    return isinstance(value, _LISTS) and getattr(value, "ndim", 1) > 0
 
 
 def _check_vector(place: str, vector: Any, dim: int) -> None:

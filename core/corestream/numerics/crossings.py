@@ -9,8 +9,8 @@ from corestream.numerics.flats import Flats, Sites, sites_at
 # An item is compared with this many others, and with this many elements of each.
 _PARTNERS = 4
 _ELEMENTS = 8
-# Parallel lines meet halfway between their given points.
-_RIDGE = 1e-9
+# Lines whose squared sine is below this are parallel, and come closest at the first one's given point.
+_PARALLEL = 1e-10
 
 
 def candidates(flats: Flats, mass: Floats, count: int, rng: np.random.Generator) -> Sites:
@@ -66,9 +66,9 @@ def _crossings(rows: Floats, lengths: Ints, items: Ints, starts: Ints) -> Floats
                         cosine += rows[a, e, 1, c] * rows[b, f, 1, c]
                         along += offset * rows[a, e, 1, c]
                         other_along += offset * rows[b, f, 1, c]
-                    determinant = (1 + _RIDGE) ** 2 - cosine**2
-                    step = ((1 + _RIDGE) * along - cosine * other_along) / determinant
-                    other_step = (cosine * along - (1 + _RIDGE) * other_along) / determinant
+                    crossing = 1 - cosine**2 > _PARALLEL
+                    step = (along - cosine * other_along) / (1 - cosine**2) if crossing else 0.0
+                    other_step = cosine * step - other_along
                     for c in range(d):
                         offset = rows[b, f, 0, c] - rows[a, e, 0, c]
                         gap += (offset + other_step * rows[b, f, -1, c] - step * rows[a, e, -1, c]) ** 2
