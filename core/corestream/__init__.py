@@ -1,9 +1,10 @@
 """Streaming coresets for Gaussian mixtures, k-means and k-center."""
 
 from corestream.errors import CorestreamError, DamagedData, EmptyStream, InvalidInput, Stopped, TooLarge
-from corestream.fits import Fitted, HyperplanesFit, KCenterFit, KMeansFit, MixtureFit
-from corestream.queries import HyperplanesQuery, KCenterQuery, KMeansQuery, MixtureQuery
+from corestream.fits import Fitted, HyperplanesFit, KCenterFit, KernelKMeansFit, KMeansFit, MixtureFit
+from corestream.queries import HyperplanesQuery, KCenterQuery, KernelKMeansQuery, KMeansQuery, MixtureQuery
 from corestream.results import Coreset, Evaluation, Info, Receipt, Summary
+from corestream.scikit_learn import from_sklearn, to_sklearn
 from corestream.settings import Settings
 from corestream.stream import Stream
 
@@ -22,6 +23,8 @@ __all__ = [
     "KCenterQuery",
     "KMeansFit",
     "KMeansQuery",
+    "KernelKMeansFit",
+    "KernelKMeansQuery",
     "MixtureFit",
     "MixtureQuery",
     "Receipt",
@@ -30,4 +33,6 @@ __all__ = [
     "Stream",
     "Summary",
     "TooLarge",
+    "from_sklearn",
+    "to_sklearn",
 ]

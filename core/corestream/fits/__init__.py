@@ -8,12 +8,25 @@ from corestream.fits.base import Fit, Fitted
 from corestream.fits.gmm import MixtureFit
 from corestream.fits.hyperplanes import HyperplanesFit
 from corestream.fits.kcenter import KCenterFit
+from corestream.fits.kernel_kmeans import KernelKMeansFit
 from corestream.fits.kmeans import KMeansFit
 from corestream.schema import parsed
 
-__all__ = ["AnyFit", "Fit", "Fitted", "HyperplanesFit", "KCenterFit", "KMeansFit", "MixtureFit", "parse_fit"]
+__all__ = [
+    "AnyFit",
+    "Fit",
+    "Fitted",
+    "HyperplanesFit",
+    "KCenterFit",
+    "KMeansFit",
+    "KernelKMeansFit",
+    "MixtureFit",
+    "parse_fit",
+]
 
-AnyFit = Annotated[MixtureFit | KMeansFit | KCenterFit | HyperplanesFit, Field(discriminator="type")]
+AnyFit = Annotated[
+    MixtureFit | KMeansFit | KCenterFit | HyperplanesFit | KernelKMeansFit, Field(discriminator="type")
+]
 
 _ANY_FIT: TypeAdapter[Fit] = TypeAdapter(AnyFit)
 

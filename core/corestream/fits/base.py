@@ -52,10 +52,10 @@ class Fitted(Evaluation):
     """Mixtures: the same, with 2 per free parameter."""
     scores: list[Score] | None = None
     """Mixtures: every k that was tried, when there were several."""
-    indices: list[int] | None = None
-    """k-center: the arrival position of each centre that is an item and was not given."""
+    indices: list[int | None] | None = None
+    """k-center: the arrival position of the item that each centre is. Null for a fixed centre."""
     ids: list[str | int | None] | None = None
-    """k-center: the ids of those items, where ids were sent."""
+    """k-center: the id of each of those items, if ids were sent."""
     inlier_radius: float | None = None
     """k-center with outliers: the radius over the retained items that were not ignored."""
 

@@ -22,6 +22,7 @@ _ROUNDING_FLOOR = 1e-13
 _NEGLIGIBLE = 1e-13
 # A mean that moves by more deviations than this takes too many digits from the scatter about the old one.
 _LARGEST_MOVE = 3.0
+_MORE_ROWS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,19 +121,20 @@ class Problem:
         if (light.offsets**2 > _LARGEST_MOVE**2 * (variances + self.floor)).any():
             anchors = anchors + light.offsets
             light = self._moments(density, anchors)
+        heavy = self.heavy and self.heavy._moments(density, anchors)
+        mass = light.mass + (heavy.mass if heavy else 0)
+        share = 1 - np.divide(light.mass, mass, out=np.ones_like(mass), where=mass > 0)
         covariances = pooled(light.mass, light.covariances)
         if self.form != "tied":
-            own = np.minimum(light.rows / self.fewest, 1)[:, None, None]
+            # Heavy rows multiply what a shape that suits a few others would gain, so they call for more.
+            own = np.minimum(light.rows / (self.fewest * (1 + _MORE_ROWS * share)), 1)[:, None, None]
             covariances = own * light.covariances + (1 - own) * covariances
-        mass, offsets, cost = light.mass, light.offsets, light.cost
-        if self.heavy is not None:
+        offsets, cost = light.offsets, light.cost
+        if heavy:
             # A heavy row counts as a cloud of its component's shape, so nothing is won by closing in on it.
-            heavy = self.heavy._moments(density, anchors)
-            mass, gaps = mass + heavy.mass, heavy.offsets - offsets
-            share = heavy.mass / np.maximum(mass, np.finfo(float).tiny)
-            added = share[:, None, None] * (
-                heavy.covariances + self._squares(gaps * np.sqrt(1 - share[:, None]))
-            )
+            gaps = heavy.offsets - offsets
+            added = heavy.covariances + self._squares(gaps * np.sqrt(1 - share[:, None]))
+            added *= share[:, None, None]
             covariances = covariances + (pooled(mass, added) if self.form == "tied" else added)
             offsets, cost = offsets + share[:, None] * gaps, cost + heavy.cost
         if self.form == "spherical":

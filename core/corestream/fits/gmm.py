@@ -26,11 +26,11 @@ from corestream.schema import Finite, Model
 
 MAX_CHOICES = 50
 
-# Starts race on samples: (rows, steps) of each round, after which the best third go on.
-_ROUNDS = ((2048, 8), (4096, 12))
+# Starts race on samples: (rows, steps) of each round, after which the best quarter go on.
+_ROUNDS = ((2048, 16), (8192, 10))
 _ROWS_PER_PARAMETER_ROW = 4
 _LLOYD_STEPS = 6
-_REFIT_STEPS = 3
+_REFIT_STEPS = 2
 # A row is heavy if it weighs this many times more than the heaviest hundredth of the rows do.
 _HEAVY = 10
 _SCALE_ROWS = 1024
@@ -57,7 +57,7 @@ class MixtureFit(Fit):
     """The one start, in place of random ones. It gives the default `k` and `covariance_type`."""
     max_iter: int = Field(default=100, ge=1, le=10_000)
     """The most steps on all retained rows."""
-    tol: Annotated[Finite, Field(ge=0)] = 1e-3
+    tol: Annotated[Finite, Field(ge=0)] = 5e-4
     """EM ends when a step gains less than this many nats per unit of weight."""
     variance_floor: Annotated[Finite, Field(ge=1e-20, le=1)] = 1e-12
     """This share of each column's own spread is added to its variance in every component."""
@@ -117,7 +117,7 @@ class MixtureFit(Fit):
     def search(self, job: Job) -> Found:
         problem, noise = self._problem(job)
         if self.init is not None:
-            self.init.pricing(job.retained)
+            self.init.evaluate(job.retained)  # Refuses a start that does not suit the stream.
             start = self.init.mixture
         elif job.k == 1:
             start = _start(problem, 1, np.ones(len(problem.floor)), job)
@@ -179,7 +179,7 @@ def _best_start(problem: Problem, starts: int, job: Job) -> Mixture:
             densities = [_start(sample, job.k, units[i % 2], job) for i in range(min(starts, affordable))]
         runs: list[Run] = [sample.run(density, steps, 1e-3) for density in densities[:affordable]]
         runs.sort(key=lambda run: run.cost)
-        densities = [sample.density(run.components) for run in runs[: -(len(runs) // -3)]]
+        densities = [sample.density(run.components) for run in runs[: -(len(runs) // -4)]]
     return densities[0]
 
 

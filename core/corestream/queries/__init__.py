@@ -8,6 +8,7 @@ from corestream.queries.base import Query
 from corestream.queries.gmm import MixtureQuery
 from corestream.queries.hyperplanes import HyperplanesQuery
 from corestream.queries.kcenter import KCenterQuery
+from corestream.queries.kernel_kmeans import KernelKMeansQuery
 from corestream.queries.kmeans import KMeansQuery
 from corestream.schema import parsed
 
@@ -16,13 +17,15 @@ __all__ = [
     "HyperplanesQuery",
     "KCenterQuery",
     "KMeansQuery",
+    "KernelKMeansQuery",
     "MixtureQuery",
     "Query",
     "parse_query",
 ]
 
 AnyQuery = Annotated[
-    MixtureQuery | KMeansQuery | KCenterQuery | HyperplanesQuery, Field(discriminator="type")
+    MixtureQuery | KMeansQuery | KCenterQuery | HyperplanesQuery | KernelKMeansQuery,
+    Field(discriminator="type"),
 ]
 
 _ANY_QUERY: TypeAdapter[Query] = TypeAdapter(AnyQuery)

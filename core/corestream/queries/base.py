@@ -11,25 +11,23 @@ from pydantic import Field
 
 from corestream.arrays import Floats, Ints
 from corestream.errors import InvalidInput, TooLarge
+from corestream.head import Head
 from corestream.intervals import margin
 from corestream.items import Items
 from corestream.kinds.points import checked_table
 from corestream.limits import MAX_QUERY_CENTERS, MAX_QUERY_NUMBERS
+from corestream.numerics.compiled import serial_blas
 from corestream.numerics.sampling import shares
 from corestream.results import Evaluation
 from corestream.retained import Retained
 from corestream.schema import Coordinate, Model
+from corestream.scheme import scheme_for
+from corestream.settings import Settings, parse_settings
 
 # A fit's optimism is itself an estimate, and misses what choosing among starts gains.
 _OPTIMISM_MARGIN = 2.0
 
 Centers = Annotated[list[list[Coordinate]], Field(min_length=1, max_length=MAX_QUERY_CENTERS)]
-
-
-class Query(Model):
-    @abstractmethod
-    def evaluate(self, retained: Retained) -> Evaluation:
-        """The cost on the whole stream, or an InvalidInput if the query does not suit the stream."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +37,45 @@ class Costs:
     served: Floats
     """(k,) the weight that each centre or component serves."""
     labels: Ints | None = None
-    """(n,) the centre or component that serves each item best."""
+    """(n,) the centre that serves each item, where one centre does."""
+
+
+class Query(Model):
+    """A model: it can be evaluated on a stream, and applied to any items.
+
+    The methods that take `items` take points (n, d). For other kinds, pass the stream's `settings` too.
+    """
+
+    @abstractmethod
+    def pricing(self, retained: Retained) -> Callable[[Items], Costs]:
+        """The function that prices this stream's items, or an InvalidInput if the query does not suit it."""
+
+    @abstractmethod
+    def evaluate(self, retained: Retained) -> Evaluation:
+        """The cost on the whole stream."""
+
+    def predict(self, items: Any, settings: Settings | None = None) -> Ints:
+        """The number of the centre or component that serves each item."""
+        labels = self._priced(items, settings).labels
+        assert labels is not None
+        return labels
+
+    def score_samples(self, items: Any, settings: Settings | None = None) -> Floats:
+        """Each item's cost, negated: for a mixture, its log-density. Anomalies score lowest."""
+        return np.fmax(-self._priced(items, settings).each, -np.inf)
+
+    def _priced(self, items: Any, settings: Settings | None) -> Costs:
+        price, checked = self._prepared(items, settings)
+        with serial_blas():
+            return price(checked)
+
+    def _prepared(self, items: Any, settings: Settings | None) -> tuple[Callable[[Items], Costs], Items]:
+        if settings is None:
+            table = next(value for _, value in self if isinstance(value, list) and np.ndim(value[:1]) == 2)
+            settings = parse_settings({"dim": len(table[0])})
+        scheme = scheme_for(settings)
+        checked = scheme.batch(items).items
+        return self.pricing(Retained(scheme, Head(), (), checked)), checked
 
 
 class SumQuery(Query):
@@ -52,10 +88,6 @@ class SumQuery(Query):
     optimism: Coordinate | None = Field(default=None, ge=0)
     """Set by a fit: how much lower, per unit of weight, the cost is on the items that the model was fitted
     to than on the stream. The interval makes room for it."""
-
-    @abstractmethod
-    def pricing(self, retained: Retained) -> Callable[[Items], Costs]:
-        """The function that prices this stream's items."""
 
     def extras(self, cost: float, retained: Retained) -> dict[str, Any]:
         """Fields that this type of query adds to the reply."""

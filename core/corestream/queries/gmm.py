@@ -9,15 +9,17 @@ import numpy as np
 from pydantic import Field
 from scipy.special import logsumexp
 
-from corestream.arrays import Floats
+from corestream.arrays import Floats, Ints
 from corestream.errors import InvalidInput
 from corestream.items import Items
 from corestream.kinds import require_points
+from corestream.numerics.compiled import serial_blas
 from corestream.numerics.covariances import inverse_factor
 from corestream.numerics.gaussians import Mixture, mixture
 from corestream.queries.base import Centers, Costs, SumQuery, center_array, check_query_size
 from corestream.retained import Retained
 from corestream.schema import Finite
+from corestream.settings import Settings
 from corestream.validation import place, real_array
 
 CovarianceType = Literal["full", "tied", "diag", "spherical"]
@@ -48,6 +50,15 @@ class MixtureQuery(SumQuery):
             return Costs(-log_densities, served)
 
         return price
+
+    def predict(self, items: Any, settings: Settings | None = None) -> Ints:
+        return np.asarray(self.predict_proba(items, settings).argmax(1))
+
+    def predict_proba(self, items: Any, settings: Settings | None = None) -> Floats:
+        """(n, k): the chance that each row came from each component."""
+        _, checked = self._prepared(items, settings)
+        with serial_blas():
+            return self.mixture.memberships(checked.values, checked.weights)[1].T
 
     def extras(self, cost: float, retained: Retained) -> dict[str, Any]:
         weight = retained.head.total_weight

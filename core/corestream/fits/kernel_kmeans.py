@@ -1,0 +1,238 @@
+"""Kernel k-means by the Nyström method: the centres lie in the span of landmarks that are drawn by weight."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.linalg import cho_solve, eigh, solve_triangular
+from scipy.linalg.lapack import dpstrf
+from scipy.spatial.distance import pdist
+
+from corestream.arrays import Floats, Ints, sums_by
+from corestream.errors import InvalidInput
+from corestream.fits.base import Fit, Found, Job, too_few_items
+from corestream.fits.local_search import best_centers
+from corestream.fits.work import Work
+from corestream.kinds import require_points
+from corestream.limits import MAX_MAGNITUDE, MAX_QUERY_NUMBERS
+from corestream.numerics.distances import nearest_centers
+from corestream.numerics.distinct import distinct_rows
+from corestream.numerics.sampling import Sample, sample_along
+from corestream.numerics.seeding import seed_rows
+from corestream.queries.base import check_query_size
+from corestream.queries.kernel_kmeans import (
+    MAX_LANDMARKS,
+    Gamma,
+    Kernel,
+    KernelKMeansQuery,
+    WithKernel,
+    nearest_in_features,
+)
+
+# Lloyd's steps run on as many rows as give this many kernel values, which are kept between steps.
+_KEPT_VALUES = 12_000_000
+_STEPS = 100
+_TOLERANCE = 1e-6
+_STEPS_ON_ALL_ROWS = 2
+# Starts are compared in the leading principal components of the span of this many landmarks.
+_SEARCH_LANDMARKS = 384
+_SPARE_COMPONENTS = 24
+# A landmark with less than this part of its feature outside the others' span adds only rounding.
+_DEPENDENT = 1e-12
+_BANDWIDTH_ROWS = 512
+_MOST_CELLS = 64
+# Passes over all rows, those that price the model included, and the part of the work that they may take.
+_PASSES = 6
+_PASS_SHARE = 0.6
+
+Tables = Iterable[tuple[slice, Floats]]
+
+
+class KernelKMeansFit(WithKernel, Fit):
+    """k-means in a kernel's feature space, which can follow curved clusters."""
+
+    type: Literal["kernel_kmeans"] = "kernel_kmeans"
+    gamma: Gamma | None = None
+    """Chosen from the data unless given."""
+    n_landmarks: int | None = Field(default=None, ge=1, le=MAX_LANDMARKS)
+    """The default is the square root of the stream's count. No more than the distinct retained rows."""
+
+    def search(self, job: Job) -> Found:
+        require_points(job.retained.scheme.settings, "kernel k-means")
+        firsts, groups = distinct_rows(job.items.values)
+        rows, weights = job.items.values[firsts], sums_by(groups, job.items.weights / job.items.weights.max())
+        kernel = self.function(self.gamma or self._gamma(rows, weights, job))
+        count, notes = self._landmark_count(job, *rows.shape)
+        if not kernel.own(rows).max() < MAX_MAGNITUDE:
+            raise InvalidInput("the polynomial kernel overflows on this data; lower gamma, coef0 or degree")
+        span = _span(kernel, _landmarks(rows, weights, count, job), job.work)
+
+        sample = _drawn(weights, _KEPT_VALUES // count, job)
+        some = rows[sample.rows]
+        tables = list(span.tables(some))
+        labels = _best_labels(span, tables, sample.weights, self.n_init, job)
+        sums = sum(
+            _sums(table, labels[part], sample.weights[part], labels.max() + 1) for part, table in tables
+        )
+        centers, cost, converged = (
+            span.projected(sums / sums_by(labels, sample.weights)[:, None]),
+            np.inf,
+            False,
+        )
+        for _ in range(_STEPS):
+            if converged or not job.work.spend(len(some) * count * (len(centers) + 2)):
+                break
+            last, (centers, cost) = cost, span.stepped(centers, tables, kernel.own(some), sample.weights)
+            converged = last - cost <= _TOLERANCE * cost
+        for _ in range(_STEPS_ON_ALL_ROWS if len(some) < len(rows) else 0):
+            centers, _ = span.stepped(centers, span.tables(rows), kernel.own(rows), weights)
+        model = KernelKMeansQuery(
+            kernel=self.kernel,
+            gamma=kernel.gamma,
+            degree=kernel.degree,
+            coef0=None if kernel.degree is None else kernel.coef0,
+            landmarks=span.landmarks.tolist(),
+            coefficients=centers.tolist(),
+        )
+        return Found(model, converged, notes + too_few_items(job.k, len(centers)))
+
+    def refit(self, model: KernelKMeansQuery, job: Job) -> KernelKMeansQuery:
+        kernel, rows = model.function(model.gamma), job.items.values
+        span = _span(kernel, np.array(model.landmarks), job.work)
+        centers, _ = span.stepped(
+            np.array(model.coefficients), span.tables(rows), kernel.own(rows), job.items.weights
+        )
+        return model.model_copy(update={"coefficients": centers.tolist()})
+
+    def _gamma(self, rows: Floats, weights: Floats, job: Job) -> float:
+        """One over a typical squared length, or for RBF over a typical squared distance within a cluster.
+
+        With k clusters about one pair in k shares one, so that distance is the 1/2k quantile over pairs.
+        """
+        if self.kernel == "polynomial":
+            squared = np.average(np.einsum("nd,nd->n", rows, rows), weights=weights)
+        elif len(rows) > 1:
+            sample = _drawn(weights, _BANDWIDTH_ROWS, job)
+            pairs = np.outer(sample.weights, sample.weights)[np.triu_indices(len(sample.rows), 1)]
+            gaps = pdist(rows[sample.rows], "sqeuclidean")
+            squared = np.quantile(gaps, 1 / (2 * job.k), weights=pairs + math.ulp(0), method="inverted_cdf")
+        else:
+            squared = 0
+        return 1 / max(float(squared), 1e-300) if squared else 1.0
+
+    def _landmark_count(self, job: Job, n: int, d: int) -> tuple[int, tuple[str, ...]]:
+        k = min(job.k, n)
+        each = _PASSES * n * _pair_work(d, k) / _PASS_SHARE
+        wanted = self.n_landmarks or max(math.isqrt(job.retained.head.count - 1) + 1, 2 * k)
+        count, notes = min(wanted, n), tuple[str, ...]()
+        if self.n_landmarks is None:
+            most = max(k, min(MAX_LANDMARKS, MAX_QUERY_NUMBERS // max(d, k), int(job.work.limit / each)))
+            if count > most:
+                count, notes = most, (f"the limits of work and size allow {most} landmarks, not {count}",)
+        elif count < wanted:
+            notes = (f"n_landmarks is {wanted}, but only {n} distinct rows are retained",)
+        check_query_size("the model", count * max(d, k))
+        job.work.require(count * each, "lower n_landmarks or k")
+        return count, notes
+
+
+def _pair_work(d: int, k: int) -> float:
+    return 16 + d / 2 + k / 4
+
+
+def _landmarks(rows: Floats, weights: Floats, count: int, job: Job) -> Floats:
+    """Rows drawn by weight, in random order. The draws are spread over cells, so that they leave few gaps."""
+    cells = min(count, _MOST_CELLS)
+    job.work.spend(2 * cells * rows.size)
+    labels, _ = nearest_centers(rows, rows[seed_rows(rows, weights, cells, job.rng)])
+    sample = sample_along(np.argsort(labels, kind="stable"), weights, weights, count, job.rng)
+    return rows.take(job.rng.permutation(sample.rows), 0)
+
+
+def _drawn(weights: Floats, count: int, job: Job) -> Sample:
+    """Up to `count` rows by weight, in random order."""
+    return sample_along(
+        job.rng.permutation(len(weights)), weights, weights, min(count, len(weights)), job.rng
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Span:
+    """The span of the landmarks' features. A centre is a row of coefficients, one for each landmark."""
+
+    kernel: Kernel
+    landmarks: Floats
+    basis: Ints
+    """The landmarks that span it, each the farthest from the span of those before."""
+    factor: Floats
+    """The lower Cholesky factor of their kernel matrix."""
+    work: Work
+
+    def tables(self, rows: Floats) -> Iterator[tuple[slice, Floats]]:
+        for part, table in self.kernel.tables(self.landmarks, rows):
+            self.work.spend(table.size * _pair_work(rows.shape[1], 0))
+            yield part, table
+
+    def projected(self, means: Floats) -> Floats:
+        """The centres nearest to the mean features that have these (k, m) products with the landmarks."""
+        centers = np.zeros_like(means)
+        if len(self.basis):
+            centers[:, self.basis] = cho_solve(
+                (self.factor, True), means[:, self.basis].T, check_finite=False
+            ).T
+        return centers
+
+    def stepped(self, centers: Floats, tables: Tables, own: Floats, weights: Floats) -> tuple[Floats, float]:
+        """One of Lloyd's steps, and the cost before it."""
+        norms = ((centers[:, self.basis] @ self.factor) ** 2).sum(1)
+        sums, mass, cost = np.zeros_like(centers), np.zeros(len(centers)), 0.0
+        for part, table in tables:
+            labels, squared = nearest_in_features(centers, norms, table, own[part])
+            sums += _sums(table, labels, weights[part], len(centers))
+            mass += sums_by(labels, weights[part], len(centers))
+            cost += float(weights[part] @ squared)
+        served = mass[:, None] > 0
+        return np.where(served, self.projected(sums / np.where(served, mass[:, None], 1)), centers), cost
+
+
+def _span(kernel: Kernel, landmarks: Floats, work: Work) -> _Span:
+    work.spend(len(landmarks) ** 2 * (len(landmarks) / 20 + _pair_work(landmarks.shape[1], 0)))
+    gram = kernel.table(landmarks, landmarks)
+    # Unit lengths make the test of dependence fair to a polynomial kernel's short features.
+    lengths = np.sqrt(np.maximum(gram.diagonal(), np.finfo(float).tiny))
+    gram /= lengths
+    gram /= lengths[:, None]
+    factor, pivots, rank, _ = dpstrf(gram.T, tol=_DEPENDENT, lower=1, overwrite_a=1)
+    basis = pivots[:rank].astype(np.int64) - 1
+    return _Span(
+        kernel,
+        landmarks,
+        basis,
+        np.asfortranarray(np.tril(factor[:rank, :rank]) * lengths[basis, None]),
+        work,
+    )
+
+
+def _sums(table: Floats, labels: Ints, weights: Floats, k: int) -> Floats:
+    """(k, m): the weighted sum of the table's columns under each label."""
+    members = np.zeros((k, len(labels)))
+    members[labels, np.arange(len(labels))] = weights
+    return members @ table.T
+
+
+def _best_labels(span: _Span, tables: Tables, weights: Floats, starts: int, job: Job) -> Ints:
+    """The best clustering that k-means finds among the embedded rows, numbered without gaps."""
+    some = _span(span.kernel, span.landmarks[: max(_SEARCH_LANDMARKS, job.k)], job.work)
+    if not len(some.basis):
+        return np.zeros(len(weights), np.int64)
+    job.work.spend(len(weights) * len(some.basis) ** 2 / 4)
+    products = np.hstack([table[some.basis] for _, table in tables])
+    embedded = solve_triangular(some.factor, products, lower=True, check_finite=False).T
+    embedded -= np.average(embedded, 0, weights)
+    axes = eigh((embedded.T * weights) @ embedded)[1][:, -(job.k + _SPARE_COMPONENTS) :]
+    reduced = embedded @ axes
+    centers = best_centers(reduced, weights, job.k, starts, job.rng, job.work)
+    return np.unique(nearest_centers(reduced, centers)[0], return_inverse=True)[1]

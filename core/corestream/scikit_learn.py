@@ -1,0 +1,62 @@
+"""Models to and from scikit-learn's estimators. It is imported only when one is asked for."""
+
+from typing import Any
+
+import numpy as np
+
+from corestream.errors import InvalidInput
+from corestream.queries import KMeansQuery, MixtureQuery, Query, parse_query
+
+
+def from_sklearn(estimator: Any) -> MixtureQuery | KMeansQuery:
+    """The query for a fitted `GaussianMixture`, `KMeans` or `MiniBatchKMeans`."""
+    if hasattr(estimator, "cluster_centers_"):
+        fields = {"type": "kmeans", "centers": estimator.cluster_centers_}
+    elif all(hasattr(estimator, name) for name in ("weights_", "means_", "covariances_")):
+        fields = {name: getattr(estimator, f"{name}_") for name in ("weights", "means", "covariances")}
+        fields |= {"type": "gmm", "covariance_type": estimator.covariance_type}
+    else:
+        raise InvalidInput(f"this {type(estimator).__name__} is not a fitted Gaussian mixture or k-means")
+    query = parse_query(fields)
+    assert isinstance(query, MixtureQuery | KMeansQuery)
+    return query
+
+
+def to_sklearn(model: Query) -> Any:
+    """A fitted `GaussianMixture` or `KMeans`. Fitting it again starts from this model."""
+    if isinstance(model, MixtureQuery):
+        return _gaussian_mixture(model)
+    if isinstance(model, KMeansQuery) and model.colors is None:
+        return _kmeans(model)
+    raise InvalidInput("scikit-learn has estimators only for mixtures, and for k-means without colours")
+
+
+def _gaussian_mixture(model: MixtureQuery) -> Any:
+    from sklearn.mixture import GaussianMixture
+
+    form, whiteners = model.covariance_type, model.mixture.whiteners
+    if form in ("full", "tied"):
+        factors = whiteners.transpose(0, 2, 1)
+        precisions = factors @ whiteners
+    else:
+        factors, precisions = whiteners, whiteners**2
+    part: Any = {"full": np.s_[:], "tied": np.s_[0], "diag": np.s_[:, 0], "spherical": np.s_[:, 0, 0]}[form]
+    estimator = GaussianMixture(len(model.weights), covariance_type=form)
+    estimator.weights_ = estimator.weights_init = np.array(model.weights)
+    estimator.means_ = estimator.means_init = np.array(model.means)
+    estimator.precisions_ = estimator.precisions_init = precisions[part].copy()
+    estimator.covariances_, estimator.precisions_cholesky_ = np.array(model.covariances), factors[part].copy()
+    estimator.n_features_in_ = estimator.means_.shape[1]
+    return estimator
+
+
+def _kmeans(model: KMeansQuery) -> Any:
+    from sklearn.cluster import KMeans
+
+    # A fit to the centres themselves sets the private state that `predict` reads.
+    centers = np.array(model.centers)
+    places = np.zeros_like(centers) + np.arange(len(centers))[:, None]
+    estimator = KMeans(len(centers), init=places, n_init=1, max_iter=1).fit(places)
+    del estimator.labels_, estimator.inertia_
+    estimator.cluster_centers_ = centers
+    return estimator.set_params(init=centers, max_iter=KMeans().max_iter)
