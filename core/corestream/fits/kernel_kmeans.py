@@ -14,7 +14,7 @@ from scipy.spatial.distance import pdist
 from corestream.arrays import Floats, Ints, sums_by
 from corestream.errors import InvalidInput
 from corestream.fits.base import Fit, Found, Job, too_few_items
-from corestream.fits.local_search import best_centers
+from corestream.fits.local_search import best_centers, lloyd
 from corestream.fits.work import Work
 from corestream.kinds import require_points
 from corestream.limits import MAX_MAGNITUDE, MAX_QUERY_NUMBERS
@@ -40,6 +40,7 @@ _STEPS_ON_ALL_ROWS = 2
 # Starts are compared in the leading principal components of the span of this many landmarks.
 _SEARCH_LANDMARKS = 384
 _SPARE_COMPONENTS = 24
+_SEARCH_STEPS = 20
 # A landmark with less than this part of its feature outside the others' span adds only rounding.
 _DEPENDENT = 1e-12
 _BANDWIDTH_ROWS = 512
@@ -63,7 +64,8 @@ class KernelKMeansFit(WithKernel, Fit):
     def search(self, job: Job) -> Found:
         require_points(job.retained.scheme.settings, "kernel k-means")
         firsts, groups = distinct_rows(job.items.values)
-        rows, weights = job.items.values[firsts], sums_by(groups, job.items.weights / job.items.weights.max())
+        rows, weights = job.items.values[firsts], sums_by(groups, job.items.weights)
+        weights /= weights.max()
         kernel = self.function(self.gamma or self._gamma(rows, weights, job))
         count, notes = self._landmark_count(job, *rows.shape)
         if not kernel.own(rows).max() < MAX_MAGNITUDE:
@@ -74,14 +76,9 @@ class KernelKMeansFit(WithKernel, Fit):
         some = rows[sample.rows]
         tables = list(span.tables(some))
         labels = _best_labels(span, tables, sample.weights, self.n_init, job)
-        sums = sum(
-            _sums(table, labels[part], sample.weights[part], labels.max() + 1) for part, table in tables
-        )
-        centers, cost, converged = (
-            span.projected(sums / sums_by(labels, sample.weights)[:, None]),
-            np.inf,
-            False,
-        )
+        mass = sums_by(labels, sample.weights)
+        sums = np.sum([_sums(table, labels[at], sample.weights[at], len(mass)) for at, table in tables], 0)
+        centers, cost, converged = span.projected(sums[mass > 0] / mass[mass > 0, None]), np.inf, False
         for _ in range(_STEPS):
             if converged or not job.work.spend(len(some) * count * (len(centers) + 2)):
                 break
@@ -224,7 +221,7 @@ def _sums(table: Floats, labels: Ints, weights: Floats, k: int) -> Floats:
 
 
 def _best_labels(span: _Span, tables: Tables, weights: Floats, starts: int, job: Job) -> Ints:
-    """The best clustering that k-means finds among the embedded rows, numbered without gaps."""
+    """The best clustering that k-means finds among the embedded rows."""
     some = _span(span.kernel, span.landmarks[: max(_SEARCH_LANDMARKS, job.k)], job.work)
     if not len(some.basis):
         return np.zeros(len(weights), np.int64)
@@ -233,6 +230,18 @@ def _best_labels(span: _Span, tables: Tables, weights: Floats, starts: int, job:
     embedded = solve_triangular(some.factor, products, lower=True, check_finite=False).T
     embedded -= np.average(embedded, 0, weights)
     axes = eigh((embedded.T * weights) @ embedded)[1][:, -(job.k + _SPARE_COMPONENTS) :]
-    reduced = embedded @ axes
-    centers = best_centers(reduced, weights, job.k, starts, job.rng, job.work)
-    return np.unique(nearest_centers(reduced, centers)[0], return_inverse=True)[1]
+    reduced, found = embedded @ axes, []
+    # Features are nearly orthogonal, so seeds say little of each other until the lesser components are cut.
+    for width in {max(job.k - 1, 1), job.k + 2}:
+        leading = np.ascontiguousarray(reduced[:, -width:])
+        labels, _ = nearest_centers(leading, best_centers(leading, weights, job.k, starts, job.rng, job.work))
+        centers = lloyd(reduced, weights, _means(reduced.T, labels, weights), _SEARCH_STEPS, job.work)
+        labels, squared = nearest_centers(reduced, centers)
+        found.append((weights @ squared, labels))
+    return min(found, key=lambda pair: pair[0])[1]
+
+
+def _means(columns: Floats, labels: Ints, weights: Floats) -> Floats:
+    """The weighted mean of the columns under each label that occurs."""
+    mass = sums_by(labels, weights)
+    return _sums(columns, labels, weights, len(mass))[mass > 0] / mass[mass > 0, None]
