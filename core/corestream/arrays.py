@@ -9,6 +9,7 @@ Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Reals = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
+Labels = NDArray[np.int32]
 Objects = NDArray[np.object_]
 
 

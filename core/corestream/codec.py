@@ -51,6 +51,7 @@ class _Statistics(msgspec.Struct):
 class _Node(msgspec.Struct, tag="node"):
     items: _Items
     inclusion: _Array
+    groups: _Array
     cover: _Items
     radii: _Array
     statistics: _Statistics
@@ -92,6 +93,7 @@ def encode_node(node: Node) -> bytes:
         _Node(
             _items_record(node.items),
             _array_record(node.inclusion),
+            _array_record(node.groups, "<u2"),
             _items_record(node.cover.items),
             _array_record(node.cover.radii),
             _Statistics(exact.count, exact.weight, *(_array_record(a) for a in arrays if a is not None)),
@@ -106,6 +108,7 @@ def decode_node(data: bytes) -> Node:
     return Node(
         _items(record.items),
         _array(record.inclusion),
+        _array(record.groups, "<u2").astype(np.int64),
         Cover(_items(record.cover), _array(record.radii)),
         Statistics(exact.count, exact.weight, *(_array(a) for a in arrays if a is not None)),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from corestream.arrays import Floats
+from corestream.arrays import Floats, Ints
 from corestream.items import Items, joined
 from corestream.statistics import Statistics
 
@@ -32,6 +32,8 @@ class Node:
     """The weighted sample, in sampling order, which answers sums."""
     inclusion: Floats
     """Each sampled item's chance of having been kept, multiplied over all its reductions."""
+    groups: Ints
+    """(m, v) each item's group in each of the v partitions that its last reduction raked it to, if any."""
     cover: Cover
     """Answers maxima."""
     statistics: Statistics

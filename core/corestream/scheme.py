@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from corestream.arrays import Floats
+from corestream.arrays import Floats, Ints
 from corestream.items import Batch, Items, joined
 from corestream.kinds import Kind, kind_for
 from corestream.methods import Method, Reduction, method_for
 from corestream.node import Node, joined_covers
 from corestream.numerics.compiled import serial_blas
+from corestream.numerics.sampling import Sample
 from corestream.schedule import Schedule, schedule_for
 from corestream.settings import Settings
 from corestream.statistics import merged_statistics
@@ -39,15 +40,14 @@ class Scheme:
     @serial_blas()
     def leaf(self, items: Items, size: int) -> Node:
         """The node for items as they were sent."""
-        kept, inclusion = self._reduced(items, np.ones(len(items)), size)
-        return Node(kept, inclusion, self.kind.cover(items), self.kind.statistics(items))
+        return Node(*self._reduced(items, size), self.kind.cover(items), self.kind.statistics(items))
 
     @serial_blas()
     def merged(self, older: Node, newer: Node, size: int) -> Node:
         """The parent of two nodes."""
         inclusion = np.concatenate([older.inclusion, newer.inclusion])
         return Node(
-            *self._reduced(joined([older.items, newer.items]), inclusion, size),
+            *self._reduced(joined([older.items, newer.items]), size, inclusion),
             self.kind.thinned(joined_covers([older.cover, newer.cover])),
             merged_statistics([older.statistics, newer.statistics]),
         )
@@ -55,24 +55,29 @@ class Scheme:
     @serial_blas()
     def served(self, items: Items, size: int) -> Items:
         """The coreset of everything that is retained, in order of arrival."""
-        kept, _ = self._reduced(items, np.ones(len(items)), size, served=True)
+        kept = self._reduced(items, size, served=True)[0]
         return kept.take(np.argsort(kept.indices))
 
     def _reduced(
-        self, items: Items, inclusion: Floats, size: int, served: bool = False
-    ) -> tuple[Items, Floats]:
-        """At most `size` of the items, in new arrays and with the same total weight, and their inclusion."""
-        if len(items) <= size:
-            return items.take(np.arange(len(items))), inclusion
-        total = items.weights.sum()
-        shares = np.maximum(items.weights / total, _LEAST_SHARE)
-        sample = self.method(
-            Reduction(self.kind, items.values, shares, size, self.settings.k, self._rng(items), served)
+        self, items: Items, size: int, inclusion: Floats | None = None, served: bool = False
+    ) -> tuple[Items, Floats, Ints]:
+        """At most `size` items in new arrays, with the same total weight; their inclusion; their groups."""
+        n, total = len(items), items.weights.sum()
+        if n <= size:
+            sample = Sample(np.arange(n), items.weights.copy(), np.ones(n))
+        else:
+            shares = np.maximum(items.weights / total, _LEAST_SHARE)
+            sample = self.method(
+                Reduction(self.kind, items.values, shares, size, self.settings.k, self._rng(items), served)
+            )
+            sample = replace(
+                sample, weights=np.maximum(sample.weights / sample.weights.sum() * total, math.ulp(0))
+            )
+        return (
+            replace(items.take(sample.rows), weights=sample.weights),
+            sample.probabilities * (1 if inclusion is None else inclusion[sample.rows]),
+            np.empty((len(sample.rows), 0), np.int64) if sample.groups is None else sample.groups,
         )
-        weights = np.maximum(sample.weights / sample.weights.sum() * total, math.ulp(0))
-        return replace(items.take(sample.rows), weights=weights), inclusion[
-            sample.rows
-        ] * sample.probabilities
 
     def _rng(self, items: Items) -> np.random.Generator:
         """Depends on the seed and the items alone, so a retry or another process makes the same node."""

@@ -8,7 +8,7 @@ from corestream.arrays import Floats, Ints
 from corestream.errors import InvalidInput
 from corestream.items import Items
 from corestream.node import Cover
-from corestream.numerics.balls import covering_balls
+from corestream.numerics.balls import enclosing_balls, outermost
 from corestream.numerics.distances import nearest_centers
 from corestream.numerics.flats import Geometry
 from corestream.settings import Settings
@@ -48,17 +48,27 @@ class Points:
         return nearest_centers(values, centers)
 
     def cover(self, items: Items) -> Cover:
-        rows, radii = covering_balls(items.values, np.zeros(len(items)), LEAF_BALLS)
-        return Cover(items.take(rows), radii)
+        return _covered(items, items.values, np.zeros(len(items)), LEAF_BALLS)
 
     def thinned(self, cover: Cover) -> Cover:
-        if len(cover) <= MOST_BALLS:
-            return cover
-        rows, radii = covering_balls(cover.items.values, cover.radii, THINNED_BALLS)
-        return Cover(cover.items.take(rows), radii)
+        return cover if len(cover) <= MOST_BALLS else _covered(cover.items, *_balls(cover), THINNED_BALLS)
 
     def reach(self, cover: Cover, centers: Floats) -> float:
-        return float((np.sqrt(self.nearest(cover.items.values, centers)[1]) + cover.radii).max())
+        middles, radii = _balls(cover)
+        return float((np.sqrt(self.nearest(middles, centers)[1]) + radii).max())
+
+
+def _covered(items: Items, middles: Floats, radii: Floats, count: int) -> Cover:
+    """A cover in which each ball has its outermost item, for the lower bound, and (radius, *centre).
+
+    A centre need not be an item. In many dimensions that makes a ball about 1.4 times smaller.
+    """
+    owners, middles, radii = enclosing_balls(middles, radii, count)
+    return Cover(items.take(outermost(items.values, owners, middles)), np.column_stack([radii, middles]))
+
+
+def _balls(cover: Cover) -> tuple[Floats, Floats]:
+    return cover.radii[:, 1:].copy(), cover.radii[:, 0].copy()
 
 
 def checked_table(name: str, data: Any, dim: int) -> Floats:

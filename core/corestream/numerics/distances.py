@@ -12,11 +12,14 @@ _BLOCK = 128
 def nearest_centers(rows: Floats, centers: Floats) -> tuple[Ints, Floats]:
     """For rows (n, d) and centres (k, d): each row's nearest centre, and its squared distance."""
     n, d = rows.shape
-    labels, best = np.zeros(n, np.int64), np.full(n, np.inf)
+    labels, best = np.empty(n, np.int64), np.empty(n)
+    # Two buffers, because an update in place compiles to masked stores, which some CPUs run slowly.
+    label, next_label = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
+    least, next_least = np.empty(_BLOCK), np.empty(_BLOCK)
     block, squared = np.empty((d, _BLOCK)), np.empty(_BLOCK)
     for start in range(0, n, _BLOCK):
         width = min(_BLOCK, n - start)
-        label, least = labels[start : start + width], best[start : start + width]
+        least[:], label[:] = np.inf, 0
         for i in range(width):
             for c in range(d):
                 block[c, i] = rows[start + i, c]
@@ -27,7 +30,9 @@ def nearest_centers(rows: Floats, centers: Floats) -> tuple[Ints, Floats]:
                 for i in range(width):
                     squared[i] += (column[i] - center) ** 2
             for i in range(width):
-                closer = squared[i] < least[i]
-                label[i] = j if closer else label[i]
-                least[i] = squared[i] if closer else least[i]
+                value, old, was = squared[i], least[i], label[i]
+                next_label[i], next_least[i] = j if value < old else was, value if value < old else old
+            label, next_label, least, next_least = next_label, label, next_least, least
+        for i in range(width):
+            labels[start + i], best[start + i] = label[i], least[i]
     return labels, best

@@ -19,6 +19,8 @@ class Sample:
     weights: Floats
     probabilities: Floats
     """The chance that each had of being kept."""
+    groups: Ints | None = None
+    """(m, v) each row's group in each of the v partitions whose moments the weights were raked to."""
 
 
 def shares(mass: Floats) -> Floats:
@@ -95,3 +97,8 @@ def _pivotal(order: Ints, probabilities: Floats, draws: Floats) -> Ints:
         rows[kept] = holder
         kept += 1
     return rows[:kept]
+
+
+def drawn(cumulative: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """`count` independent draws of a row, by the weights whose running sum is given."""
+    return np.asarray(np.searchsorted(cumulative[:-1], rng.random(count) * cumulative[-1], side="right"))

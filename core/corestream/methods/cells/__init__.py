@@ -1,5 +1,5 @@
 """The default method for points."""
 
-from corestream.methods.sensitivity import sensitivity_sample as cells_sample
+from corestream.methods.cells.reduce import cells_sample
 
 __all__ = ["cells_sample"]

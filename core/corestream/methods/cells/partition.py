@@ -1,0 +1,117 @@
+"""The rows, cut two ways: into round cells, as k-means sees them, and among a pilot mixture's components.
+
+Round cells cut across thin components, and thin components run through many cells, so each needs the other.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from corestream.arrays import Floats, Ints, Labels, Singles
+from corestream.methods.cells.frame import Frame, frame_of
+from corestream.methods.cells.moments import run_moments
+from corestream.numerics.ordering import runs_of
+from corestream.numerics.sampling import drawn
+from corestream.numerics.seeding import seed_rows
+from corestream.numerics.sketches import (
+    FARTHEST,
+    blocks_of,
+    hard_mixture,
+    likeliest_components,
+    nearest_seeds,
+    refined_seeds,
+    whitener,
+)
+
+# A cell should keep several rows for each of the d + 3 sums that it is raked to.
+ROWS_PER_SUM = 6
+MOST_CELLS = 32
+# The pilot needs many steps to settle on thin components that cross. Wide rows get fewer.
+PILOT_STEPS = 20
+PILOT_ROWS = 512
+PILOT_RIDGE = 1e-6
+
+CELL, COMPONENT, WHOLE = range(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The exact moments, in the frame's coordinates, of each cell, each component and the whole."""
+
+    weights: Floats
+    means: Floats
+    covariances: Floats
+    whiteners: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """Rows are sorted into runs that share a cell and a component. Arrays of length n are in that order."""
+
+    frame: Frame
+    order: Ints
+    """(n,) the position of each row in the input."""
+    starts: Ints
+    weights: Floats
+    offsets: Singles
+    """(n, d) coordinates less those of the run's first row, which single precision can hold."""
+    surprise: Singles
+    """(n,) twice each row's φ under the pilot mixture."""
+    run_groups: Ints
+    """(runs, 3) the group of each run as a CELL, a COMPONENT and the WHOLE."""
+    run_shifts: Floats
+    """(runs, 3, d) the run's first row less the mean of each of those groups."""
+    groups: Groups
+
+
+def partition_of(rows: Floats, weights: Floats, size: int, k: int, rng: np.random.Generator) -> Partition:
+    n, d = rows.shape
+    frame = frame_of(rows, k, rng)
+    blocks = blocks_of(rows, frame.origin, frame.scale)
+    seeds = _seeds(frame.probes, int(np.clip(size // (ROWS_PER_SUM * (d + 3)), 4, MOST_CELLS)), rng)[0]
+    maps, penalties = _pilot(
+        frame.coordinates(rows[drawn(np.cumsum(weights), max(PILOT_ROWS, 12 * d), rng)]), k, rng
+    )
+    components, surprise = likeliest_components(blocks, maps, penalties)
+
+    cells, parts = len(seeds), len(penalties)
+    order, starts = runs_of(
+        (nearest_seeds(blocks, seeds)[0] * parts + components)[:n].astype(np.int64), cells * parts
+    )
+    runs = np.flatnonzero(np.diff(starts))
+    starts, weights = np.append(starts[runs], n), weights[order]
+    run_groups = np.column_stack([runs // parts, cells + runs % parts, np.full(len(runs), cells + parts)])
+
+    offsets, products = run_moments(rows, weights, order, starts, frame.scale, FARTHEST)
+    firsts = frame.coordinates(rows[order[starts[:-1]]])
+    groups = _groups(products, firsts, run_groups)
+    shifts = firsts[:, None] - groups.means[run_groups]
+    return Partition(frame, order, starts, weights, offsets, surprise[order], run_groups, shifts, groups)
+
+
+def _seeds(probes: Floats, count: int, rng: np.random.Generator) -> tuple[Floats, Labels]:
+    return refined_seeds(probes, probes[seed_rows(probes, np.ones(len(probes)), count, rng)], 1)
+
+
+def _pilot(probes: Floats, k: int, rng: np.random.Generator) -> tuple[Singles, Singles]:
+    d = probes.shape[1]
+    labels = _seeds(probes, int(np.clip(k, 8, 16)), rng)[1]
+    steps = int(np.clip(PILOT_STEPS * 16 // d, 3, PILOT_STEPS))
+    return hard_mixture(probes, labels, PILOT_RIDGE * probes.var(0) + 1e-10, steps)
+
+
+def _groups(products: Floats, firsts: Floats, run_groups: Ints) -> Groups:
+    """Adds up the runs' moments, each taken about its own mean so that nothing cancels."""
+    runs, d = firsts.shape
+    run_weights = products[:, d, d]
+    run_offsets = products[:, :d, d] / run_weights[:, None]
+    scatters = products[:, :d, :d] - run_offsets[:, :, None] * products[:, None, d, :d]
+    members = np.zeros((run_groups.max() + 1, runs))
+    members[run_groups.T, np.arange(runs)] = 1
+    weights = members @ run_weights
+    members /= np.where(weights > 0, weights, 1)[:, None]
+    means = members * run_weights @ (firsts + run_offsets)
+    gaps = (firsts + run_offsets - means[:, None]) * np.sqrt(members * run_weights)[:, :, None]
+    covariances = (members @ scatters.reshape(runs, -1)).reshape(-1, d, d) + gaps.transpose(0, 2, 1) @ gaps
+    ridge = 1e-12 * covariances[-1].diagonal().clip(1e-2, 1)
+    return Groups(weights, means, covariances, np.array([whitener(matrix, ridge) for matrix in covariances]))
