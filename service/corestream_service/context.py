@@ -32,7 +32,7 @@ class Context:
         self.catalog = Catalog(self.redis)
         self.trees = Trees(self.redis, cache - replies)
         self.writer = Writer(self.redis, self.trees)
-        self.reads = Reads(self.trees, self.pools.reads, replies)
+        self.reads = Reads(self.trees, replies)
         self.warm = threading.Event()
         self._commits: Lanes[Posting, Receipt] = Lanes(self.pools.commits, self.writer.add)
         self._lookups: Lanes[None, State] = Lanes(

@@ -1,6 +1,7 @@
 """Reads that are computed once for each revision of a stream, however many clients ask."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from corestream_service.pools import Pool
 from corestream_service.store.state import State
 from corestream_service.store.trees import Trees
 
+Compute = Callable[[Snapshot], bytes]
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -17,28 +20,54 @@ class Answer:
     body: bytes
 
 
-class Reads:
-    def __init__(self, trees: Trees, pool: Pool, budget: int) -> None:
-        self._trees, self._pool = trees, pool
-        self._answers: Cache[tuple[str, Hashable], Answer] = Cache(budget)
-        self._running: dict[tuple[bytes, Hashable], asyncio.Task[Answer]] = {}
+@dataclass
+class _Job:
+    task: asyncio.Task[Answer]
+    stop: threading.Event | None
+    waiters: int = 0
 
-    async def answer(self, state: State, question: Hashable, compute: Callable[[Snapshot], bytes]) -> Answer:
-        """What `compute` gives for this state or a later one. Equal questions must have equal answers."""
+
+class Reads:
+    def __init__(self, trees: Trees, budget: int) -> None:
+        self._trees = trees
+        self._answers: Cache[tuple[str, Hashable], Answer] = Cache(budget)
+        self._jobs: dict[tuple[bytes, Hashable], _Job] = {}
+
+    async def answer(
+        self,
+        pool: Pool,
+        state: State,
+        question: Hashable,
+        compute: Compute,
+        stop: threading.Event | None = None,
+    ) -> Answer:
+        """What `compute` gives for this state or a later one. Equal questions must have equal answers.
+
+        `stop` is set once nobody waits for `compute` any more.
+        """
         known = self._answers.get((state.name, question))
         if known is not None and known.revision == state.revision:
             return known
         key = (state.revision, question)
-        if key not in self._running:
-            task = asyncio.create_task(self._pool.run(self._computed, state.name, question, compute))
-            task.add_done_callback(lambda _: self._running.pop(key))
-            self._running[key] = task
-        return await asyncio.shield(self._running[key])
+        if key not in self._jobs:
+            task = asyncio.create_task(pool.run(self._computed, state.name, question, compute))
+            self._jobs[key] = _Job(task, stop)
+        job = self._jobs[key]
+        job.waiters += 1
+        try:
+            return await asyncio.shield(job.task)
+        finally:
+            job.waiters -= 1
+            if not job.waiters:
+                del self._jobs[key]
+                job.task.cancel()
+                if job.stop is not None:
+                    job.stop.set()
 
     def forget(self, name: str) -> None:
         self._answers.drop(lambda key: key[0] == name)
 
-    def _computed(self, name: str, question: Hashable, compute: Callable[[Snapshot], bytes]) -> Answer:
+    def _computed(self, name: str, question: Hashable, compute: Compute) -> Answer:
         revision, snapshot = self._trees.snapshot(name)
         # Requests that queued up under different revisions all arrive at the newest one here.
         answer = self._answers.get((name, question))

@@ -32,7 +32,7 @@ def test_a_fit_that_cannot_run_says_why(new_stream):
 
 
 def test_long_fits_stall_nothing_else_and_stop_when_their_clients_go(service, new_stream):
-    stream, body = new_stream(dim=8), json.dumps(ENDLESS)
+    stream = new_stream(dim=8)
     stream.add(np.random.default_rng(0).normal(size=(50_000, 8)))
     head = f"POST {stream.path}/fit HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     process = psutil.Process(service.process.pid)
@@ -40,7 +40,8 @@ def test_long_fits_stall_nothing_else_and_stop_when_their_clients_go(service, ne
         clients = [
             stack.enter_context(socket.create_connection(("127.0.0.1", service.port))) for _ in range(8)
         ]
-        for client in clients:
+        for seed, client in enumerate(clients):
+            body = json.dumps(ENDLESS | {"seed": seed})
             client.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
         eventually(lambda: process.cpu_percent(0.2) > 10)
         assert stream.add(np.ones((5000, 8)))["count"] == stream.get("/coreset")["count"] == 55_000

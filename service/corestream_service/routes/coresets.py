@@ -64,5 +64,6 @@ async def _tagged(
     current = headers(state.revision)
     if is_unchanged(request, current["ETag"]):
         return Response(status_code=304, headers=current)
-    answer = await context_of(request).reads.answer(state, question, compute)
+    context = context_of(request)
+    answer = await context.reads.answer(context.pools.reads, state, question, compute)
     return Response(answer.body, headers=headers(answer.revision), media_type=media_type)

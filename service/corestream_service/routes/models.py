@@ -2,17 +2,19 @@
 
 import asyncio
 import threading
+from collections.abc import Awaitable
 
 import xxhash
 from fastapi import Request, Response
+from starlette.requests import ClientDisconnect
 
 from corestream import Evaluation
-from corestream.errors import Stopped
 from corestream.fits import AnyFit, Fitted, parse_fit
 from corestream.queries import AnyQuery
 from corestream.snapshot import Snapshot
 from corestream_service.context import context_of
 from corestream_service.formats.json_documents import read_document
+from corestream_service.reads import Answer
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router
 from corestream_service.web.admission import read_body
 from corestream_service.web.media import body_type
@@ -50,7 +52,8 @@ async def evaluate(request: Request, name: Name) -> Response:
     def compute(snapshot: Snapshot) -> bytes:
         return json_bytes(snapshot.evaluate(read_document(body)))
 
-    answer = await context.reads.answer(await context.state(name), xxhash.xxh3_128_digest(body), compute)
+    question = ("evaluate", xxhash.xxh3_128_digest(body))
+    answer = await context.reads.answer(context.pools.reads, await context.state(name), question, compute)
     return json_response(answer.body)
 
 
@@ -63,18 +66,26 @@ async def fit(request: Request, name: Name) -> Response:
     context, stop = context_of(request), threading.Event()
     body_type(request)
     body = await read_body(request)
-    await context.state(name)  # Like a bad request, an unknown stream is refused without waiting in line.
+    state = await context.state(name)
+    # Checked here, so that a bad request does not wait in line behind other fits.
     wanted = await context.pools.reads.run(lambda: parse_fit(read_document(body)))
 
-    def compute() -> bytes:
-        if stop.is_set():
-            raise Stopped("the client went away before the fit began")
-        return json_bytes(context.trees.snapshot(name)[1].fit(wanted, stop))
+    def compute(snapshot: Snapshot) -> bytes:
+        return json_bytes(snapshot.fit(wanted, stop))
 
-    # After the body, the only message that can come is that the client has gone.
-    gone = asyncio.ensure_future(request.receive())
-    gone.add_done_callback(lambda _: stop.set())
+    question = ("fit", xxhash.xxh3_128_digest(body))
+    fitting = context.reads.answer(context.pools.fits, state, question, compute, stop)
+    return json_response((await _while_connected(request, fitting)).body)
+
+
+async def _while_connected(request: Request, work: Awaitable[Answer]) -> Answer:
+    """Cancels the work if the client hangs up, which is the only message that can follow a body."""
+    working, gone = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:
-        return json_response(await context.pools.fits.run(compute))
+        await asyncio.wait([working, gone], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
     finally:
+        working.cancel()
         gone.cancel()

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from corestream import CorestreamError, DamagedData, InvalidInput, TooLarge
-from corestream.errors import EmptyStream, Stopped
+from corestream.errors import EmptyStream
 from corestream.results import Reply
 from corestream.schema import described
 from corestream_service.errors import Busy, Conflict, ServiceError, Unavailable, UnknownStream
@@ -22,7 +22,6 @@ log = logging.getLogger("corestream")
 MEDIA_TYPE = "application/problem+json"
 
 STATUSES: dict[type[Exception], int] = {
-    Stopped: 400,  # Its client has gone.
     UnknownStream: 404,
     Conflict: 409,
     EmptyStream: 409,
