@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import numpy as np
 import uvloop
+from common import Table
 from serving import npy, served
 
 CLIENTS, DIM = 32, 10
@@ -63,21 +64,17 @@ def rates(service, reads, rng, seconds):
     for name, keyed in [("npy", False), ("JSON", False), ("JSON", True)]:
         stream = service.create(f"small-{name}-{keyed}", dim=DIM)
         sources[f"10 rows, {name}{', with a key' * keyed}"] = small_batches(stream, name, rng, keyed)
-    print("| request | per second | share of /healthz | median, ms | CPU each, µs |\n| --- |" + " ---: |" * 4)
+    table = Table("request", "per second", "share of /healthz", "median, ms", "CPU each, µs")
     floor = None
     for name, source in sources.items():
         before = sum(service.process.cpu_times()[:2])
         taken = np.concatenate(measured(service, [source] * CLIENTS, seconds))
         cpu, floor = (sum(service.process.cpu_times()[:2]) - before) / len(taken), floor or len(taken)
-        rate, share = len(taken) / seconds, len(taken) / floor
-        print(
-            f"| {name} | {rate:,.0f} | {share:.2f} | {np.median(taken):.1f} | {cpu * 1e6:.0f} |", flush=True
-        )
+        table.row(name, len(taken) / seconds, len(taken) / floor, np.median(taken), cpu * 1e6)
 
 
 def beside_large_batches(service, reads, rng, seconds):
-    print(f"\n| batches | M rows/s | {' | '.join(f'{name}: median, 99%, worst, ms' for name in reads)} |")
-    print("| --- |" + " ---: |" * (1 + len(reads)))
+    table = Table("batches", "M rows/s", *(f"{name}: median, 99%, worst, ms" for name in reads))
     for name, rows in itertools.product(FORMATS, (10_000, 1_000_000)):
         (media_type, encode), stream = FORMATS[name], service.create(f"large-{name}-{rows}", dim=DIM)
         body = encode(rng.normal(size=(rows, DIM)))
@@ -92,7 +89,7 @@ def beside_large_batches(service, reads, rng, seconds):
             rate = pool.submit(ingest)
             waits = measured(service, map(itertools.repeat, reads.values()), seconds, pause=0.01)
         cells = (", ".join(f"{ms:.1f}" for ms in np.percentile(each, [50, 99, 100])) for each in waits)
-        print(f"| {rows:,} rows, {name} | {rate.result() / 1e6:.2f} | {' | '.join(cells)} |", flush=True)
+        table.row(f"{rows:,} rows, {name}", rate.result() / 1e6, *cells)
 
 
 def main():

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import redis
+from common import Table
 from serving import npy, served
 
 BATCH, DIM = 100_000, 10
@@ -25,7 +26,7 @@ def main():
         "--millions", type=int, nargs="+", default=[1, 3, 10, 30, 100], help="rows to report at"
     )
     stops = parser.parse_args().millions
-    print("| rows | nodes | service, MB | Redis data, MB | Redis process, MB |\n|" + " ---: |" * 5)
+    table = Table("rows", "nodes", "service, MB", "Redis data, MB", "Redis process, MB")
     with served() as service, redis.Redis(unix_socket_path=service.redis_socket, protocol=2) as store:
         stream, bodies, count = service.create("growing", dim=DIM), batches(np.random.default_rng(0)), 0
         for millions in stops:
@@ -38,7 +39,7 @@ def main():
                 memory, nodes = store.info("memory"), store.hlen("corestream:{growing}:nodes")
                 sizes = service.process.memory_info().rss, memory["used_memory"], memory["used_memory_rss"]
                 peaks = np.maximum(peaks, [nodes, *np.divide(sizes, MEGABYTE)])
-            print("| {}M | {:.0f} | {:.0f} | {:.1f} | {:.1f} |".format(millions, *peaks), flush=True)
+            table.row(f"{millions}M", *peaks)
     if peaks[1] >= 500 or peaks[2] >= 30:
         sys.exit("the service should stay under 500 MB, and Redis's data under 30 MB")
 

@@ -9,10 +9,12 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    GetCoreSchemaHandler,
     TypeAdapter,
     ValidationError,
     model_validator,
 )
+from pydantic_core import CoreSchema
 
 from corestream.errors import InvalidInput
 from corestream.limits import MAX_MAGNITUDE
@@ -31,6 +33,23 @@ class Model(BaseModel):
     @classmethod
     def _without_numpy(cls, data: Any) -> Any:
         return {name: _plain(value) for name, value in data.items()} if isinstance(data, dict) else data
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        schema = handler(source)
+        _stop_lists_at_first_fault(handler.resolve_ref_schema(schema))
+        return schema
+
+
+def _stop_lists_at_first_fault(schema: object) -> None:
+    """Otherwise a long list of bad values takes hundreds of times its own size in error objects."""
+    if isinstance(schema, dict):
+        if schema.get("type") == "list":
+            schema["fail_fast"] = True
+        schema = list(schema.values())
+    if isinstance(schema, list | tuple):
+        for part in schema:
+            _stop_lists_at_first_fault(part)
 
 
 def _plain(value: Any) -> Any:

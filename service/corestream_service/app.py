@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.middleware import Middleware
 
-from corestream import Stream
+from corestream.warmup import warm_up
 from corestream_service.config import Config
 from corestream_service.context import Context
 from corestream_service.routes import ROUTERS
@@ -51,8 +51,6 @@ def create_app(config: Config) -> FastAPI:
 
 
 def _warm(context: Context) -> None:
-    stream = Stream(dim=2, size=10)
-    stream.add([[row, row % 7] for row in range(30_000)])
-    stream.coreset()
+    warm_up()
     context.warm.set()
     log.info("Ready")

@@ -122,7 +122,7 @@ def test_a_tag_matches_only_the_same_reply(new_stream):
 @pytest.mark.parametrize(
     ("query", "cause"),
     [
-        (MIXTURE | {"weights": [1.5, -0.5]}, "weights[1]"),
+        (MIXTURE | {"weights": [-0.5, 1.5]}, "weights[0]"),
         (MIXTURE | {"weights": [0.5, 0.4]}, "sum to 0.9"),
         (MIXTURE | {"covariances": [[[1, 0], [0, 1]], [[1, 2], [2, 1]]]}, "covariances[1]"),
         (MIXTURE | {"covariances": [[[1, 0.5], [0, 1]]] * 2}, "symmetric"),
@@ -144,6 +144,14 @@ def test_a_bad_query_is_refused_with_its_cause(new_stream, query, cause):
     response = stream.http.post(f"{stream.path}/evaluate", content=json.dumps(query), headers=headers)
     assert cause in refusal(response, 422)
     assert stream.get()["version"] == 1
+
+
+def test_a_query_of_nothing_but_faults_is_checked_only_up_to_the_first(new_stream):
+    stream = new_stream(dim=2)
+    response = stream.http.post(
+        f"{stream.path}/evaluate", json={"type": "kmeans", "centers": [["", ""]] * 1000}
+    )
+    assert refusal(response, 422).endswith("centers[0][0]: Input should be a valid number")
 
 
 def test_readers_of_one_revision_share_one_computation():
