@@ -24,6 +24,17 @@ T = TypeVar("T")
 _PROBLEMS_SHOWN = 3
 
 
+def _stop_lists_at_first_fault(schema: object) -> None:
+    """Otherwise a long list of bad values takes hundreds of times its own size in error objects."""
+    if isinstance(schema, dict):
+        if schema.get("type") == "list":
+            schema["fail_fast"] = True
+        schema = list(schema.values())
+    if isinstance(schema, list | tuple):
+        for part in schema:
+            _stop_lists_at_first_fault(part)
+
+
 class Model(BaseModel):
     """Refuses unknown fields, and text or booleans in place of numbers. NumPy values are welcome."""
 
@@ -39,17 +50,6 @@ class Model(BaseModel):
         schema = handler(source)
         _stop_lists_at_first_fault(handler.resolve_ref_schema(schema))
         return schema
-
-
-def _stop_lists_at_first_fault(schema: object) -> None:
-    """Otherwise a long list of bad values takes hundreds of times its own size in error objects."""
-    if isinstance(schema, dict):
-        if schema.get("type") == "list":
-            schema["fail_fast"] = True
-        schema = list(schema.values())
-    if isinstance(schema, list | tuple):
-        for part in schema:
-            _stop_lists_at_first_fault(part)
 
 
 def _plain(value: Any) -> Any:
