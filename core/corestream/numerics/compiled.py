@@ -18,7 +18,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _compiled(function: Function, fastmath: set[str] | bool) -> Function:
-    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    # Without inlining, a kernel would call one copy of another when just compiled and a second copy when
+    # loaded from the cache. Their sums round differently, so a restart would change the coreset.
+    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "forceinline": True}
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # No cache directory is writable, as in a read-only container.
