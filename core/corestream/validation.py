@@ -1,6 +1,7 @@
 """Checks on the arrays that users send. Past this module, arrays are trusted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set, Sized
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -35,16 +36,28 @@ def real_array(name: str, data: Any) -> Floats:
     except ValueError:
         raise InvalidInput(f"{name} must be a rectangular array of numbers") from None
     if array.dtype.kind in "OU":
-        for index, value in np.ndenumerate(np.asarray(data, dtype=object)):
-            if not isinstance(value, Real) or isinstance(value, bool):
-                raise InvalidInput(f"{place(name, index)} is {shown(value)}; it must be a number")
+        if not array.ndim:
+            raise InvalidInput(f"{name} is {shown(data)}; it must be a list or an array of numbers")
+        _check_numbers(name, np.asarray(data, object))
     elif array.dtype.kind not in "fiu":
         raise InvalidInput(f"{name} has the type {array.dtype}; it must hold real numbers")
+    elif isinstance(data, list | tuple) and (suspects := (array == 0) | (array == 1)).any():
+        # NumPy reads a boolean among numbers as 0 or 1.
+        _check_numbers(name, np.where(suspects, np.asarray(data, object), 0))
     try:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.require(array, np.float64, ["C", "ALIGNED", "WRITEABLE"])
     except OverflowError:
         raise InvalidInput(f"{name} holds an integer beyond the limit of ±{MAX_MAGNITUDE:g}") from None
+
+
+def _check_numbers(name: str, cells: Objects) -> None:
+    if all(issubclass(kind, Real | Decimal) and kind is not bool for kind in set(map(type, cells.flat))):
+        return
+    for index, cell in np.ndenumerate(cells):
+        value = cell[()] if isinstance(cell, np.ndarray) else cell
+        if not isinstance(value, Real | Decimal) or isinstance(value, bool):
+            raise InvalidInput(f"{place(name, index)} is {shown(value)}; it must be a number")
 
 
 def check_range(name: str, array: Floats, low: float = -MAX_MAGNITUDE, high: float = MAX_MAGNITUDE) -> None:
@@ -71,11 +84,12 @@ def checked_weights(data: Any, count: int) -> Floats:
 def checked_ids(data: Any, count: int) -> Objects | None:
     if data is None:
         return None
-    if isinstance(data, str | bytes | dict | set) or not hasattr(data, "__len__"):
-        raise InvalidInput("ids must be a list, one string or integer per item")
+    ordered = isinstance(data, Sized) and not isinstance(data, str | bytes | Mapping | Set)
+    if not ordered or getattr(data, "ndim", 1) != 1:
+        raise InvalidInput("ids must be a flat list, one string or integer per item")
     if len(data) != count:
         raise InvalidInput(f"ids has {len(data)} values; the batch has {count} items")
-    if isinstance(data, np.ndarray) and data.dtype.kind in "iu" and data.ndim == 1:
+    if type(data) is np.ndarray and data.dtype.kind in "iu":
         return data.astype(object)
     return np.fromiter((_checked_id(i, value) for i, value in enumerate(data)), object, count)
 
