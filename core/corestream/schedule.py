@@ -21,7 +21,7 @@ LARGEST_NODE = 2 * MAX_SIZE
 # The constants were fitted on coresets of at least this size.
 SMALLEST_SERVED = 200
 # The c of Theorem B.5 for each method, as fitted by benchmarks/epsilon.py.
-SIZE_CONSTANTS = {"cells": 0.05, "projective": 0.5, "sensitivity": 1.0, "dense": 0.5, "uniform": 1.0}
+SIZE_CONSTANTS = {"cells": 0.15, "projective": 1.5, "dense": 2.0, "sensitivity": 16.0, "uniform": 16.0}
 
 
 class Schedule(Protocol):

@@ -71,7 +71,7 @@ def test_every_method_and_kind_takes_epsilon(kind, method):
 
 
 def test_the_trees_nodes_grow_with_the_epoch():
-    settings = {"epsilon": 0.3, "method": "uniform", "k": 2}
+    settings = {"epsilon": 0.2, "k": 5}
     sizes, stream = schedule(1, **settings), Stream(dim=1, **settings)
     stream.add(np.random.default_rng(0).normal(size=(31 * sizes.leaf, 1)))
     nodes = stream.summary().nodes

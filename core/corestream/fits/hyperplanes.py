@@ -55,7 +55,10 @@ class HyperplanesFit(Fit):
             start = problem.grown(start, job.k, job.rng)
         best = problem.descended(start, self.max_iter, self.tol)
         planes = best.planes.take(np.unique(best.labels))
-        return Found(_model(planes), best.converged, too_few_items(job.k, len(planes)))
+        if len(planes) < job.k:  # A plane may have lost all its rows on the way.
+            planes = problem.grown(problem.solution(planes), job.k, job.rng).planes
+        notes = () if job.work.exhausted else too_few_items(job.k, len(planes))
+        return Found(_model(planes), best.converged, notes)
 
     def refit(self, model: HyperplanesQuery, job: Job) -> HyperplanesQuery:
         problem = _problem(job)
@@ -112,9 +115,8 @@ class _Problem:
         """Greedy starts suit rows with no clear planes, and pursuit suits thin planes that cross."""
         for number in range(count):
             first = self.pursued(k, rng) if number % 2 else self._local_plane(self.weights, k, rng)
-            yield self.descended(
-                self.grown(self.solution(first), k, rng), _START_STEPS, _START_TOLERANCE
-            ).planes
+            start = self.grown(self.solution(first), k, rng)
+            yield self.descended(start, _START_STEPS, _START_TOLERANCE).planes
             if self.work.exhausted:
                 return
 
@@ -151,9 +153,8 @@ class _Problem:
             costs = np.minimum(tried.squared(self.rows) * self.weights[:, None], solution.costs[:, None])
             best = costs.sum(0).argmin(keepdims=True)
             labels = np.where(costs[:, best[0]] < solution.costs, len(solution.planes), solution.labels)
-            solution = _Solution(
-                joined_planes([solution.planes, tried.take(best)]), labels, costs[:, best[0]]
-            )
+            planes = joined_planes([solution.planes, tried.take(best)])
+            solution = _Solution(planes, labels, costs[:, best[0]])
         return solution
 
     def descended(self, solution: _Solution, steps: int, tolerance: float) -> _Solution:

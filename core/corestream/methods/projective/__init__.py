@@ -17,6 +17,8 @@ LINF_EPSILON = 1 / 3
 GRID_ROUNDS = 32
 # With fewer places than this for each cone, even the first ℓ∞ coreset would be kept only by luck.
 PLACES_PER_CONE = 4
+# Every row is measured against every cell's ellipsoid.
+MOST_CELLS = 64
 
 
 def projective_sample(job: Reduction) -> Sample:
@@ -25,7 +27,7 @@ def projective_sample(job: Reduction) -> Sample:
         bounds = grid_sensitivities(on_grid(job.values), job.weights, job.k)
         order = np.lexsort(job.values.T)
     else:
-        cells = min(job.k, max(1, job.size // (PLACES_PER_CONE * 2 * job.values.shape[1])))
+        cells = min(job.k, MOST_CELLS, max(1, job.size // (PLACES_PER_CONE * 2 * job.values.shape[1])))
         queues = cone_queues(job.values, job.weights, cells, job.rng)
         bounds, order = queued_sensitivities(job.weights, LINF_EPSILON, queues), np.concatenate(queues)
     return framework_sample(job.weights, bounds, job.size, order, job.rng)
