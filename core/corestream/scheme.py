@@ -13,7 +13,7 @@ from corestream.kinds import Kind, kind_for
 from corestream.methods import Method, Reduction, method_for
 from corestream.node import Node, joined_covers
 from corestream.numerics.compiled import serial_blas
-from corestream.numerics.sampling import Sample
+from corestream.numerics.sampling import Sample, whole_weights
 from corestream.schedule import Schedule, schedule_for
 from corestream.settings import Settings
 from corestream.statistics import merged_statistics
@@ -70,9 +70,7 @@ class Scheme:
             sample = self.method(
                 Reduction(self.kind, items.values, shares, size, self.settings.k, self._rng(items), served)
             )
-            sample = replace(
-                sample, weights=np.maximum(sample.weights / sample.weights.sum() * total, math.ulp(0))
-            )
+            sample = replace(sample, weights=np.maximum(whole_weights(sample) * total, math.ulp(0)))
         return (
             replace(items.take(sample.rows), weights=sample.weights),
             sample.probabilities * (1 if inclusion is None else inclusion[sample.rows]),

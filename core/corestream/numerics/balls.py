@@ -20,7 +20,7 @@ def enclosing_balls(rows: Floats, radii: Floats, count: int) -> tuple[Ints, Floa
     because that is where a k-center query has its maximum.
     """
     n, d = rows.shape
-    owners, centers = _bulk(rows, min(max(16, 192 // d), count // 2))
+    owners, centers = _bulk(rows, min(max(16, 128 // d), count // 2))
     reach = _reaches(rows, radii, owners, centers)
     strays = np.argpartition(reach, max(0, n - _STRAYS_PER_BALL * count))[-_STRAYS_PER_BALL * count :]
     floor = reach[strays].min() if len(strays) < n else 0.0
@@ -69,9 +69,9 @@ def _reaches(rows: Floats, radii: Floats, owners: Ints, centers: Floats) -> Floa
     """How far each row's own ball reaches from its owner's centre."""
     reach = np.empty(len(rows))
     for i in range(len(rows)):
-        row, center, squared = rows[i], centers[owners[i]], 0.0
-        for c in range(len(row)):
-            squared += (row[c] - center[c]) ** 2
+        owner, squared = np.uint64(owners[i]), 0.0
+        for c in range(rows.shape[1]):
+            squared += (rows[i, c] - centers[owner, c]) ** 2
         reach[i] = np.sqrt(squared) + radii[i]
     return reach
 

@@ -14,52 +14,58 @@ def runs_of(labels: Ints, count: int) -> tuple[Ints, Ints]:
     """The rows in order of label, and where each label's run starts (count + 1,)."""
     starts = np.zeros(count + 1, np.int64)
     for label in labels:
-        starts[label + 1] += 1
+        starts[np.uint64(label + 1)] += 1
     for label in range(count):
         starts[label + 1] += starts[label]
     order, filled = np.empty(len(labels), np.int64), starts.copy()
     for i in range(len(labels)):
-        order[filled[labels[i]]] = i
-        filled[labels[i]] += 1
+        run = np.uint64(labels[i])
+        order[np.uint64(filled[run])] = i
+        filled[run] += 1
     return order, starts
 
 
 @vector_kernel
 def split_order(rows: Singles, starts: Ints, probabilities: Floats, least: float) -> Ints:
-    """Within each run of `starts`: the leaves of a k-d tree, split until each holds `least` probability."""
+    """Within each run of `starts`: the leaves of a k-d tree, split until each holds about `least` probability."""
     n, d = rows.shape
-    order, spare = np.arange(n), np.empty(n + 1, np.int64)
+    # Unsigned positions spare a test for negative indices in the innermost loops.
+    order, spare, one = np.arange(n).view(np.uint64), np.empty(n + 1, np.uint64), np.uint64(1)
     sums, squares = np.empty(d, np.float32), np.empty(d, np.float32)
-    stack = [(starts[run], starts[run + 1], np.inf) for run in range(len(starts) - 1)]
+    stack = [(np.uint64(starts[run]), np.uint64(starts[run + 1])) for run in range(len(starts) - 1)]
     while stack:
-        start, end, mass = stack.pop()
-        if mass <= least or end - start < 3:
+        start, end = stack.pop()
+        count = end - start
+        if count < 3:
             continue
-        probes = min(_PROBES, end - start)
-        stride, first = (end - start) // probes, rows[order[start]]
-        sums[:], squares[:] = 0, 0
+        probes = min(np.uint64(_PROBES), count)
+        stride, first, mass = count // probes, order[start], 0.0
+        for p in range(probes):
+            mass += probabilities[order[start + np.uint64(p) * stride]]
+        if mass * count <= least * probes:
+            continue
+        for c in range(d):
+            sums[c] = squares[c] = 0
         for p in range(1, probes):
-            row = rows[order[start + p * stride]]
+            row = order[start + np.uint64(p) * stride]
             for c in range(d):
-                offset = row[c] - first[c]
+                offset = rows[row, c] - rows[first, c]
                 sums[c] += offset
                 squares[c] += offset * offset
-        axis, widest = 0, np.float32(0)
+        axis, widest = np.uint64(0), np.float32(0)
         for c in range(d):
-            spread = squares[c] * probes - sums[c] * sums[c]
-            if spread > widest:
-                axis, widest = c, spread
-        cut = first[axis] + sums[axis] / np.float32(probes)
-        low, high, below, mass = start, 0, 0.0, 0.0
-        for position in range(start, end):
-            index = order[position]
-            side = rows[index, axis] <= cut
-            order[low], spare[high] = index, index
-            low, high = low + side, high + 1 - side
-            below, mass = below + side * probabilities[index], mass + probabilities[index]
+            spread = squares[c] * np.float32(probes) - sums[c] * sums[c]
+            axis, widest = np.uint64(c) if spread > widest else axis, max(spread, widest)
+        cut = rows[first, axis] + sums[axis] / np.float32(probes)
+        low, high = start, np.uint64(0)
+        for position in range(count):
+            row = order[start + np.uint64(position)]
+            below = np.uint64(rows[row, axis] <= cut)
+            order[low], spare[high] = row, row
+            low, high = low + below, high + one - below
         for position in range(high):
-            order[low + position] = spare[position]
+            order[low + np.uint64(position)] = spare[position]
         if start < low < end:
-            stack.append((start, low, below))
-            stack.append((low, end, mass - below))
-    return order
+            stack.append((start, low))
+            stack.append((low, end))
+    return order.view(np.int64)

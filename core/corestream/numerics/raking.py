@@ -11,8 +11,8 @@ import numpy as np
 from corestream.arrays import Floats, Ints, Reals, Singles
 from corestream.numerics.compiled import vector_kernel
 
-# Lets a group whose rows were all kept for certain still meet its totals.
-_CERTAIN_FREEDOM = 1e-3
+# A row that was kept for certain has no error to correct. This only keeps its freedom from being 0.
+_CERTAIN_FREEDOM = 1e-12
 # Covers the rounding of a Hessian that is summed in single precision.
 _LEAST_RIDGE = 1e-5
 _STEPS = 20
@@ -49,11 +49,12 @@ def raked_groups(
     result = weights.copy()
     for run in range(len(widths)):
         start, m, f = starts[run], starts[run + 1] - starts[run], widths[run]
-        if not m or not f:
-            continue
-        unit = 0.0
+        unit = doubt = 0.0
         for i in range(m):
             unit += weights[start + i]
+            doubt += 1 - probabilities[start + i]
+        if not f or not doubt:
+            continue
         design, roots, gap = np.empty((m, f), np.float32), np.empty(m), np.empty(f)
         for c in range(f):
             gap[c] = totals[run, c] / unit

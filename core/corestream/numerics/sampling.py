@@ -102,3 +102,12 @@ def _pivotal(order: Ints, probabilities: Floats, draws: Floats) -> Ints:
 def drawn(cumulative: Floats, count: int, rng: np.random.Generator) -> Ints:
     """`count` independent draws of a row, by the weights whose running sum is given."""
     return np.asarray(np.searchsorted(cumulative[:-1], rng.random(count) * cumulative[-1], side="right"))
+
+
+def whole_weights(sample: Sample) -> Floats:
+    """The sample's weights, scaled to sum to 1. Rows that were kept for certain keep theirs if they can."""
+    sampled = sample.probabilities < 1
+    room, claimed = 1 - sample.weights[~sampled].sum(), sample.weights[sampled].sum()
+    if claimed / 2 < room < claimed * 2:
+        return shares(np.where(sampled, sample.weights * (room / claimed), sample.weights))
+    return shares(sample.weights)

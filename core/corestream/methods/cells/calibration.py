@@ -25,14 +25,14 @@ def calibrated(sample: Sample, partition: Partition) -> Sample:
     runs = np.searchsorted(partition.starts, sample.rows, side="right") - 1
     weights = sample.weights.copy()
     for view in (COMPONENT, CELL):
-        order, starts = runs_of(partition.run_groups[runs, view], len(partition.groups.weights))
-        offsets = partition.offsets[sample.rows[order]] + partition.run_shifts[runs[order], view]
+        order, starts = runs_of(partition.run_groups[:, view].take(runs), len(partition.groups.weights))
+        offsets = partition.offsets.take(sample.rows[order], 0) + partition.run_shifts[:, view].take(runs[order], 0)
         features, totals, ridges, widths = _moments(offsets, starts, partition, view)
         weights[order] = raked_groups(
             weights[order], sample.probabilities[order], features, starts, totals, ridges, widths
         )
     return Sample(
-        sample.rows, weights, sample.probabilities, partition.run_groups[runs][:, [CELL, COMPONENT]]
+        sample.rows, weights, sample.probabilities, partition.run_groups[:, [CELL, COMPONENT]].take(runs, 0)
     )
 
 

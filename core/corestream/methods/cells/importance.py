@@ -4,7 +4,7 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints, Singles
 from corestream.methods.cells.moments import run_distances
-from corestream.methods.cells.partition import CELL, COMPONENT, WHOLE, Partition
+from corestream.methods.cells.partition import Partition
 from corestream.numerics.compiled import vector_kernel
 
 # Leverage in the cell, in the component and in the whole; k-means cost; rarity; weight.
@@ -24,11 +24,7 @@ def sensitivities(partition: Partition) -> Floats:
     has a component for the wild one. Rarity sees those: it gives each octave of the pilot's cost a share.
     """
     groups, run_groups = partition.groups, partition.run_groups
-    raw = partition.frame.raw
-    maps = np.concatenate([groups.whiteners, np.diag(raw)[None]])
-    views = np.column_stack([run_groups, np.full(len(run_groups), len(maps) - 1)])
-    shifts = np.take(partition.run_shifts, [CELL, COMPONENT, WHOLE, CELL], 1)
-    distances = run_distances(partition.offsets, partition.starts, maps.astype(np.float32), views, shifts)
+    distances = run_distances(partition.offsets, partition.starts, groups.whiteners, run_groups, partition.run_shifts, partition.frame.raw)
     boosts = np.column_stack([groups.weights[run_groups] ** (GROUP_POWER - 1), np.ones(len(run_groups))])
     parts = np.array(SHARES)
     return _blended(

@@ -1,57 +1,85 @@
-"""Weighted moments of groups of rows, and each row's distance under them."""
+"""Weighted moments of runs of rows, and each row's distance under them."""
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints, Singles
+from corestream.arrays import Floats, Ints, Labels, Singles
 from corestream.numerics.compiled import vector_kernel
 
 _CHUNK = 256
 
 
 @vector_kernel
-def run_moments(
-    rows: Floats, weights: Floats, order: Ints, starts: Ints, scale: Floats, farthest: float
-) -> tuple[Singles, Floats]:
-    """In `order`: each row less its run's first, scaled; and each run's weighted products of (that, 1)."""
-    d = rows.shape[1]
-    offsets, products = np.empty((len(order), d), np.float32), np.zeros((len(starts) - 1, d + 1, d + 1))
-    chunk = np.empty((_CHUNK, d + 1))
-    for run in range(len(starts) - 1):
-        first = rows[order[starts[run]]]
-        for start in range(starts[run], starts[run + 1], _CHUNK):
-            width = min(_CHUNK, starts[run + 1] - start)
-            for i in range(width):
-                row, root = rows[order[start + i]], np.sqrt(weights[start + i])
-                for c in range(d):
-                    value = min(max((row[c] - first[c]) * scale[c], -farthest), farthest)
-                    offsets[start + i, c], chunk[i, c] = value, value * root
-                chunk[i, d] = root
-            part = np.dot(chunk[:width].T, chunk[:width])
-            for r in range(d + 1):
-                for c in range(d + 1):
-                    products[run, r, c] += part[r, c]
-    return offsets, products
+def sorted_offsets(rows: Floats, runs: Labels, starts: Ints, anchors: Floats, scale: Floats, farthest: float) -> Singles:
+    """(row - its run's anchor) × scale, in order of run. Reading in order and writing apart is the quick way."""
+    n, d = rows.shape
+    offsets, filled = np.empty((n, d), np.float32), starts.astype(np.uint64)
+    for i in range(n):
+        run = np.uint64(runs[i])
+        place = filled[run]
+        filled[run] = place + np.uint64(1)
+        for c in range(d):
+            offsets[place, c] = min(max((rows[i, c] - anchors[run, c]) * scale[c], -farthest), farthest)
+    return offsets
 
 
 @vector_kernel
-def run_distances(offsets: Singles, starts: Ints, maps: Singles, groups: Ints, shifts: Floats) -> Singles:
-    """(views, n): ‖maps[groups[run, view]] @ (offset + shifts[run, view])‖² for the rows of each run."""
-    (n, d), views = offsets.shape, groups.shape[1]
-    distances, white = np.zeros((views, n), np.float32), np.empty(d * _CHUNK, np.float32)
+def run_products(offsets: Singles, weights: Floats, starts: Ints) -> Floats:
+    """(runs, d + 1, d + 1) each run's weighted sum of the products of (offset, 1)."""
+    d = offsets.shape[1]
+    products, part = np.zeros((len(starts) - 1, d + 1, d + 1)), np.empty((d + 1, d + 1))
+    space = np.empty((d + 1) * _CHUNK)
     for run in range(len(starts) - 1):
         for start in range(starts[run], starts[run + 1], _CHUNK):
             width = min(_CHUNK, starts[run + 1] - start)
-            mapped = white[: d * width].reshape(d, width)
-            for view in range(views):
-                matrix = maps[groups[run, view]]
-                np.dot(matrix, offsets[start : start + width].T, mapped)
-                total = distances[view, start : start + width]
+            chunk, some, weight = space[: (d + 1) * width].reshape(d + 1, width), offsets[start:], weights[start:]
+            for i in range(width):
+                chunk[d, i] = np.sqrt(weight[i])
+            for c in range(d):
+                for i in range(width):
+                    chunk[c, i] = some[i, c] * chunk[d, i]
+            np.dot(chunk, chunk.T, part)
+            for r in range(d + 1):
+                for c in range(d + 1):
+                    products[run, r, c] += part[r, c]
+    return products
+
+
+@vector_kernel
+def run_distances(offsets: Singles, starts: Ints, whiteners: Floats, groups: Ints, shifts: Floats, raw: Floats) -> Singles:
+    """(views + 1, n) the squared length of offset + shifts[run, view], whitened as in groups[run, view].
+
+    The last is its squared length in the first view, scaled by `raw`.
+    """
+    (n, d), views = offsets.shape, groups.shape[1]
+    distances, maps = np.zeros((views + 1, n), np.float32), np.empty((views * d, d + 1), np.float32)
+    space, white_space = np.empty((d + 1) * _CHUNK, np.float32), np.empty(views * d * _CHUNK, np.float32)
+    for run in range(len(starts) - 1):
+        for view in range(views):
+            group = groups[run, view]
+            for r in range(d):
+                shift = 0.0
                 for c in range(d):
-                    exact = 0.0
-                    for t in range(d):
-                        exact += matrix[c, t] * shifts[run, view, t]
-                    shift = np.float32(exact)
+                    maps[view * d + r, c] = whiteners[group, r, c]
+                    shift += whiteners[group, r, c] * shifts[run, view, c]
+                maps[view * d + r, d] = shift
+        for start in range(starts[run], starts[run + 1], _CHUNK):
+            width = min(_CHUNK, starts[run + 1] - start)
+            chunk, some = space[: (d + 1) * width].reshape(d + 1, width), offsets[start:]
+            total = distances[views, start:]
+            chunk[d] = 1
+            for c in range(d):
+                unit, center = np.float32(raw[c]), np.float32(raw[c] * shifts[run, 0, c])
+                for i in range(width):
+                    chunk[c, i] = some[i, c]
+                for i in range(width):
+                    value = chunk[c, i] * unit + center
+                    total[i] += value * value
+            white = white_space[: views * d * width].reshape(views * d, width)
+            np.dot(maps, chunk, white)
+            for view in range(views):
+                total = distances[view, start:]
+                for r in range(d):
+                    line = np.uint64(view * d + r)
                     for i in range(width):
-                        value = mapped[c, i] + shift
-                        total[i] += value * value
+                        total[i] += white[line, i] * white[line, i]
     return distances

@@ -9,7 +9,7 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints, Labels, Singles
 from corestream.methods.cells.frame import Frame, frame_of
-from corestream.methods.cells.moments import run_moments
+from corestream.methods.cells.moments import run_products, sorted_offsets
 from corestream.numerics.ordering import runs_of
 from corestream.numerics.sampling import drawn
 from corestream.numerics.seeding import seed_rows
@@ -75,18 +75,17 @@ def partition_of(rows: Floats, weights: Floats, size: int, k: int, rng: np.rando
     components, surprise = likeliest_components(blocks, maps, penalties)
 
     cells, parts = len(seeds), len(penalties)
-    order, starts = runs_of(
-        (nearest_seeds(blocks, seeds)[0] * parts + components)[:n].astype(np.int64), cells * parts
-    )
-    runs = np.flatnonzero(np.diff(starts))
-    starts, weights = np.append(starts[runs], n), weights[order]
-    run_groups = np.column_stack([runs // parts, cells + runs % parts, np.full(len(runs), cells + parts)])
+    labels = (nearest_seeds(blocks, seeds)[0] * parts + components)[:n]
+    order, all_starts = runs_of(labels.astype(np.int64), cells * parts)
+    anchors = rows[order[all_starts[:-1].clip(0, n - 1)]]
+    offsets = sorted_offsets(rows, labels, all_starts, anchors, frame.scale, FARTHEST)
 
-    offsets, products = run_moments(rows, weights, order, starts, frame.scale, FARTHEST)
-    firsts = frame.coordinates(rows[order[starts[:-1]]])
-    groups = _groups(products, firsts, run_groups)
+    runs = np.flatnonzero(np.diff(all_starts))
+    starts, weights, firsts = np.append(all_starts[runs], n), weights.take(order), frame.coordinates(anchors[runs])
+    run_groups = np.column_stack([runs // parts, cells + runs % parts, np.full(len(runs), cells + parts)])
+    groups = _groups(run_products(offsets, weights, starts), firsts, run_groups)
     shifts = firsts[:, None] - groups.means[run_groups]
-    return Partition(frame, order, starts, weights, offsets, surprise[order], run_groups, shifts, groups)
+    return Partition(frame, order, starts, weights, offsets, surprise.take(order), run_groups, shifts, groups)
 
 
 def _seeds(probes: Floats, count: int, rng: np.random.Generator) -> tuple[Floats, Labels]:
