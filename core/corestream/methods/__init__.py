@@ -6,12 +6,19 @@ from corestream.methods.cells import cells_sample
 from corestream.methods.dense import dense_sample
 from corestream.methods.projective import projective_sample
 from corestream.methods.sensitivity import sensitivity_sample
+from corestream.methods.set_cells import set_cells_sample
 from corestream.methods.uniform import uniform_sample
 from corestream.settings import Settings
 from corestream.validation import shown
 
 __all__ = ["METHODS", "Method", "Reduction", "method_for"]
 
+_FOR_SETS: dict[str, Method] = {
+    "cells": set_cells_sample,
+    "dense": dense_sample,
+    "sensitivity": sensitivity_sample,
+    "uniform": uniform_sample,
+}
 METHODS: dict[str, dict[str, Method]] = {
     "points": {
         "cells": cells_sample,
@@ -19,9 +26,9 @@ METHODS: dict[str, dict[str, Method]] = {
         "sensitivity": sensitivity_sample,
         "uniform": uniform_sample,
     },
-    "line_sets": {"cells": uniform_sample, "dense": dense_sample, "uniform": uniform_sample},
-    "point_sets": {"cells": uniform_sample, "dense": dense_sample, "uniform": uniform_sample},
-    "incomplete_points": {"cells": uniform_sample, "dense": dense_sample, "uniform": uniform_sample},
+    "line_sets": _FOR_SETS,
+    "point_sets": _FOR_SETS,
+    "incomplete_points": _FOR_SETS,
 }
 
 

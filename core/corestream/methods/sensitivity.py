@@ -1,19 +1,17 @@
-"""Classical sensitivity sampling for points."""
+"""Classical sensitivity sampling, for every kind of item."""
 
 import numpy as np
 
 from corestream.methods.base import Reduction
-from corestream.numerics.distances import nearest_centers
+from corestream.numerics.lloyd import seeded
 from corestream.numerics.sampling import Sample, sample_along, shares
-from corestream.numerics.seeding import seed_rows
 
 
 def sensitivity_sample(job: Reduction) -> Sample:
     """Importance sampling from a k-means++ solution (Lucic, Faulkner, Krause and Feldman, 2018)."""
-    labels, squared = nearest_centers(
-        job.values, job.values[seed_rows(job.values, job.weights, job.k, job.rng)]
-    )
-    cost = shares(job.weights * squared)
+    flats = job.kind.geometry.flats(job.values)
+    nearest = flats.nearest(seeded(flats, job.weights[None], job.k, 1, job.rng)[0])
+    labels, cost = nearest.labels, shares(job.weights * nearest.squared)
     in_cluster = job.weights / np.bincount(labels, job.weights)[labels]
     approximation = 16 * (np.log2(job.k) + 2)
     sensitivity = approximation * (cost + 2 * np.bincount(labels, cost)[labels] * in_cluster) + 4 * in_cluster

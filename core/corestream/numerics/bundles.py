@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints
-from corestream.numerics.balls import covering_balls
+from corestream.numerics.balls import enclosing_balls, outermost
 from corestream.numerics.compiled import vector_kernel
-from corestream.numerics.distances import nearest_centers
 from corestream.numerics.flats import ANY_COLOR, Flats, Geometry, Sites
 from corestream.numerics.lloyd import rough_centers
 
@@ -49,46 +48,78 @@ def _unpacked(geometry: Geometry, bundles: Floats) -> tuple[Flats, Floats]:
 
 
 def _bundled(flats: Flats, widths: Floats, lengths: Ints, k: int, count: int) -> tuple[Ints, Floats]:
-    geometry, n = flats.geometry, len(flats)
-    guides = rough_centers(flats, np.ones(n), k, np.random.default_rng(0))
-    nearest = flats.nearest(guides)
-    anchors = flats.feet(nearest.elements, guides.points[nearest.labels])
-    leading = nearest.elements
-    # How far from an anchor centres tend to be, which turns a sine into a length.
-    lever = float(np.linalg.norm(anchors[:: 1 + n // 256].std(0)) + np.sqrt(nearest.squared.mean())) / 2
-    if geometry.lines and widths.any():  # Moving a bundle's anchor would widen it.
-        leading = (widths @ [1, lever]).argmin(1)
-        anchors = flats.rows[np.arange(n), leading, 0]
-
-    if geometry.colored:
-        features = np.where(np.isnan(flats.rows), flats.rows[:, :1], flats.rows).reshape(n, -1)
-    elif geometry.lines:
-        directions = flats.rows[np.arange(n), leading, 1]
-        directions *= np.copysign(lever, directions @ directions[0])[:, None]
-        features = np.hstack([anchors, directions])
+    geometry = flats.geometry
+    if geometry.colored:  # A query may use any one colour, so members must be alike in all of them.
+        features, lever = (
+            np.where(np.isnan(flats.rows), flats.rows[:, :1], flats.rows).reshape(len(flats), -1),
+            0.0,
+        )
+        owners, middles, _ = enclosing_balls(features, widths[:, 0, 0].copy(), count)
+        picks, rows = outermost(features, owners, middles), middles.reshape(-1, *flats.rows.shape[1:])
+        picks[owners[lengths.argmin()]] = lengths.argmin()  # It tells which queries serve every set.
     else:
-        features = anchors
-    picks, _ = covering_balls(features, widths[np.arange(n), leading] @ [1, lever], count)
-    owners, _ = nearest_centers(features, features[picks])
-    if geometry.colored and lengths[picks].min() > lengths.min():  # It tells which queries serve every set.
-        owners[lengths.argmin()], picks = len(picks), np.append(picks, lengths.argmin())
-
-    kept = flats.take(picks)
-    if geometry.colored:
-        rows = kept.rows
-    else:
-        turns = np.arange(min(flats.rows.shape[1], _ELEMENTS))
-        rows = kept.rows[
-            np.arange(len(picks))[:, None], (leading[picks, None] + turns) % kept.lengths[:, None]
-        ]
-        for e in turns:
-            alone, first = Flats(geometry, rows[:, e : e + 1].copy()), np.zeros(len(picks), np.int64)
-            rows[:, e, 0] = alone.feet(first, anchors[picks])
+        leading, anchors, lever = _anchored(flats, widths, k)
+        features, radii = _features(flats.rows, widths, leading, anchors, lever)
+        owners, middles, _ = enclosing_balls(features, radii, count)
+        picks = outermost(features, owners, middles)
+        rows = _elements(flats.take(picks), leading[picks], middles)
     if geometry.holes:  # A column that no member knows says nothing of where they are.
         rows[:, 0, 0][_unknown_to_all(flats.rows, owners, len(picks))] = np.nan
     stand_ins = geometry.stand_ins(rows[:, 0, 0].copy())
     spans = _widths(flats.rows, widths, owners, rows, stand_ins, geometry.colored, geometry.holes, lever)
     return picks, np.concatenate([rows.reshape(*rows.shape[:2], -1), spans], 2)
+
+
+def _anchored(flats: Flats, widths: Floats, k: int) -> tuple[Ints, Floats, float]:
+    """The element that each item is grouped by, and its anchor: where it is nearest to k good centres.
+
+    Also the lever: how far from an anchor centres tend to be, which turns a sine into a length.
+    """
+    guides = rough_centers(flats, np.ones(len(flats)), k, np.random.default_rng(0))
+    nearest = flats.nearest(guides)
+    anchors = flats.feet(nearest.elements, guides.points.take(nearest.labels, 0))
+    lever = (
+        float(np.linalg.norm(anchors[:: 1 + len(flats) // 256].std(0)) + np.sqrt(nearest.squared.mean())) / 2
+    )
+    if not widths.any():
+        return nearest.elements, anchors, lever
+    # A bundle's other elements are wider than its first, and moving its anchor along a line would widen it.
+    first = np.zeros(len(flats), np.int64)
+    return first, anchors if flats.geometry.holes else flats.rows[:, 0, 0].copy(), lever
+
+
+@vector_kernel
+def _features(
+    rows: Floats, widths: Floats, leading: Ints, anchors: Floats, lever: float
+) -> tuple[Floats, Floats]:
+    """Each leading element as a ball, about its anchor and, for a line, `lever` times its direction."""
+    n, _, r, d = rows.shape
+    features, radii = np.empty((n, r * d)), np.empty(n)
+    for i in range(n):
+        e, cosine = leading[i], 0.0
+        radii[i] = widths[i, e, 0] + lever * widths[i, e, 1]
+        for c in range(d):
+            features[i, c] = anchors[i, c]
+        for c in range(d * (r - 1)):
+            cosine += rows[i, e, 1, c] * rows[0, leading[0], 1, c]
+        for c in range(d * (r - 1)):
+            features[i, d + c] = np.copysign(lever, cosine) * rows[i, e, 1, c]
+    return features, radii
+
+
+def _elements(kept: Flats, leading: Ints, middles: Floats) -> Floats:
+    """For each bundle: a flat through the middle of its members, and other elements of its kept item."""
+    geometry, (n, m) = kept.geometry, kept.rows.shape[:2]
+    anchors, turns = middles[:, : geometry.dim], np.arange(min(m, _ELEMENTS))
+    rows = np.empty((n, len(turns), *kept.rows.shape[2:]))
+    for turn in turns:
+        elements = (leading + turn) % kept.lengths
+        rows[:, turn] = kept.rows[np.arange(n), elements]
+        rows[:, turn, 0] = kept.feet(elements, anchors) if turn else anchors
+    if geometry.lines:
+        lengths = np.linalg.norm(middles[:, geometry.dim :], axis=1, keepdims=True)
+        np.divide(middles[:, geometry.dim :], lengths, out=rows[:, 0, 1], where=lengths > 1e-140)
+    return rows
 
 
 @vector_kernel

@@ -66,7 +66,7 @@ class Geometry:
     def stand_ins(self, points: Floats) -> Floats:
         """What takes the place of NaN in an item that is measured against each of `points` (k, d)."""
         if not self.holes:
-            return np.full(points.shape, np.nan)
+            return points * np.nan
         nearest = points.copy()
         for column, allowed in self.levels.items():
             nearest[:, column] = nearest_levels(allowed, points[:, column])
@@ -134,12 +134,22 @@ class Flats:
 
     def feet(self, elements: Ints, points: Floats) -> Floats:
         """(n, d): the point of the given element of each item that is nearest to its row of `points`."""
-        chosen = self.rows[np.arange(len(self)), elements]
-        given = chosen[:, 0]
-        if not self.geometry.lines:
-            return np.where(np.isnan(given), self.geometry.stand_ins(points), given)
-        along = np.einsum("nd,nd->n", points - given, chosen[:, 1])
-        return np.asarray(given + along[:, None] * chosen[:, 1])
+        points = np.ascontiguousarray(self.geometry.stand_ins(points) if self.geometry.holes else points)
+        return _feet(self.rows, elements, points)
+
+
+@vector_kernel
+def _feet(rows: Floats, elements: Ints, points: Floats) -> Floats:
+    n, _, r, d = rows.shape
+    feet = np.empty((n, d))
+    for i in range(n):
+        e, along = elements[i], 0.0
+        for c in range(d * (r - 1)):
+            along += (points[i, c] - rows[i, e, 0, c]) * rows[i, e, 1, c]
+        for c in range(d):
+            value = rows[i, e, 0, c] + along * rows[i, e, r - 1, c]
+            feet[i, c] = value if value == value else points[i, c]
+    return feet
 
 
 @vector_kernel

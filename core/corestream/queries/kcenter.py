@@ -20,6 +20,8 @@ from corestream.retained import Retained
 _ROUNDING = 1e-11
 # The distance to a line is rounded relative to the way from its given point to the centre, per √column.
 _LINE_ROUNDING = 4e-15
+# The square of a smaller distance loses its digits.
+_UNDERFLOW = 1e-150
 
 
 class KCenterQuery(WithCenters, Query):
@@ -44,7 +46,9 @@ class KCenterQuery(WithCenters, Query):
         costs += [price(cover.items) for cover in covers]
         seen = max(priced.each.max(initial=0) for priced in costs)
         reach = max([seen, *(self._reach(retained, cover, sites) for cover in covers)])
-        margin, slack = (_ROUNDING, _slack(retained, sites.points[served > 0])) if covers else (0, 0)
+        margin, slack = (
+            (_ROUNDING, _UNDERFLOW + _slack(retained, sites.points[served > 0])) if covers else (0, 0)
+        )
         return Evaluation(
             **retained.totals,
             cost=seen,

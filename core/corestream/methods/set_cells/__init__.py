@@ -1,0 +1,5 @@
+"""The default method for line-sets, point-sets and incomplete points."""
+
+from corestream.methods.set_cells.reduce import set_cells_sample
+
+__all__ = ["set_cells_sample"]

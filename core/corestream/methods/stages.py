@@ -1,0 +1,35 @@
+"""The stages that `cells` goes through for every kind of item."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from corestream.methods.base import Method, Reduction
+from corestream.numerics.repeats import without_repeats
+from corestream.numerics.sampling import Sample, shares
+
+# The served coreset is picked from about this many items: few enough to price under every query of a pool.
+CANDIDATES = 16384
+
+
+def staged_sample(job: Reduction, node: Method, served: Method) -> Sample:
+    """Joins repeated items, then reduces by `node`, and by `served` after it if users get the result."""
+    rows, weights = without_repeats(job.values, job.weights, job.rng) or (None, job.weights)
+    kept = Sample(np.arange(len(weights)) if rows is None else rows, weights, np.ones(len(weights)))
+    if len(weights) <= job.size:
+        return kept
+    if not job.served:
+        return _narrowed(job, kept, node)
+    most = max(CANDIDATES, 4 * job.size)
+    if len(weights) > 1.25 * most:
+        kept = _narrowed(replace(job, size=most), kept, node)
+    return _narrowed(job, kept, served)
+
+
+def _narrowed(job: Reduction, kept: Sample, method: Method) -> Sample:
+    """A sample of a sample of the job's items."""
+    if len(kept.rows) == len(job.weights):
+        return method(job)
+    sample = method(replace(job, values=job.values[kept.rows], weights=shares(kept.weights)))
+    chances = sample.probabilities * kept.probabilities[sample.rows]
+    return replace(sample, rows=kept.rows[sample.rows], probabilities=chances)
