@@ -42,7 +42,7 @@ class _Statistics(msgspec.Struct):
     weight: float
     origin: _Array
     offset: _Array
-    scatter: _Array
+    spread: _Array
     low: _Array
     high: _Array
     known: _Array | None = None
@@ -88,7 +88,7 @@ def decode_items(data: bytes) -> Items:
 
 def encode_node(node: Node) -> bytes:
     exact = node.statistics
-    arrays = (exact.origin, exact.offset, exact.scatter, exact.low, exact.high, exact.known)
+    arrays = (exact.origin, exact.offset, exact.spread, exact.low, exact.high, exact.known)
     return _framed(
         _Node(
             _items_record(node.items),
@@ -104,7 +104,7 @@ def encode_node(node: Node) -> bytes:
 def decode_node(data: bytes) -> Node:
     record = _unframed(data, _Node)
     exact = record.statistics
-    arrays = (exact.origin, exact.offset, exact.scatter, exact.low, exact.high, exact.known)
+    arrays = (exact.origin, exact.offset, exact.spread, exact.low, exact.high, exact.known)
     return Node(
         _items(record.items),
         _array(record.inclusion),

@@ -1,5 +1,6 @@
 """Exact side statistics, which every node keeps beside its sample."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,8 +23,8 @@ class Statistics:
     """(d,) a point amid the rows, kept apart from `offset` so that it takes none of its digits."""
     offset: Floats
     """(d,) the mean less `origin`."""
-    scatter: Floats
-    """The weighted sum of products about the mean: (d, d), or its diagonal (d,) for wide rows."""
+    spread: Floats
+    """The weighted mean of products about the mean: (d, d), or its diagonal (d,) for wide rows."""
     low: Floats
     high: Floats
     known: Floats | None = None
@@ -35,13 +36,16 @@ class Statistics:
 
     @property
     def covariance(self) -> Floats | None:
-        return self.scatter / self.weight if self.scatter.ndim == 2 else None
+        return self.spread if self.spread.ndim == 2 else None
 
     @property
     def variance(self) -> Floats:
-        if self.known is not None:
-            return self.scatter / np.where(self.known > 0, self.known, 1)
-        return (self.scatter.diagonal() if self.scatter.ndim == 2 else self.scatter) / self.weight
+        return self.spread.diagonal().copy() if self.spread.ndim == 2 else self.spread
+
+
+def lift(weight: float) -> float:
+    """A power of two for weights of this total, so that their products with small values do not underflow."""
+    return 2.0 ** min(max(160 - math.frexp(weight)[1], 0), 1023)
 
 
 def statistics_of(rows: Floats, weights: Floats) -> Statistics:
@@ -49,28 +53,29 @@ def statistics_of(rows: Floats, weights: Floats) -> Statistics:
     weight, full = float(weights.sum()), rows.shape[1] <= MAX_COVARIANCE_DIM
     first = rows[weights.argmax()]
     origin = first + _mean_offset(rows, weights / weight, first)
-    sums, products, low, high = _moments(rows, weights, origin, full)
-    offset = sums / weight
+    sums, products, low, high = _moments(rows, weights * lift(weight), origin, full)
+    lifted = weight * lift(weight)
+    offset = sums / lifted
     scatter = products - np.outer(sums, offset) if full else products[0] - sums * offset
-    scatter = (scatter + scatter.T) / 2
-    return Statistics(len(rows), weight, origin, offset, scatter, low, high)
+    return Statistics(len(rows), weight, origin, offset, (scatter + scatter.T) / (2 * lifted), low, high)
 
 
 def merged_statistics(parts: Sequence[Statistics]) -> Statistics:
     """The statistics of the union of the parts, by the formulas of Chan, Golub and LeVeque."""
-    d = len(parts[0].origin)
+    d, weight = len(parts[0].origin), sum(part.weight for part in parts)
     weights = np.array([np.full(d, part.weight) if part.known is None else part.known for part in parts])
     origin, known = np.array([part.origin for part in parts])[weights.argmax(0), np.arange(d)], weights.sum(0)
     offsets = np.array([(part.origin - origin) + part.offset for part in parts])
-    offset = (weights / np.where(known > 0, known, 1) * offsets).sum(0)
+    weights, totals = weights * lift(weight), np.where(known > 0, known * lift(weight), 1)
+    offset = (weights / totals * offsets).sum(0)
     gaps = (offsets - offset) * np.sqrt(weights)
-    between = gaps.T @ gaps if parts[0].scatter.ndim == 2 else (gaps**2).sum(0)
+    between = gaps.T @ gaps if parts[0].spread.ndim == 2 else (gaps**2).sum(0)
     return Statistics(
         sum(part.count for part in parts),
-        sum(part.weight for part in parts),
+        weight,
         origin,
         offset,
-        sum((part.scatter for part in parts), between),
+        sum((part.spread * own for part, own in zip(parts, weights, strict=True)), between) / totals,
         np.min([part.low for part in parts], 0),
         np.max([part.high for part in parts], 0),
         None if parts[0].known is None else known,

@@ -14,7 +14,7 @@ from corestream.limits import MAX_MAGNITUDE
 from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.flats import Geometry, nearest_levels
 from corestream.settings import Settings
-from corestream.statistics import Statistics
+from corestream.statistics import Statistics, lift
 from corestream.validation import check_range, shown
 
 # An allowed value that passed through float32 is still that value.
@@ -56,13 +56,14 @@ class IncompletePoints(FlatKind):
 
     def statistics(self, items: Items) -> Statistics:
         """Of each column's known values."""
-        rows, weights = items.values, items.weights
+        weight = float(items.weights.sum())
+        rows, weights = items.values, items.weights * lift(weight)
         known, sums = _known_moments(rows, weights, np.zeros(rows.shape[1]))[:2]
         origin = sums / np.where(known > 0, known, 1)
         known, sums, squares, low, high = _known_moments(rows, weights, origin)
         offset = sums / np.where(known > 0, known, 1)
-        scatter = np.maximum(squares - sums * offset, 0)
-        return Statistics(len(rows), float(weights.sum()), origin, offset, scatter, low, high, known)
+        spread = np.maximum(squares - sums * offset, 0) / np.where(known > 0, known, 1)
+        return Statistics(len(rows), weight, origin, offset, spread, low, high, known / lift(weight))
 
 
 @vector_kernel

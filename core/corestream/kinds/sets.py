@@ -65,7 +65,7 @@ class _Sets(FlatKind):
         absent, lengths = np.isnan(points[:, 0]), set_lengths(rows)
         shares = np.repeat(items.weights / weight / lengths, lengths)
         exact = statistics_of(points[~absent] if absent.any() else points, shares)
-        return replace(exact, count=len(items), weight=weight, scatter=exact.scatter * weight)
+        return replace(exact, count=len(items), weight=weight)
 
     def _rows(self, values: Floats) -> Floats:
         return values.reshape(*values.shape[:2], len(self._parts), self.geometry.dim)
