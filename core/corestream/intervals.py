@@ -5,13 +5,16 @@ as each item's chance of being kept over all levels implies, they cancel between
 order, and they are raked as the weights were. The spread of a query's cost under them is its error.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.special import stdtrit
 
 from corestream.arrays import Floats, Ints, Singles
+from corestream.items import Items
 from corestream.methods.cells.frame import narrowed
 from corestream.node import Node
 from corestream.numerics.covariances import inverse_factor
@@ -30,40 +33,77 @@ _ROWS_PER_FEATURE = 3
 # A row's own error hides in a fit that passes through it. This bounds the correction for that.
 _MOST_LEVERAGE = 0.95
 _ROUNDING = 1e-12
+# The weight of the two signs of a long tail. A cover shows only a few of the items that a sample missed.
+_MISSED = 2.0
+_LARGEST_TERM = 0.5
 
-# A node never changes, so its replicas are made once and last as long as it does.
-_REPLICAS_OF: WeakKeyDictionary[Node, Singles] = WeakKeyDictionary()
+Pricing = Callable[[Items], Floats]
 
 
-def margin(retained: Retained, costs: Sequence[Floats], confidence: float) -> float:
-    """The half-width of the interval about a sum, from the items' costs in each of the retained parts."""
-    errors, rounding = [np.zeros(1)], 0.0
+@dataclass(frozen=True, eq=False)
+class _Doubt:
+    """What a node's error depends on beside the query."""
+
+    replicas: Singles
+    """(replicas, m) relative errors of the weights."""
+    missed: Items
+    """The items of the cover that are not in the sample."""
+
+
+# A node never changes, so this is worked out once and lasts as long as the node does.
+_DOUBTS: WeakKeyDictionary[Node, _Doubt] = WeakKeyDictionary()
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def margins(
+    retained: Retained, costs: Sequence[Floats], price: Pricing, confidence: float
+) -> tuple[float, float]:
+    """How far the true sum may lie below and above the estimate. `costs` are those of each retained part."""
+    errors, tails, rounding = [0.0], [0.0], 0.0
     for node, each in zip(retained.nodes, costs, strict=False):
         weights = node.items.weights
-        # The errors sum to 0, so taking out a typical cost changes nothing but the digits that are needed.
-        terms = weights * (each - np.median(each[::16]))
-        unit = np.abs(terms).max()
         rounding += float(weights @ (_ROUNDING * np.abs(each)))
-        if unit and not node.exact:
-            errors.append(unit * (_replicas(node) @ (terms / unit).astype(np.float32)).astype(float))
-    deviation = np.hypot.reduce(np.concatenate(errors)) / np.sqrt(_REPLICAS)
-    return float(stdtrit(_REPLICAS, (1 + confidence) / 2) * deviation + rounding)
+        if node.inclusion.min() < 1:
+            # The errors sum to 0, so taking out a typical cost changes only the digits that are needed.
+            terms = weights * (each - np.median(each[::16]))
+            unit = np.abs(terms).max() or 1
+            errors.append(unit * math.hypot(*_doubt(node).replicas @ (terms / unit).astype(np.float32)))
+            tails.append(_tail(node, each, terms, price))
+    deviation, factor = (
+        math.hypot(*errors) / math.sqrt(_REPLICAS),
+        float(stdtrit(_REPLICAS, (1 + confidence) / 2)),
+    )
+    return factor * deviation + rounding, factor * math.hypot(deviation, *tails) + rounding
+
+
+def _tail(node: Node, each: Floats, terms: Floats, price: Pricing) -> float:
+    """The deviation that costly items add. A sample that lacks them is low, and looks the surer for it.
+
+    The cover has the outermost items, so where they cost more than any sampled one, some were missed.
+    """
+    sampled = node.inclusion < 1
+    excess = np.nan_to_num(price(_doubt(node).missed) - each[sampled].max(), nan=np.inf).clip(0)
+    missed = (
+        _MISSED * math.sqrt((1 / node.inclusion[sampled]).mean() - 1) * np.hypot.reduce(excess, initial=0)
+    )
+    return math.hypot(missed, _LARGEST_TERM * (terms * (1 - node.inclusion)).max(initial=0))
 
 
 def weight_errors(retained: Retained, rng: np.random.Generator) -> Floats:
     """Random errors of the kind that sampling gave the weights of `retained.items()`."""
-    errors = [node.items.weights * _replicas(node)[rng.integers(_REPLICAS)] for node in retained.nodes]
+    errors = [node.items.weights * _doubt(node).replicas[rng.integers(_REPLICAS)] for node in retained.nodes]
     return np.concatenate([*errors, np.zeros(len(retained.pending))])
 
 
+def _doubt(node: Node) -> _Doubt:
+    if node not in _DOUBTS:
+        cover = node.cover.items
+        missed = cover.take(np.flatnonzero(~np.isin(cover.indices, node.items.indices)))
+        _DOUBTS[node] = _Doubt(_replicas(node), missed)
+    return _DOUBTS[node]
+
+
 def _replicas(node: Node) -> Singles:
-    """(replicas, m) relative errors of the node's weights."""
-    if node not in _REPLICAS_OF:
-        _REPLICAS_OF[node] = _drawn(node)
-    return _REPLICAS_OF[node]
-
-
-def _drawn(node: Node) -> Singles:
     weights, sampled = node.items.weights / node.items.weights.max(), np.flatnonzero(node.inclusion < 1)
     if not len(sampled):
         return np.zeros((_REPLICAS, len(weights)), np.float32)

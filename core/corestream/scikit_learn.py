@@ -34,7 +34,7 @@ def to_sklearn(model: Query) -> Any:
 def _gaussian_mixture(model: MixtureQuery) -> Any:
     from sklearn.mixture import GaussianMixture
 
-    form, whiteners = model.covariance_type, model.mixture.whiteners
+    form, whiteners = model.covariance_type, model.density().whiteners
     if form in ("full", "tied"):
         factors = whiteners.transpose(0, 2, 1)
         precisions = factors @ whiteners

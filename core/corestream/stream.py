@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from corestream import codec
 from corestream.fits import Fitted
 from corestream.head import Head
 from corestream.items import Items, joined, no_items
@@ -57,6 +58,25 @@ class Stream:
         self._memory = _Memory([no_items(self._scheme.kind.item_shape)])
         self._lock = threading.Lock()
         self._last_coreset: tuple[tuple[int, int], Coreset] | None = None
+
+    def __getstate__(self) -> tuple[bytes, bytes, list[bytes], bytes]:
+        """Pickles and copies go through the byte format, so they are checksummed and share nothing."""
+        now = self.snapshot()
+        return (
+            codec.encode_settings(self.settings),
+            codec.encode_head(now.head),
+            [codec.encode_node(node) for node in now.nodes],
+            codec.encode_items(now.pending),
+        )
+
+    def __setstate__(self, state: tuple[bytes, bytes, list[bytes], bytes]) -> None:
+        settings, head, nodes, pending = state
+        Stream.__init__(self, **codec.decode_settings(settings).model_dump(exclude_none=True))
+        self._memory = _Memory(
+            [codec.decode_items(pending)],
+            codec.decode_head(head),
+            {codec.checksum_of(node): codec.decode_node(node) for node in nodes},
+        )
 
     @property
     def settings(self) -> Settings:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -23,6 +23,7 @@ MAX_STARTS = 100
 # The bootstrap's errors are scaled down by this, so that weights stay positive.
 _JOLT = 0.9
 _LEAST_LEFT = 0.01
+_REFIT_STARTS = 2
 
 Clusters = Annotated[int, Field(ge=1, le=MAX_K)]
 
@@ -84,6 +85,9 @@ class Job:
 class Fit(Model):
     """A request for a model of the stream."""
 
+    refit_share: ClassVar[float] = 1.0
+    """The part of a model's optimism that `refit` brings out."""
+
     k: Clusters | None = None
     """The number of centres or components. The default is the stream's `k`."""
     n_init: int = Field(default=10, ge=1, le=MAX_STARTS)
@@ -95,12 +99,13 @@ class Fit(Model):
     def search(self, job: Job) -> Found:
         """The best model from all starts, or an InvalidInput if the fit does not suit the stream."""
 
-    def refit(self, model: Any, job: Job) -> AnyQuery | None:
-        """`model` after a few local steps on the job's items, which are reweighted for the purpose.
+    def refit(self, model: Any, job: Job) -> AnyQuery:
+        """The model for the job's items, which are those of `model` with other weights.
 
-        This tells how much better a model looks on the sample than it is. Only sums need it.
+        This tells how much better a model looks on the sample than it is. Most of that comes from the choice
+        among local optima, so the search is run again, with fewer starts.
         """
-        return None
+        return self.model_copy(update={"n_init": min(self.n_init, _REFIT_STARTS)}).search(job).model
 
     def run(self, retained: Retained, work: Work) -> Fitted:
         items = retained.items()
@@ -124,7 +129,7 @@ class Fit(Model):
             notes=notes,
         )
 
-    def _optimism(self, model: SumQuery, job: Job) -> float | None:
+    def _optimism(self, model: SumQuery, job: Job) -> float:
         """How much the model gained, per unit of weight, by fitting the sample's errors.
 
         This is the bootstrap's estimate: the weights get fresh errors of the kind that sampling gave them,
@@ -132,12 +137,10 @@ class Fit(Model):
         """
         items, errors = job.items, _JOLT * weight_errors(job.retained, job.rng)
         jolted = replace(items, weights=np.maximum(items.weights + errors, items.weights * _LEAST_LEFT))
-        refitted = self.refit(model, replace(job, items=jolted, work=Work(job.work.stop)))
-        if not isinstance(refitted, SumQuery):
-            return None
+        refitted = self.refit(model, replace(job, items=jolted, work=replace(job.work, spent=0)))
         before, after = (query.pricing(job.retained)(items).each for query in (model, refitted))
         gain = (jolted.weights - items.weights) @ (before - after) / _JOLT**2
-        return max(0.0, float(gain / items.weights.sum()))
+        return max(0.0, float(gain / items.weights.sum())) / self.refit_share
 
 
 def too_few_items(asked: int, found: int) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Gaussian mixtures: the request, the search among starts, and the choice of k."""
 
 from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
@@ -46,6 +46,9 @@ class Span(Model):
 
 class MixtureFit(Fit):
     """Weighted EM."""
+
+    # A second search would double the time, so `refit` takes a few steps, which see about this much.
+    refit_share: ClassVar[float] = 2 / 3
 
     type: Literal["gmm"] = "gmm"
     k: Clusters | list[Clusters] | Span | None = None  # type: ignore[assignment]
@@ -118,7 +121,7 @@ class MixtureFit(Fit):
         problem, noise = self._problem(job)
         if self.init is not None:
             self.init.evaluate(job.retained)  # Refuses a start that does not suit the stream.
-            start = self.init.mixture
+            start = self.init.density()
         elif job.k == 1:
             start = _start(problem, 1, np.ones(len(problem.floor)), job)
         else:
@@ -129,7 +132,7 @@ class MixtureFit(Fit):
 
     def refit(self, model: MixtureQuery, job: Job) -> MixtureQuery:
         problem, noise = self._problem(job)
-        run = problem.run(model.mixture, _REFIT_STEPS, 0)
+        run = problem.run(model.density(), _REFIT_STEPS, 0)
         return _model(problem, generalised(problem, run.components, noise, job.retained))
 
     def _problem(self, job: Job) -> tuple[Problem, Floats]:

@@ -22,6 +22,7 @@ from corestream.numerics.distances import nearest_centers
 from corestream.numerics.distinct import distinct_rows
 from corestream.numerics.sampling import Sample, sample_along
 from corestream.numerics.seeding import seed_rows
+from corestream.queries import AnyQuery
 from corestream.queries.base import check_query_size
 from corestream.queries.kernel_kmeans import (
     MAX_LANDMARKS,
@@ -96,13 +97,8 @@ class KernelKMeansFit(WithKernel, Fit):
         )
         return Found(model, converged, notes + too_few_items(job.k, len(centers)))
 
-    def refit(self, model: KernelKMeansQuery, job: Job) -> KernelKMeansQuery:
-        kernel, rows = model.function(model.gamma), job.items.values
-        span = _span(kernel, np.array(model.landmarks), job.work)
-        centers, _ = span.stepped(
-            np.array(model.coefficients), span.tables(rows), kernel.own(rows), job.items.weights
-        )
-        return model.model_copy(update={"coefficients": centers.tolist()})
+    def refit(self, model: KernelKMeansQuery, job: Job) -> AnyQuery:
+        return Fit.refit(self.model_copy(update={"gamma": model.gamma}), model, job)
 
     def _gamma(self, rows: Floats, weights: Floats, job: Job) -> float:
         """One over a typical squared length, or for RBF over a typical squared distance within a cluster.

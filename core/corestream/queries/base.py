@@ -12,7 +12,7 @@ from pydantic import Field
 from corestream.arrays import Floats, Ints
 from corestream.errors import InvalidInput, TooLarge
 from corestream.head import Head
-from corestream.intervals import margin
+from corestream.intervals import margins
 from corestream.items import Items
 from corestream.kinds.points import checked_table
 from corestream.limits import MAX_QUERY_CENTERS, MAX_QUERY_NUMBERS
@@ -24,7 +24,7 @@ from corestream.schema import Coordinate, Model
 from corestream.scheme import scheme_for
 from corestream.settings import Settings, parse_settings
 
-# A fit's optimism is itself an estimate, and misses what choosing among starts gains.
+# A fit's optimism is itself an estimate, from one replica.
 _OPTIMISM_MARGIN = 2.0
 
 Centers = Annotated[list[list[Coordinate]], Field(min_length=1, max_length=MAX_QUERY_CENTERS)]
@@ -103,7 +103,7 @@ class SumQuery(Query):
                 "the cost of this query overflows 64-bit numbers; check its scale against the data"
             )
         served = shares(np.sum([priced.served for priced in costs], 0, float)).tolist()
-        lower, upper = (cost, cost) if retained.exact else self._interval(cost, costs, retained)
+        lower, upper = (cost, cost) if retained.exact else self._interval(cost, costs, price, retained)
         return Evaluation(
             **retained.totals,
             cost=cost,
@@ -114,10 +114,13 @@ class SumQuery(Query):
             **self.extras(cost, retained),
         )
 
-    def _interval(self, cost: float, costs: list[Costs], retained: Retained) -> tuple[float, float]:
-        half = margin(retained, [priced.each for priced in costs], self.confidence)
-        bias = _OPTIMISM_MARGIN * (self.optimism or 0) * retained.head.total_weight
-        return max(cost - half, self.least_cost), min(cost + half + bias, sys.float_info.max)
+    def _interval(
+        self, cost: float, costs: list[Costs], price: Callable[[Items], Costs], retained: Retained
+    ) -> tuple[float, float]:
+        each = [priced.each for priced in costs]
+        below, above = margins(retained, each, lambda items: price(items).each, self.confidence)
+        above += _OPTIMISM_MARGIN * (self.optimism or 0) * retained.head.total_weight
+        return max(cost - below, self.least_cost), min(sys.float_info.max, cost + above)
 
 
 def check_query_size(name: str, numbers: int) -> None:

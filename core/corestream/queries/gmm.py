@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -44,9 +43,10 @@ class MixtureQuery(SumQuery):
     def pricing(self, retained: Retained) -> Callable[[Items], Costs]:
         require_points(retained.scheme.settings, "a Gaussian mixture")
         center_array("means", self.means, retained)
+        density = self.density()
 
         def price(items: Items) -> Costs:
-            log_densities, served = self.mixture.log_densities(items.values, items.weights)
+            log_densities, served = density.log_densities(items.values, items.weights)
             return Costs(-log_densities, served)
 
         return price
@@ -58,11 +58,11 @@ class MixtureQuery(SumQuery):
         """(n, k): the chance that each row came from each component."""
         _, checked = self._prepared(items, settings)
         with serial_blas():
-            return self.mixture.memberships(checked.values, checked.weights)[1].T
+            return self.density().memberships(checked.values, checked.weights)[1].T
 
     def extras(self, cost: float, retained: Retained) -> dict[str, Any]:
         weight = retained.head.total_weight
-        log_z = float(logsumexp(self.mixture.log_peaks)) + 1  # Equation 51 of the mixture paper.
+        log_z = float(logsumexp(self.density().log_peaks)) + 1  # Equation 51 of the mixture paper.
         return {"phi": cost + weight * log_z, "mean_log_likelihood": -cost / weight if weight else None}
 
     @property
@@ -72,8 +72,7 @@ class MixtureQuery(SumQuery):
         spreads = {"full": k * matrix, "tied": matrix, "diag": k * d, "spherical": k}[self.covariance_type]
         return k - 1 + k * d + spreads
 
-    @cached_property
-    def mixture(self) -> Mixture:
+    def density(self) -> Mixture:
         means, weights = real_array("means", self.means), np.array(self.weights)
         if len(weights) != len(means):
             raise InvalidInput(f"weights has {len(weights)} values; means has {len(means)} components")
@@ -105,10 +104,6 @@ def _covariance_array(data: list[Any]) -> Floats:
         raise InvalidInput(
             f"{place('covariances', np.argwhere(~np.isfinite(covariances))[0])} must be finite"
         )
-    # NumPy reads a boolean among numbers as 0 or 1.
-    suspects = np.argwhere((covariances == 0) | (covariances == 1))
-    if bool in set(map(type, np.array(data, object)[tuple(suspects.T)])):
-        raise InvalidInput("covariances holds true or false; it must hold numbers")
     return covariances
 
 

@@ -1,0 +1,105 @@
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+from corestream import InvalidInput, KMeansQuery, Stream
+from corestream.methods import METHODS
+
+SHAPES = {"points": (3,), "incomplete_points": (3,), "point_sets": (2, 3), "line_sets": (2, 2, 3)}
+
+
+def items_of(kind, n, rng):
+    items = rng.normal(size=(n, *SHAPES[kind])) + 3 * rng.integers(3, size=(n, *[1] * len(SHAPES[kind])))
+    if kind == "incomplete_points":
+        items[rng.random(items.shape) < 0.2] = np.nan
+    return items
+
+
+def stream_of(items, kind="points", **settings):
+    stream = Stream(kind=kind, dim=3, size=20, k=4, set_size=2 if "sets" in kind else None, **settings)
+    stream.add(items)
+    return stream
+
+
+def true_cost(model, items, stream):
+    return -model.score_samples(items, stream.settings).sum()
+
+
+@pytest.mark.parametrize(("kind", "method"), [(kind, method) for kind in METHODS for method in METHODS[kind]])
+def test_intervals_hold_and_are_not_padded(kind, method):
+    rng = np.random.default_rng(0)
+    items = items_of(kind, 8192, rng)
+    queries = [KMeansQuery(centers=rng.normal(3, 2, (4, 3))) for _ in range(5)]
+    errors = []
+    for seed in range(8):
+        stream = stream_of(items, kind, method=method, seed=seed)
+        for query in queries:
+            reply = stream.evaluate(query)
+            assert reply.bound == "confidence"
+            error = true_cost(query, items, stream) - reply.cost
+            errors.append(error / ((reply.upper if error > 0 else reply.lower) - reply.cost))
+    assert np.mean(np.array(errors) <= 1) >= 0.85
+    assert np.quantile(errors, 0.95) > 0.2
+
+
+@pytest.mark.parametrize("method", ["cells", "uniform"])
+def test_the_error_of_every_level_is_carried(method):
+    rng = np.random.default_rng(0)
+    items = items_of("points", 16 * 8192, rng)
+    queries = [KMeansQuery(centers=rng.normal(3, 2, (20, 3))) for _ in range(15)]
+    streams = [stream_of(items, method=method, seed=seed) for seed in range(4)]
+    truths = [true_cost(query, items, streams[0]) for query in queries]
+    replies = [
+        (stream.evaluate(q), truth) for stream in streams for q, truth in zip(queries, truths, strict=True)
+    ]
+    assert np.mean([reply.lower <= truth <= reply.upper for reply, truth in replies]) >= 0.9
+
+
+@pytest.mark.parametrize("kind", ["gmm", "kmeans", "hyperplanes", "kernel_kmeans"])
+def test_the_interval_of_a_fitted_model_allows_for_its_optimism(kind):
+    items = np.random.default_rng(0).normal(size=(8192, 3))
+    held, held_without = 0, 0
+    for seed in range(4):
+        stream = stream_of(items, seed=seed)
+        fit = stream.fit({"type": kind, "k": 25, "n_init": 1})
+        truth = true_cost(fit.model, items, stream)
+        held += fit.lower <= truth <= fit.upper
+        held_without += truth <= stream.evaluate(fit.model.model_copy(update={"optimism": None})).upper
+    assert held == 4 > held_without
+
+
+def test_a_far_group_that_the_sample_missed_widens_the_interval():
+    items = items_of("points", 8192, np.random.default_rng(0))
+    items[:4] += 1e4
+    query = KMeansQuery(centers=[[3, 3, 3]])
+    streams = [stream_of(items, method="uniform", seed=seed) for seed in range(6)]
+    missed = [reply for stream in streams if (reply := stream.evaluate(query)).cost < 1e6]
+    assert missed
+    assert all(reply.upper > true_cost(query, items, streams[0]) for reply in missed)
+
+
+def test_more_confidence_takes_a_wider_interval():
+    stream = stream_of(items_of("points", 9000, np.random.default_rng(0)))
+    query = {"type": "kmeans", "centers": [[0, 0, 0], [5, 5, 5]]}
+    low, usual, high = (
+        stream.evaluate(query | more) for more in ({"confidence": 0.5}, {}, {"confidence": 0.999})
+    )
+    assert high.lower < usual.lower < low.lower < usual.cost < low.upper < usual.upper < high.upper
+    with pytest.raises(InvalidInput, match="confidence"):
+        stream.evaluate(query | {"confidence": 95})
+
+
+def test_an_exact_stream_has_no_interval_and_no_optimism():
+    fit = stream_of(items_of("points", 500, np.random.default_rng(0))).fit({"type": "kmeans"})
+    assert (fit.lower, fit.upper, fit.bound, fit.model.optimism) == (fit.cost, fit.cost, "exact", None)
+
+
+def test_what_is_cached_for_a_node_does_not_keep_it_alive():
+    stream = stream_of(items_of("points", 9000, np.random.default_rng(0)))
+    stream.evaluate(KMeansQuery(centers=[[0, 0, 0]]))
+    node = weakref.ref(stream.snapshot().nodes[0])
+    del stream
+    gc.collect()
+    assert node() is None
