@@ -14,6 +14,8 @@ import httpx
 import numpy as np
 import psutil
 
+_PIECE = 2**20
+
 
 @dataclass(frozen=True)
 class Served:
@@ -27,8 +29,10 @@ class Served:
         return f"/v1/streams/{name}"
 
     def post(self, stream, body, media_type="application/x-npy"):
-        headers = {"Content-Type": media_type}
-        return self.http.post(f"{stream}/batches", content=body, headers=headers).raise_for_status().json()
+        """In pieces, because httpx copies what is left of a body after each write."""
+        pieces = (body[start : start + _PIECE] for start in range(0, len(body), _PIECE))
+        headers = {"Content-Type": media_type, "Content-Length": str(len(body))}
+        return self.http.post(f"{stream}/batches", content=pieces, headers=headers).raise_for_status().json()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import io
 import math
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -19,6 +20,8 @@ from corestream_service.formats.limits import check_batch_size, check_numbers
 _HEADER_BYTES = 16_384  # NumPy itself refuses a header of more than 10,000.
 # Version 3 differs from 2 only in the encoding of field names, which arrays of numbers do not have.
 _HEADER_READERS = {1: npy.read_array_header_1_0, 2: npy.read_array_header_2_0, 3: npy.read_array_header_2_0}
+
+_Header = tuple[tuple[int, ...], bool, np.dtype[Any], int]  # Shape, Fortran order, type, length.
 
 
 def read_batch(body: bytearray, scheme: Scheme) -> Batch:
@@ -41,11 +44,17 @@ def read_batch(body: bytearray, scheme: Scheme) -> Batch:
     return scheme.batch(array)
 
 
-def _header(body: bytearray) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
+def _header(body: bytearray) -> _Header:
     if not body.startswith(npy.MAGIC_PREFIX):
         found = "is a zip archive, such as an .npz" if body.startswith(b"PK") else "has no npy header"
         raise InvalidInput(f"the body {found}; send the bytes of one array as numpy.save writes them")
-    file = io.BytesIO(body[:_HEADER_BYTES])
+    start = 10 if body[6:7] == b"\x01" else 12  # Of the text, after the version and the text's length.
+    return _parsed_header(bytes(body[: min(start + int.from_bytes(body[8:start], "little"), _HEADER_BYTES)]))
+
+
+@lru_cache(128)  # A producer repeats its header, and parsing one costs more than a small batch does.
+def _parsed_header(header: bytes) -> _Header:
+    file = io.BytesIO(header)
     try:
         shape, fortran, dtype = _HEADER_READERS[npy.read_magic(file)[0]](file)
     except Exception:  # NumPy evaluates the header as a Python literal, which can fail in many ways.

@@ -40,7 +40,7 @@ class _StrictRoute(APIRoute):
         known = [parameter.alias for parameter in self.dependant.query_params]
 
         async def checked(request: Request) -> Response:
-            for name in request.query_params:
+            for name in request.query_params if request.scope["query_string"] else ():
                 if name not in known:
                     takes = ", ".join(known) or "none"
                     raise InvalidInput(f"unknown query parameter {shown(name)}; this route takes {takes}")
