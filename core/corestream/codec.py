@@ -105,13 +105,16 @@ def decode_node(data: bytes) -> Node:
     record = _unframed(data, _Node)
     exact = record.statistics
     arrays = (exact.origin, exact.offset, exact.spread, exact.low, exact.high, exact.known)
-    return Node(
+    node = Node(
         _items(record.items),
         _array(record.inclusion),
         _array(record.groups, "<u2").astype(np.int64),
         Cover(_items(record.cover), _array(record.radii)),
         Statistics(exact.count, exact.weight, *(_array(a) for a in arrays if a is not None)),
     )
+    _check_shapes(node.items.weights.shape, node.inclusion.shape, node.groups.shape[:1])
+    _check_shapes(node.cover.items.weights.shape, node.cover.radii.shape[:1])
+    return node
 
 
 def encode_head(head: Head) -> bytes:
@@ -175,4 +178,13 @@ def _items_record(items: Items) -> _Items:
 
 def _items(record: _Items) -> Items:
     ids = None if record.ids is None else np.array(record.ids, object)
-    return Items(_array(record.values), _array(record.weights), _array(record.indices, "<i8"), ids)
+    items = Items(_array(record.values), _array(record.weights), _array(record.indices, "<i8"), ids)
+    columns = (items.weights, items.indices, ids)
+    _check_shapes(items.values.shape[:1], *(column.shape for column in columns if column is not None))
+    return items
+
+
+def _check_shapes(*shapes: tuple[int, ...]) -> None:
+    """Kernels do not check their indices, so arrays that run side by side must be equally long."""
+    if len(set(shapes)) > 1:
+        raise DamagedData(f"the arrays of a record disagree in length: {shapes}")

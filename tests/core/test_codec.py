@@ -1,0 +1,161 @@
+"""Stored bytes keep their meaning, and damage is never read as data."""
+
+from dataclasses import fields, is_dataclass, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+import xxhash
+
+from corestream import DamagedData, Settings, Stream, codec
+from corestream.errors import NewerFormat
+from corestream.head import Entry, Head
+from corestream.items import Items, no_items
+from corestream.node import Cover, Node
+from corestream.statistics import Statistics
+
+# Written by format version 1. A later version adds files; these never change.
+GOLDEN = Path(__file__).parent / "golden" / "v1"
+
+ITEMS = Items(
+    np.array([[0.1, -0.0], [5e-324, 1e100], [3.0, np.nan], [-4.0, 7.0]]),
+    np.array([1.5, 2.0, 1e-300, 1e50]),
+    np.array([0, 7, 2**40, 3]),
+    np.array(["größe", -(2**63), None, 2**64 - 1], object),
+)
+RECORDS = {
+    "items": ITEMS,
+    "node": Node(
+        ITEMS,
+        np.array([1.0, 0.5, 0.25, 0.125]),
+        np.array([[0, 4], [1, 4], [1, 5], [2, 300]]),
+        Cover(Items(np.array([[-4.0, 7.0]]), np.array([2.0]), np.array([3])), np.array([[9.5, -1.0, 2.0]])),
+        Statistics(
+            count=12,
+            weight=30.5,
+            origin=np.array([1e9, 2.0]),
+            offset=np.array([0.25, -0.5]),
+            spread=np.array([[4.0, 1.0], [1.0, 9.0]]),
+            low=np.array([-4.0, -3.0]),
+            high=np.array([2e9, 8.0]),
+        ),
+    ),
+    "head": Head(9, 2**40 + 1, 30.5, 4, 2, (Entry("0f" * 16, 1, 0, 512), Entry("a1" * 16, 2, 1, 640))),
+    "settings": Settings(columns=["km", "minutes"], size=50, k=3, method="uniform", seed=11),
+}
+
+
+def encoded(name, value):
+    return getattr(codec, f"encode_{name}")(value)
+
+
+def decoded(name, data):
+    return getattr(codec, f"decode_{name}")(data)
+
+
+def exactly(value):
+    """A form of `value` that is equal only if every type and bit is."""
+    if is_dataclass(value):
+        return {field.name: exactly(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tolist() if value.dtype == object else value.tobytes()
+    return value
+
+
+def framed(record, version=1):
+    """The frame as docs/format.md gives it."""
+    payload = msgspec.msgpack.encode(record)
+    return b"CSTR" + version.to_bytes(2, "little") + xxhash.xxh3_128_digest(payload) + payload
+
+
+def items_record(**changes):
+    one = [[1], np.array([2.0], "<f8").tobytes()]
+    indices = [[1], np.array([5], "<i8").tobytes()]
+    return {
+        "type": "items",
+        "values": [[1, 1], one[1]],
+        "weights": one,
+        "indices": indices,
+        "ids": None,
+    } | changes
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_the_golden_files_keep_their_meaning(name):
+    assert exactly(decoded(name, (GOLDEN / f"{name}.bin").read_bytes())) == exactly(RECORDS[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *RECORDS.items(),
+        ("items", no_items((3, 2, 2))),
+        ("head", Head()),
+        ("settings", Settings(dim=3, epsilon=0.1)),
+        ("node", replace(RECORDS["node"], statistics=Statistics(1, 1.0, *np.arange(12.0).reshape(6, 2)))),
+    ],
+)
+def test_a_record_reads_back_bit_for_bit(name, value):
+    assert exactly(decoded(name, encoded(name, value))) == exactly(value)
+
+
+@pytest.mark.parametrize("method", ["cells", "uniform"])
+def test_a_real_node_reads_back_bit_for_bit_under_its_key(method):
+    stream = Stream(dim=3, size=10, method=method)
+    stream.add(np.random.default_rng(0).normal(size=(30_000, 3)), ids=np.arange(30_000))
+    snapshot = stream.snapshot()
+    assert snapshot.nodes
+    for entry, node in zip(snapshot.head.entries, snapshot.nodes, strict=True):
+        data = codec.encode_node(node)
+        assert (codec.checksum_of(data), len(data)) == (entry.key, entry.bytes)
+        assert exactly(codec.decode_node(data)) == exactly(node)
+
+
+def test_the_bytes_are_as_the_manual_says():
+    items = Items(np.array([[2.0]]), np.array([2.0]), np.array([5]))
+    assert codec.encode_items(items) == framed(items_record())
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_every_flipped_bit_and_every_cut_is_reported(name):
+    data = encoded(name, RECORDS[name])
+    damaged = [data + b"\0"]
+    for i in range(len(data)):
+        damaged += [data[:i], *(data[:i] + bytes([data[i] ^ 1 << bit]) + data[i + 1 :] for bit in range(8))]
+    for bad in damaged:
+        with pytest.raises(DamagedData):
+            decoded(name, bad)
+
+
+def test_a_newer_version_is_refused_as_such():
+    with pytest.raises(NewerFormat, match=f"version {codec.FORMAT_VERSION + 1}"):
+        codec.decode_items(framed(items_record(), codec.FORMAT_VERSION + 1))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"type": "head"},
+        {"weights": [[2], bytes(8)]},
+        {"weights": [[2], bytes(16)]},
+        {"values": [[], bytes(8)]},
+        {"indices": [[1, 1], bytes(8)]},
+        {"ids": ["a", "b"]},
+        {"ids": [1.5]},
+    ],
+)
+def test_a_good_checksum_does_not_excuse_the_wrong_form(changes):
+    with pytest.raises(DamagedData):
+        codec.decode_items(framed(items_record(**changes)))
+
+
+def test_a_node_whose_parts_disagree_is_reported():
+    node = RECORDS["node"]
+    for bad in (
+        replace(node, inclusion=node.inclusion[1:]),
+        replace(node, groups=node.groups[1:]),
+        replace(node, cover=replace(node.cover, radii=node.cover.radii[1:])),
+    ):
+        with pytest.raises(DamagedData, match="disagree"):
+            codec.decode_node(codec.encode_node(bad))
