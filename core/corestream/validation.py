@@ -52,7 +52,8 @@ def real_array(name: str, data: Any) -> Floats:
 
 
 def _check_numbers(name: str, cells: Objects) -> None:
-    if all(issubclass(kind, Real | Decimal) and kind is not bool for kind in set(map(type, cells.flat))):
+    types = set(map(type, cells.flat))
+    if bool not in types and all(issubclass(each, Real | Decimal) for each in types):
         return
     for index, cell in np.ndenumerate(cells):
         value = cell[()] if isinstance(cell, np.ndarray) else cell
