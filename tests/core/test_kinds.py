@@ -115,6 +115,7 @@ def test_an_empty_stream_costs_nothing(settings):
         (SETS, [[1, 2]], "point_sets[0][0] is 1; it must be a list of 2 numbers"),
         (SETS, [[[1, True]]], "point_sets[0][0][1] is True"),
         (SETS, [[[1, None]]], "point_sets[0][0][1] is None"),
+        (SETS, [[[[1], [2]]]], "point_sets[0][0][0] is [1]"),
         (SETS, [[b"ab"]], "point_sets[0][0] is b'ab'"),
         (SETS, [[{1: 0, 2: 0}]], "point_sets[0][0] is {"),
         (SETS, np.array([[[1, 2], [3, NAN]]]), "point_sets[0][1][1] is nan"),

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from numbers import Real
 from typing import Any, ClassVar, NoReturn
 
 import msgspec
@@ -97,23 +96,23 @@ class _Sets(FlatKind):
         return values
 
     def _from_list(self, sets: Sequence[Any]) -> Floats:
-        size, dim = self.geometry.set_size, self.geometry.dim
+        size = self.geometry.set_size
         try:
             lengths = np.fromiter(map(len, sets), np.int64, len(sets))
             vectors = self._vectors(list(chain.from_iterable(sets)))
-            widths, numbers = set(map(len, vectors)), list(chain.from_iterable(vectors))
-        except TypeError:
+            widths = set(map(len, vectors))
+            numbers = real_array(self.key, list(chain.from_iterable(vectors)))
+        except (TypeError, InvalidInput):
             self._refuse_form(sets)
         if (
             ((lengths < 1) | (lengths > size)).any()
-            or widths - {dim}
+            or widths - {self.geometry.dim}
+            or numbers.ndim > 1
             or not all(issubclass(kind, _LISTS) for kind in set(map(type, chain(sets, vectors))))
-            or not all(kind is not bool and issubclass(kind, Real) for kind in set(map(type, numbers)))
         ):
             self._refuse_form(sets)
         values = self._padding(len(sets))
-        elements = real_array(self.key, numbers).reshape(-1, *self.item_shape[1:])
-        values[np.arange(size) < lengths[:, None]] = elements
+        values[np.arange(size) < lengths[:, None]] = numbers.reshape(-1, *self.item_shape[1:])
         return values
 
     def _vectors(self, elements: list[Any]) -> list[Any]:
@@ -195,9 +194,8 @@ def _check_vector(place: str, vector: Any, dim: int) -> None:
         raise InvalidInput(f"{place} is {shown(vector)}; it must be a list of {dim} numbers")
     if len(vector) != dim:
         raise InvalidInput(f"{place} has {len(vector)} values; the stream has {dim} columns")
-    for c, value in enumerate(vector):
-        if isinstance(value, bool) or not isinstance(value, Real):
-            raise InvalidInput(f"{place}[{c}] is {shown(value)}; it must be a number")
+    if real_array(place, vector).ndim > 1:
+        raise InvalidInput(f"{place}[0] is {shown(vector[0])}; it must be a number")
 
 
 @kernel
