@@ -106,11 +106,9 @@ def _fixed_budget(size: int, item_numbers: int) -> FixedBudget:
 def _check_affordable(accuracy: Accuracy, method: str, most: int) -> None:
     if accuracy.size() <= most:
         return
-    least = math.sqrt(replace(accuracy, epsilon=1).size() / max(most, 1))
-    advice = (
-        f"epsilon can be as low as {math.ceil(least * 1e4) / 1e4:g}" if least < 0.49 else "give size instead"
-    )
+    least = math.ceil(math.sqrt(replace(accuracy, epsilon=1).size() / most) * 1e4) / 1e4
+    advice = f"epsilon can be as low as {least:g}" if least < 0.5 else "give size instead"
     raise InvalidInput(
-        f"epsilon {accuracy.epsilon:g} and delta {accuracy.delta:g} need a coreset of {accuracy.size():,.6g} "
-        f"items with method {method} and k = {accuracy.k}; the limit for this stream is {most:,}, so {advice}"
+        f"epsilon {accuracy.epsilon:g} and delta {accuracy.delta:g} need a coreset of {accuracy.size():.6g} "
+        f"items with method {method} and k = {accuracy.k}; the limit for this stream is {most}, so {advice}"
     )

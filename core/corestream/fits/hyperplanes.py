@@ -29,7 +29,6 @@ _PURSUITS = 4
 _PURSUIT_STEPS = 20
 # A sheet's width holds half of its rows, so this many widths hold nearly all.
 _SHEET_WIDTHS = 4
-_REFIT_STEPS = 5
 # A distance below this share of the terms of normal·x is rounding noise.
 _NOISE = 1e-14
 
@@ -45,7 +44,7 @@ class HyperplanesFit(Fit):
 
     def search(self, job: Job) -> Found:
         require_points(job.retained.scheme.settings, "a hyperplanes fit")
-        problem = _problem(job)
+        problem = _Problem(job.items.values, job.items.weights / job.items.weights.max(), job.work)
         job.work.require(2 * problem.step_work(job.k), "lower k, or use fewer columns")
         start = problem.single_plane()
         if job.k > 1:
@@ -58,11 +57,8 @@ class HyperplanesFit(Fit):
         if len(planes) < job.k:  # A plane may have lost all its rows on the way.
             planes = problem.grown(problem.solution(planes), job.k, job.rng).planes
         notes = () if job.work.exhausted else too_few_items(job.k, len(planes))
-        return Found(_model(planes), best.converged, notes)
-
-    def refit(self, model: HyperplanesQuery, job: Job) -> HyperplanesQuery:
-        problem = _problem(job)
-        return _model(problem.descended(problem.solution(model.planes(job.retained)), _REFIT_STEPS, 0).planes)
+        model = HyperplanesQuery(normals=planes.normals.tolist(), offsets=planes.offsets.tolist())
+        return Found(model, best.converged, notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,11 +178,3 @@ class _Problem:
         count = min(round(d * max(1, n / (k * d)) ** rng.random()), np.count_nonzero(mass))
         near = np.argpartition(distances, count - 1)[:count]
         return best_plane(self.rows[near], self.weights[near])
-
-
-def _problem(job: Job) -> _Problem:
-    return _Problem(job.items.values, job.items.weights / job.items.weights.max(), job.work)
-
-
-def _model(planes: Planes) -> HyperplanesQuery:
-    return HyperplanesQuery(normals=planes.normals.tolist(), offsets=planes.offsets.tolist())

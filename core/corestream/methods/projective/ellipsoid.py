@@ -8,10 +8,9 @@ again and again takes each cone's rows from the outside in.
 import numpy as np
 
 from corestream.arrays import Floats, Ints
-from corestream.numerics.covariances import inverse_factor
-from corestream.numerics.distances import nearest_centers
-from corestream.numerics.gaussians import Mixture, mixture
+from corestream.numerics.ordering import runs_of
 from corestream.numerics.seeding import seed_rows
+from corestream.numerics.sketches import blocks_of, hard_mixture, likeliest_components, refined_seeds
 
 # An ellipsoid costs d² for each row, so wider rows are seen through a random projection.
 MOST_AXES = 128
@@ -19,7 +18,7 @@ MOST_AXES = 128
 _THINNEST = 1e-12
 # Cells come from a few steps of classification EM on a sample.
 _PILOT_ROWS = 2048
-_PILOT_STEPS = 8
+_PILOT_STEPS = 15
 _PILOT_RIDGE = 1e-9
 
 
@@ -42,29 +41,13 @@ def cone_queues(rows: Floats, weights: Floats, k: int, rng: np.random.Generator)
 
 def _cells(rows: Floats, weights: Floats, k: int, rng: np.random.Generator) -> Ints:
     """Each row's cell. Round cells would cut across thin sheets, and hide the rows that lie between them."""
+    n, d = rows.shape
     if k == 1:
-        return np.zeros(len(rows), np.int64)
-    sample = rows[rng.choice(len(rows), max(_PILOT_ROWS, 2 * k * rows.shape[1]), p=weights / weights.sum())]
-    labels, _ = nearest_centers(sample, sample[seed_rows(sample, np.ones(len(sample)), k, rng)])
-    for _ in range(_PILOT_STEPS):
-        labels = _likeliest(_gaussians(sample, labels), sample)
-    return _likeliest(_gaussians(sample, labels), rows)
-
-
-def _gaussians(sample: Floats, labels: Ints) -> Mixture:
-    cells = [sample[cell] for cell in _split(np.arange(len(sample)), labels)]
-    whiteners = []
-    for cell in cells:
-        covariance = np.atleast_2d(np.cov(cell, rowvar=False, bias=True))
-        ridge = _PILOT_RIDGE * (1 + covariance.diagonal())
-        whiteners.append(inverse_factor(covariance + np.diag(ridge)))
-    sizes, means = np.array([len(cell) for cell in cells]), np.array([cell.mean(0) for cell in cells])
-    return mixture(sizes / len(sample), means, np.array(whiteners))
-
-
-def _likeliest(pilot: Mixture, rows: Floats) -> Ints:
-    parts = np.array_split(rows, len(rows) // _PILOT_ROWS + 1)
-    return np.concatenate([pilot.memberships(part, np.ones(len(part)))[1].argmax(0) for part in parts])
+        return np.zeros(n, np.int64)
+    sample = rows[rng.choice(n, max(_PILOT_ROWS, 2 * k * d), p=weights / weights.sum())]
+    _, labels = refined_seeds(sample, sample[seed_rows(sample, np.ones(len(sample)), k, rng)], 1)
+    pilot = hard_mixture(sample, labels, _PILOT_RIDGE * (1 + sample.var(0)), _PILOT_STEPS)
+    return likeliest_components(blocks_of(rows, np.zeros(d), np.ones(d)), *pilot)[0][:n].astype(np.int64)
 
 
 def _whitened(rows: Floats, weights: Floats) -> Floats:
@@ -77,5 +60,5 @@ def _whitened(rows: Floats, weights: Floats) -> Floats:
 
 def _split(rows: Ints, labels: Ints) -> list[Ints]:
     """The rows under each label that has any, in the order given."""
-    by_label = np.argsort(labels.astype(np.int16), kind="stable")  # A radix sort, at this width.
-    return np.split(rows[by_label], np.flatnonzero(np.diff(labels[by_label])) + 1)
+    order, starts = runs_of(labels, labels.max() + 1)
+    return [run for run in np.split(rows[order], starts[1:-1]) if len(run)]
