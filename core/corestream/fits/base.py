@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -85,9 +85,6 @@ class Job:
 class Fit(Model):
     """A request for a model of the stream."""
 
-    refit_share: ClassVar[float] = 1.0
-    """The part of a model's optimism that `refit` brings out."""
-
     k: Clusters | None = None
     """The number of centres or components. The default is the stream's `k`."""
     n_init: int = Field(default=10, ge=1, le=MAX_STARTS)
@@ -99,13 +96,9 @@ class Fit(Model):
     def search(self, job: Job) -> Found:
         """The best model from all starts, or an InvalidInput if the fit does not suit the stream."""
 
-    def refit(self, model: Any, job: Job) -> AnyQuery:
-        """The model for the job's items, which are those of `model` with other weights.
-
-        This tells how much better a model looks on the sample than it is. Most of that comes from the choice
-        among local optima, so the search is run again, with fewer starts.
-        """
-        return self.model_copy(update={"n_init": min(self.n_init, _REFIT_STARTS)}).search(job).model
+    def lighter(self, model: Any) -> Self:
+        """A quicker request for a model like this one, which serves to measure its optimism."""
+        return self.model_copy(update={"n_init": min(self.n_init, _REFIT_STARTS)})
 
     def run(self, retained: Retained, work: Work) -> Fitted:
         items = retained.items()
@@ -133,14 +126,17 @@ class Fit(Model):
         """How much the model gained, per unit of weight, by fitting the sample's errors.
 
         This is the bootstrap's estimate: the weights get fresh errors of the kind that sampling gave them,
-        and a model that is refitted to those looks better on them by about as much.
+        and a model that is refitted to those looks better on them by about as much. Most of the gain comes
+        from the choice among local optima, so the refit is a search of its own.
         """
         items, errors = job.items, _JOLT * weight_errors(job.retained, job.rng)
         jolted = replace(items, weights=np.maximum(items.weights + errors, items.weights * _LEAST_LEFT))
-        refitted = self.refit(model, replace(job, items=jolted, work=replace(job.work, spent=0)))
+        refitted = (
+            self.lighter(model).search(replace(job, items=jolted, work=replace(job.work, spent=0))).model
+        )
         before, after = (query.pricing(job.retained)(items).each for query in (model, refitted))
         gain = (jolted.weights - items.weights) @ (before - after) / _JOLT**2
-        return max(0.0, float(gain / items.weights.sum())) / self.refit_share
+        return max(0.0, float(gain / items.weights.sum()))
 
 
 def too_few_items(asked: int, found: int) -> tuple[str, ...]:

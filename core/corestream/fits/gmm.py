@@ -1,7 +1,7 @@
 """Gaussian mixtures: the request, the search among starts, and the choice of k."""
 
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
@@ -30,7 +30,7 @@ MAX_CHOICES = 50
 _ROUNDS = ((2048, 16), (8192, 10))
 _ROWS_PER_PARAMETER_ROW = 4
 _LLOYD_STEPS = 6
-_REFIT_STEPS = 2
+_REFIT_STEPS = 3
 # A row is heavy if it weighs this many times more than the heaviest hundredth of the rows do.
 _HEAVY = 10
 _SCALE_ROWS = 1024
@@ -46,9 +46,6 @@ class Span(Model):
 
 class MixtureFit(Fit):
     """Weighted EM."""
-
-    # A second search would double the time, so `refit` takes a few steps, which see about this much.
-    refit_share: ClassVar[float] = 2 / 3
 
     type: Literal["gmm"] = "gmm"
     k: Clusters | list[Clusters] | Span | None = None  # type: ignore[assignment]
@@ -130,10 +127,8 @@ class MixtureFit(Fit):
         model = _model(problem, generalised(problem, run.components, noise, job.retained))
         return Found(model, run.converged, too_few_items(job.k, len(model.means)))
 
-    def refit(self, model: MixtureQuery, job: Job) -> MixtureQuery:
-        problem, noise = self._problem(job)
-        run = problem.run(model.density(), _REFIT_STEPS, 0)
-        return _model(problem, generalised(problem, run.components, noise, job.retained))
+    def lighter(self, model: MixtureQuery) -> Self:
+        return self.model_copy(update={"n_init": 1, "max_iter": min(self.max_iter, _REFIT_STEPS)})
 
     def _problem(self, job: Job) -> tuple[Problem, Floats]:
         """The problem, and the variance that sampling gave the weight of each of its rows."""

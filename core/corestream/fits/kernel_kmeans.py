@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -22,7 +22,6 @@ from corestream.numerics.distances import nearest_centers
 from corestream.numerics.distinct import distinct_rows
 from corestream.numerics.sampling import Sample, sample_along
 from corestream.numerics.seeding import seed_rows
-from corestream.queries import AnyQuery
 from corestream.queries.base import check_query_size
 from corestream.queries.kernel_kmeans import (
     MAX_LANDMARKS,
@@ -97,8 +96,8 @@ class KernelKMeansFit(WithKernel, Fit):
         )
         return Found(model, converged, notes + too_few_items(job.k, len(centers)))
 
-    def refit(self, model: KernelKMeansQuery, job: Job) -> AnyQuery:
-        return Fit.refit(self.model_copy(update={"gamma": model.gamma}), model, job)
+    def lighter(self, model: KernelKMeansQuery) -> Self:
+        return super().lighter(model).model_copy(update={"gamma": model.gamma})
 
     def _gamma(self, rows: Floats, weights: Floats, job: Job) -> float:
         """One over a typical squared length, or for RBF over a typical squared distance within a cluster.
