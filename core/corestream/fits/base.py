@@ -20,8 +20,7 @@ from corestream.schema import Model
 
 MAX_STARTS = 100
 
-# The bootstrap's errors are scaled down by this, so that weights stay positive.
-_JOLT = 0.9
+# No weight falls below this part of itself in the bootstrap.
 _LEAST_LEFT = 0.01
 _REFIT_STARTS = 2
 
@@ -129,14 +128,17 @@ class Fit(Model):
         and a model that is refitted to those looks better on them by about as much. Most of the gain comes
         from the choice among local optima, so the refit is a search of its own.
         """
-        items, errors = job.items, _JOLT * weight_errors(job.retained, job.rng)
+        items, errors = job.items, weight_errors(job.retained, job.rng)
         jolted = replace(items, weights=np.maximum(items.weights + errors, items.weights * _LEAST_LEFT))
-        refitted = (
-            self.lighter(model).search(replace(job, items=jolted, work=replace(job.work, spent=0))).model
-        )
+        jolts = jolted.weights - items.weights
+        if not jolts.any():
+            return 0.0
+        again = replace(job, items=jolted, work=replace(job.work, spent=0))
+        refitted = self.lighter(model).search(again).model
         before, after = (query.pricing(job.retained)(items).each for query in (model, refitted))
-        gain = (jolted.weights - items.weights) @ (before - after) / _JOLT**2
-        return max(0.0, float(gain / items.weights.sum()))
+        # Weights must stay positive, so the jolts are smaller than the errors. The gain goes by their square.
+        shortfall = (np.hypot.reduce(errors) / np.hypot.reduce(jolts)) ** 2
+        return max(0.0, float(shortfall * (jolts / items.weights.sum()) @ (before - after)))
 
 
 def too_few_items(asked: int, found: int) -> tuple[str, ...]:

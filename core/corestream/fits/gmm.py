@@ -30,7 +30,7 @@ MAX_CHOICES = 50
 _ROUNDS = ((2048, 16), (8192, 10))
 _ROWS_PER_PARAMETER_ROW = 4
 _LLOYD_STEPS = 6
-_REFIT_STEPS = 3
+_REFIT_STEPS = 20
 # A row is heavy if it weighs this many times more than the heaviest hundredth of the rows do.
 _HEAVY = 10
 _SCALE_ROWS = 1024

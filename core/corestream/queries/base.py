@@ -20,7 +20,7 @@ from corestream.numerics.compiled import serial_blas
 from corestream.numerics.sampling import shares
 from corestream.results import Evaluation
 from corestream.retained import Retained
-from corestream.schema import Coordinate, Model
+from corestream.schema import Coordinate, Finite, Model
 from corestream.scheme import scheme_for
 from corestream.settings import Settings, parse_settings
 
@@ -85,7 +85,7 @@ class SumQuery(Query):
 
     confidence: float = Field(default=0.95, ge=0.5, le=0.9999)
     """The chance that the true cost lies from `lower` to `upper`."""
-    optimism: Coordinate | None = Field(default=None, ge=0)
+    optimism: Finite | None = Field(default=None, ge=0)
     """Set by a fit: how much lower, per unit of weight, the cost is on the items that the model was fitted
     to than on the stream. The interval makes room for it."""
 
