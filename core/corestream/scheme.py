@@ -19,7 +19,7 @@ from corestream.settings import Settings
 from corestream.statistics import merged_statistics
 from corestream.validation import checked_ids, checked_weights
 
-# A smaller share of the weight would underflow in the methods' products, and changes no digit of a sum.
+# A smaller share of the weight would underflow in the methods' products.
 _LEAST_SHARE = 1e-60
 
 
@@ -70,7 +70,11 @@ class Scheme:
             sample = self.method(
                 Reduction(self.kind, items.values, shares, size, self.settings.k, self._rng(items), served)
             )
-            sample = replace(sample, weights=np.maximum(whole_weights(sample) * total, math.ulp(0)))
+            kept = whole_weights(sample)
+            # An item whose share was raised takes its own weight back, unless it stands for heavier copies.
+            raised = (shares[sample.rows] == _LEAST_SHARE) & (kept < _LEAST_SHARE * 1e20)
+            weights = kept * np.where(raised, items.weights[sample.rows] / _LEAST_SHARE, total)
+            sample = replace(sample, weights=np.maximum(weights, math.ulp(0)))
         return (
             replace(items.take(sample.rows), weights=sample.weights),
             sample.probabilities * (1 if inclusion is None else inclusion[sample.rows]),

@@ -11,7 +11,7 @@ from corestream.numerics.sampling import Sample, inclusion_probabilities, sample
 
 # Beside the caller's sensitivity, which counts 1: an item's largest share of a query, and its typical error.
 WORST_SHARE = 1.5
-ERROR_SHARE = 3.0
+ERROR_SHARE = 6.0
 # Directions of the pool's error with less variance than this, of a mean of 1, count for less.
 MINOR_VARIANCE = 0.03
 # Times queries per kept item: the more there are, the less each is worth a change of weights.
@@ -21,6 +21,11 @@ TRIES = 32
 SWEEPS = 2
 # The pool's principal errors are estimated on this many items.
 PROBES = 4096
+# Swaps steer along all of them for a small sample. A large one has its raking for the lesser ones.
+DIRECTIONS_TIMES_SIZE = 200_000
+FEWEST_DIRECTIONS = 96
+# Beside its largest cost, a smaller total would overflow single precision.
+_LEAST_TOTAL = 1e-12
 
 
 def balanced_sample(
@@ -36,7 +41,7 @@ def balanced_sample(
     `weights` and `sensitivity` each sum to 1. `ordering` gives the sampling order for given probabilities.
     """
     totals = costs @ weights.astype(np.float32)
-    usable = np.isfinite(totals) & (totals > 0)
+    usable = np.isfinite(totals) & (totals > _LEAST_TOTAL * costs.max(1))
     costs[~usable] = 1
     costs /= np.where(usable, totals, 1)[:, None]
     sensitivity = sensitivity + WORST_SHARE * shares(weights * costs.max(0))
@@ -53,7 +58,7 @@ def balanced_sample(
     rivals = _rivals(order, probabilities, len(rows), rng)
     rows = _swapped(directions, weights, stand_for, probabilities, rows, rivals)
 
-    features = np.vstack([np.ones(len(rows), np.float32), costs[:, rows]]).T
+    features = np.vstack([np.ones(len(rows), np.float32), costs.take(rows, 1)]).T
     ridge = np.r_[0, np.full(len(costs), RIDGE * len(costs) / size)]
     totals = np.r_[1, costs @ weights.astype(np.float32)]
     return Sample(
@@ -68,13 +73,14 @@ def _error_directions(
 
     Raking removes a large error as easily as a small one, so the choice of rows need not favour it.
     """
-    some = rng.permutation(len(weights))[:PROBES]
+    some = np.sort(rng.permutation(len(weights))[:PROBES])
     spread = weights[some] * np.sqrt(1 / probabilities[some] - 0.999)
-    errors = costs[:, some] * (spread / spread.max()).astype(np.float32)
+    errors = costs.take(some, 1) * (spread / spread.max()).astype(np.float32)
     covariance = (errors @ errors.T).astype(float)
     deviations = np.sqrt(covariance.diagonal() + 1e-12 * covariance.diagonal().max() + 1e-30)
     values, vectors = np.linalg.eigh(covariance / np.outer(deviations, deviations))
-    whitening = vectors / np.sqrt(values.clip(0) + MINOR_VARIANCE) / deviations[:, None]
+    main = slice(-max(FEWEST_DIRECTIONS, DIRECTIONS_TIMES_SIZE // size), None)
+    whitening = vectors[:, main] / np.sqrt(values[main].clip(0) + MINOR_VARIANCE) / deviations[:, None]
     return np.asarray(costs.T @ whitening.astype(np.float32))
 
 

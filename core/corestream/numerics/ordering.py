@@ -5,9 +5,6 @@ import numpy as np
 from corestream.arrays import Floats, Ints, Singles
 from corestream.numerics.compiled import kernel, vector_kernel
 
-# The axis of a split is chosen on this many rows.
-_PROBES = 12
-
 
 @kernel
 def runs_of(labels: Ints, count: int) -> tuple[Ints, Ints]:
@@ -25,9 +22,16 @@ def runs_of(labels: Ints, count: int) -> tuple[Ints, Ints]:
     return order, starts
 
 
+def split_order(rows: Singles, starts: Ints, probabilities: Floats, least: float, probes: int = 12) -> Ints:
+    """Within each run of `starts`: the leaves of a k-d tree, each with about `least` probability.
+
+    Each split is at the mean of the widest column, as seen on `probes` rows that count by their probability.
+    """
+    return _split_order(rows, starts, probabilities, least, probes)
+
+
 @vector_kernel
-def split_order(rows: Singles, starts: Ints, probabilities: Floats, least: float) -> Ints:
-    """Within each run of `starts`: the leaves of a k-d tree, split until each holds about `least` probability."""
+def _split_order(rows: Singles, starts: Ints, probabilities: Floats, least: float, most_probes: int) -> Ints:
     n, d = rows.shape
     # Unsigned positions spare a test for negative indices in the innermost loops.
     order, spare, one = np.arange(n).view(np.uint64), np.empty(n + 1, np.uint64), np.uint64(1)
@@ -38,7 +42,7 @@ def split_order(rows: Singles, starts: Ints, probabilities: Floats, least: float
         count = end - start
         if count < 3:
             continue
-        probes = min(np.uint64(_PROBES), count)
+        probes = min(np.uint64(most_probes), count)
         stride, first, mass = count // probes, order[start], 0.0
         for p in range(probes):
             mass += probabilities[order[start + np.uint64(p) * stride]]
@@ -48,15 +52,16 @@ def split_order(rows: Singles, starts: Ints, probabilities: Floats, least: float
             sums[c] = squares[c] = 0
         for p in range(1, probes):
             row = order[start + np.uint64(p) * stride]
+            share = np.float32(probabilities[row] / mass)
             for c in range(d):
                 offset = rows[row, c] - rows[first, c]
-                sums[c] += offset
-                squares[c] += offset * offset
+                sums[c] += share * offset
+                squares[c] += share * offset * offset
         axis, widest = np.uint64(0), np.float32(0)
         for c in range(d):
-            spread = squares[c] * np.float32(probes) - sums[c] * sums[c]
+            spread = squares[c] - sums[c] * sums[c]
             axis, widest = np.uint64(c) if spread > widest else axis, max(spread, widest)
-        cut = rows[first, axis] + sums[axis] / np.float32(probes)
+        cut = rows[first, axis] + sums[axis]
         low, high = start, np.uint64(0)
         for position in range(count):
             row = order[start + np.uint64(position)]

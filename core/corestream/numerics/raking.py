@@ -15,6 +15,8 @@ from corestream.numerics.compiled import vector_kernel
 _CERTAIN_FREEDOM = 1e-12
 # Covers the rounding of a Hessian that is summed in single precision.
 _LEAST_RIDGE = 1e-5
+# A sum that is off by more standard errors than this lacks some row, which no weights can make up for.
+_WIDEST_GAP = 8.0
 _STEPS = 20
 # The search ends when the squared error left is this share of the error at the start.
 _TOLERANCE = 1e-4
@@ -84,6 +86,8 @@ def _tilts(design: Singles, roots: Floats, gap: Floats, ridges: Floats) -> Float
     for c in range(f):
         # A feature that no kept row has cannot be matched, and is switched off.
         penalty[c] = (ridges[c] + _LEAST_RIDGE) * hessian[c, c] if hessian[c, c] > 1e-30 else 1e30
+        widest = _WIDEST_GAP * np.sqrt(hessian[c, c])
+        gap[c] = min(max(gap[c], -widest), widest)
     factor = _cholesky(hessian, penalty)
     tilts, moves, slopes = np.zeros(m), np.zeros(m, np.float32), np.empty(m)
     multipliers, direction, pull, before = np.zeros(f), np.zeros(f, np.float32), gap.copy(), np.zeros(f)

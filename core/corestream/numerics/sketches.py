@@ -8,7 +8,7 @@ import numpy as np
 from corestream.arrays import Floats, Ints, Labels, Singles
 from corestream.numerics.compiled import vector_kernel
 
-BLOCK = 128
+BLOCK = 256
 # Farther rows are seen at this many deviations, which keeps every product finite in single precision.
 FARTHEST = 1e9
 # A direction with less than this share of its column's variance is rounding error in single precision.
@@ -18,17 +18,18 @@ _NONE_YET = 2**31 - 1
 
 @vector_kernel
 def blocks_of(rows: Floats, origin: Floats, scale: Floats) -> Singles:
-    """(row - origin) × scale, as blocks (n / BLOCK, d + 1, BLOCK) whose last coordinate is 1."""
+    """(row - origin) × scale, as blocks (n / BLOCK, d, BLOCK). The last is filled up with zeros."""
     n, d = rows.shape
-    blocks = np.empty(((n + BLOCK - 1) // BLOCK, d + 1, BLOCK), np.float32)
+    blocks, farthest = np.empty(((n + BLOCK - 1) // BLOCK, d, BLOCK), np.float32), np.float32(FARTHEST)
     blocks[-1] = 0
     for b in range(len(blocks)):
         block, part = blocks[b], rows[b * BLOCK : (b + 1) * BLOCK]
         for c in range(d):
             shift, factor = origin[c], scale[c]
             for i in range(len(part)):
-                block[c, i] = min(max((part[i, c] - shift) * factor, -FARTHEST), FARTHEST)
-        block[d] = 1
+                block[c, i] = (part[i, c] - shift) * factor
+            for i in range(BLOCK):
+                block[c, i] = min(max(block[c, i], -farthest), farthest)
     return blocks
 
 
@@ -36,49 +37,66 @@ def blocks_of(rows: Floats, origin: Floats, scale: Floats) -> Singles:
 def nearest_seeds(blocks: Singles, seeds: Floats) -> tuple[Labels, Singles]:
     """Each row's nearest of up to 256 seeds, and its squared distance."""
     k, d = seeds.shape
-    centers, squared = seeds.astype(np.float32), np.empty(BLOCK, np.float32)
-    best = np.full((len(blocks), BLOCK), _NONE_YET, np.int32)
+    centers, odd = seeds.astype(np.float32), np.float32(1 - d % 2)
+    best, partial = np.full((len(blocks), BLOCK), _NONE_YET, np.int32), np.zeros(BLOCK, np.float32)
+    # Columns go two at a time, and the last one or two together with the minimum.
+    near, last = np.uint64((d - 1) // 2 * 2), np.uint64(d - 1)
     for b in range(len(blocks)):
-        block = blocks[b]
         for j in range(k):
-            last, odd = centers[j, d - 1], np.float32(d % 2)
-            for i in range(BLOCK):
-                x = block[d - 1, i] - last
-                squared[i] = odd * x * x
-            for c in range(0, d - 1, 2):
-                first, second = centers[j, c], centers[j, c + 1]
+            for c in range(0, d - 2, 2):
+                one, two = np.uint64(c), np.uint64(c + 1)
+                first, second, keep = centers[j, one], centers[j, two], np.float32(c > 0)
                 for i in range(BLOCK):
-                    x, y = block[c, i] - first, block[c + 1, i] - second
-                    squared[i] += x * x + y * y
-            _keep_least(squared.view(np.int32), j, best[b])
+                    x, y = blocks[b, one, i] - first, blocks[b, two, i] - second
+                    partial[i] = keep * partial[i] + x * x + y * y
+            first, second = centers[j, near], centers[j, last]
+            for i in range(BLOCK):
+                x, y = blocks[b, near, i] - first, blocks[b, last, i] - second
+                best[b, i] = min(best[b, i], _packed(partial[i] + x * x + odd * y * y, j))
     return _unpacked(best.ravel())
 
 
 @vector_kernel
-def likeliest_components(blocks: Singles, maps: Singles, penalties: Singles) -> tuple[Labels, Singles]:
-    """Each row's component j with the least penalties[j] + ‖maps[j] @ (row, 1)‖², and that value."""
-    k, d = len(penalties), blocks.shape[1] - 1
-    white, stacked = np.empty((k * d, BLOCK), np.float32), maps.reshape(k * d, d + 1)
-    best, squared = np.full((len(blocks), BLOCK), _NONE_YET, np.int32), np.empty(BLOCK, np.float32)
+def likeliest_components(
+    blocks: Singles, maps: Singles, penalties: Singles, diagonal: bool
+) -> tuple[Labels, Singles]:
+    """Each row's component j with the least penalties[j] + ‖maps[j] @ (row, 1)‖², and that value.
+
+    The maps are lower triangular, or diagonal, and padded with zeros, so that they can be applied two rows
+    and four columns at a time. That is about twice as quick as a full matrix product.
+    """
+    d = blocks.shape[1]
+    best, total = np.full((len(blocks), BLOCK), _NONE_YET, np.int32), np.empty(BLOCK, np.float32)
+    upper, lower, top = np.empty(BLOCK, np.float32), np.empty(BLOCK, np.float32), np.uint64(d - 1)
     for b in range(len(blocks)):
-        np.dot(stacked, blocks[b], white)
-        for j in range(k):
-            last, odd, penalty = white[(j + 1) * d - 1], np.float32(d % 2), penalties[j]
+        for j in range(len(penalties)):
+            total[:] = penalties[j]
+            for r in range(0, d, 2):
+                start, end = r // 4 * 4 if diagonal else 0, r // 4 * 4
+                high, low = maps[j, r, -1], maps[j, r + 1, -1]
+                for c in range(start, end + 1, 4):
+                    p, q = np.uint64(c), min(np.uint64(c + 1), top)
+                    s, t = min(np.uint64(c + 2), top), min(np.uint64(c + 3), top)
+                    hp, hq, hs, ht = maps[j, r, c], maps[j, r, c + 1], maps[j, r, c + 2], maps[j, r, c + 3]
+                    lp, lq = maps[j, r + 1, c], maps[j, r + 1, c + 1]
+                    ls, lt = maps[j, r + 1, c + 2], maps[j, r + 1, c + 3]
+                    for i in range(BLOCK):
+                        w, x, y, z = blocks[b, p, i], blocks[b, q, i], blocks[b, s, i], blocks[b, t, i]
+                        one = (high if c == start else upper[i]) + hp * w + hq * x + hs * y + ht * z
+                        two = (low if c == start else lower[i]) + lp * w + lq * x + ls * y + lt * z
+                        if c == end:
+                            total[i] += one * one + two * two
+                        else:
+                            upper[i], lower[i] = one, two
             for i in range(BLOCK):
-                squared[i] = penalty + odd * last[i] * last[i]
-            for c in range(j * d, (j + 1) * d - 1, 2):
-                first, second = white[c], white[c + 1]
-                for i in range(BLOCK):
-                    squared[i] += first[i] * first[i] + second[i] * second[i]
-            _keep_least(squared.view(np.int32), j, best[b])
+                best[b, i] = min(best[b, i], _packed(total[i], j))
     return _unpacked(best.ravel())
 
 
 @vector_kernel
-def _keep_least(bits: Labels, label: int, best: Labels) -> None:
+def _packed(value: np.float32, label: int) -> np.int32:
     """Positive floats order as their bits do, so with a label in the last 8 bits one minimum finds both."""
-    for i in range(BLOCK):
-        best[i] = min(best[i], np.int32(bits[i] & 0x7FFFFF00 | label))
+    return np.int32(np.float32(value).view(np.int32) & 0x7FFFFF00 | label)
 
 
 @vector_kernel
@@ -106,18 +124,20 @@ def refined_seeds(rows: Floats, seeds: Floats, steps: int) -> tuple[Floats, Labe
 
 
 @vector_kernel
-def hard_mixture(rows: Floats, labels: Labels, ridge: Floats, steps: int) -> tuple[Singles, Singles]:
+def hard_mixture(
+    rows: Floats, labels: Labels, ridge: Floats, steps: int, diagonal: bool
+) -> tuple[Singles, Singles]:
     """The maps and penalties of a mixture, after `steps` of classification EM from these labels."""
     n, d = rows.shape
     blocks = blocks_of(rows, np.zeros(d), np.ones(d))
-    maps, penalties = _components(rows, labels, ridge)
+    maps, penalties = _components(rows, labels, ridge, diagonal)
     for _ in range(steps):
-        before, labels, moved = labels, likeliest_components(blocks, maps, penalties)[0], 0
+        before, labels, moved = labels, likeliest_components(blocks, maps, penalties, diagonal)[0], 0
         for i in range(n):
             moved += labels[i] != before[i]
         if not moved:
             break
-        maps, penalties = _components(rows, labels, ridge)
+        maps, penalties = _components(rows, labels, ridge, diagonal)
     return maps, penalties
 
 
@@ -136,14 +156,14 @@ def _group_means(rows: Floats, labels: Labels, groups: int) -> tuple[Ints, Float
 
 
 @vector_kernel
-def _components(rows: Floats, labels: Labels, ridge: Floats) -> tuple[Singles, Singles]:
+def _components(rows: Floats, labels: Labels, ridge: Floats, diagonal: bool) -> tuple[Singles, Singles]:
     """One Gaussian for each label in use, with the penalty that makes its value twice a row's φ."""
     n, d = rows.shape
     groups = 0
     for i in range(n):
         groups = max(groups, labels[i] + 1)
     counts, means = _group_means(rows, labels, groups)
-    maps, penalties = np.zeros((groups, d, d + 1), np.float32), np.empty(groups)
+    maps, penalties = np.zeros((groups, d + 1, d + 4), np.float32), np.empty(groups)
     centred, made = np.empty((n, d)), 0
     for j in range(groups):
         if not counts[j]:
@@ -154,14 +174,22 @@ def _components(rows: Floats, labels: Labels, ridge: Floats) -> tuple[Singles, S
                 for c in range(d):
                     centred[filled, c] = (rows[i, c] - means[j, c]) * shrink
                 filled += 1
-        inverse = whitener(np.dot(centred[:filled].T, centred[:filled]), ridge)
+        if diagonal:
+            inverse, variances = np.zeros((d, d)), ridge.copy()
+            for i in range(filled):
+                for c in range(d):
+                    variances[c] += centred[i, c] ** 2
+            for c in range(d):
+                inverse[c, c] = 1 / np.sqrt(variances[c])
+        else:
+            inverse = whitener(np.dot(centred[:filled].T, centred[:filled]), ridge)
         penalties[made] = -2 * np.log(counts[j])
         for r in range(d):
             shift = 0.0
             for c in range(r + 1):
                 maps[made, r, c] = inverse[r, c]
                 shift -= inverse[r, c] * means[j, c]
-            maps[made, r, d] = shift
+            maps[made, r, -1] = shift
             penalties[made] -= 2 * np.log(inverse[r, r])
         made += 1
     least, peaks = np.inf, 0.0

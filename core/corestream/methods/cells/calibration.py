@@ -26,7 +26,9 @@ def calibrated(sample: Sample, partition: Partition) -> Sample:
     weights = sample.weights.copy()
     for view in (COMPONENT, CELL):
         order, starts = runs_of(partition.run_groups[:, view].take(runs), len(partition.groups.weights))
-        offsets = partition.offsets.take(sample.rows[order], 0) + partition.run_shifts[:, view].take(runs[order], 0)
+        offsets = partition.offsets.take(sample.rows[order], 0) + partition.run_shifts[:, view].take(
+            runs[order], 0
+        )
         features, totals, ridges, widths = _moments(offsets, starts, partition, view)
         weights[order] = raked_groups(
             weights[order], sample.probabilities[order], features, starts, totals, ridges, widths

@@ -4,6 +4,7 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints, Singles
 from corestream.methods.cells.moments import run_distances
+from corestream.methods.cells.pairs import rare_pair_shares
 from corestream.methods.cells.partition import Partition
 from corestream.numerics.compiled import vector_kernel
 
@@ -12,10 +13,12 @@ SHARES = (1.0, 1.0, 1.0, 2.0, 1.0, 1.0)
 # A group's part of a share goes with this power of its weight: 1 is fair to rows, 0 to groups.
 GROUP_POWER = 0.5
 
+# Where the rows have rare pairs of departures, those take this part of the whole.
+PAIR_SHARE = 0.3
 _OCTAVES = 64
 
 
-def sensitivities(partition: Partition) -> Floats:
+def sensitivities(rows: Floats, weights: Floats, partition: Partition, rng: np.random.Generator) -> Floats:
     """A sum of shares, in the partition's order, that sums to 1.
 
     The shares are weight; k-means cost; leverage in the row's cell, in its component and over all rows; and
@@ -24,12 +27,21 @@ def sensitivities(partition: Partition) -> Floats:
     has a component for the wild one. Rarity sees those: it gives each octave of the pilot's cost a share.
     """
     groups, run_groups = partition.groups, partition.run_groups
-    distances = run_distances(partition.offsets, partition.starts, groups.whiteners, run_groups, partition.run_shifts, partition.frame.raw)
+    distances = run_distances(
+        partition.offsets,
+        partition.starts,
+        groups.whiteners,
+        run_groups,
+        partition.run_shifts,
+        partition.frame.raw,
+    )
     boosts = np.column_stack([groups.weights[run_groups] ** (GROUP_POWER - 1), np.ones(len(run_groups))])
     parts = np.array(SHARES)
-    return _blended(
+    blend = _blended(
         partition.weights, distances, partition.surprise, partition.starts, boosts, parts / parts.sum()
     )
+    pairs = rare_pair_shares(rows, weights, rng)
+    return blend if pairs is None else (1 - PAIR_SHARE) * blend + PAIR_SHARE * pairs.take(partition.order)
 
 
 @vector_kernel

@@ -9,7 +9,9 @@ _CHUNK = 256
 
 
 @vector_kernel
-def sorted_offsets(rows: Floats, runs: Labels, starts: Ints, anchors: Floats, scale: Floats, farthest: float) -> Singles:
+def sorted_offsets(
+    rows: Floats, runs: Labels, starts: Ints, anchors: Floats, scale: Floats, farthest: float
+) -> Singles:
     """(row - its run's anchor) × scale, in order of run. Reading in order and writing apart is the quick way."""
     n, d = rows.shape
     offsets, filled = np.empty((n, d), np.float32), starts.astype(np.uint64)
@@ -31,7 +33,11 @@ def run_products(offsets: Singles, weights: Floats, starts: Ints) -> Floats:
     for run in range(len(starts) - 1):
         for start in range(starts[run], starts[run + 1], _CHUNK):
             width = min(_CHUNK, starts[run + 1] - start)
-            chunk, some, weight = space[: (d + 1) * width].reshape(d + 1, width), offsets[start:], weights[start:]
+            chunk, some, weight = (
+                space[: (d + 1) * width].reshape(d + 1, width),
+                offsets[start:],
+                weights[start:],
+            )
             for i in range(width):
                 chunk[d, i] = np.sqrt(weight[i])
             for c in range(d):
@@ -45,7 +51,9 @@ def run_products(offsets: Singles, weights: Floats, starts: Ints) -> Floats:
 
 
 @vector_kernel
-def run_distances(offsets: Singles, starts: Ints, whiteners: Floats, groups: Ints, shifts: Floats, raw: Floats) -> Singles:
+def run_distances(
+    offsets: Singles, starts: Ints, whiteners: Floats, groups: Ints, shifts: Floats, raw: Floats
+) -> Singles:
     """(views + 1, n) the squared length of offset + shifts[run, view], whitened as in groups[run, view].
 
     The last is its squared length in the first view, scaled by `raw`.

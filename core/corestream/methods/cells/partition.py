@@ -72,7 +72,7 @@ def partition_of(rows: Floats, weights: Floats, size: int, k: int, rng: np.rando
     maps, penalties = _pilot(
         frame.coordinates(rows[drawn(np.cumsum(weights), max(PILOT_ROWS, 12 * d), rng)]), k, rng
     )
-    components, surprise = likeliest_components(blocks, maps, penalties)
+    components, surprise = likeliest_components(blocks, maps, penalties, False)
 
     cells, parts = len(seeds), len(penalties)
     labels = (nearest_seeds(blocks, seeds)[0] * parts + components)[:n]
@@ -81,7 +81,11 @@ def partition_of(rows: Floats, weights: Floats, size: int, k: int, rng: np.rando
     offsets = sorted_offsets(rows, labels, all_starts, anchors, frame.scale, FARTHEST)
 
     runs = np.flatnonzero(np.diff(all_starts))
-    starts, weights, firsts = np.append(all_starts[runs], n), weights.take(order), frame.coordinates(anchors[runs])
+    starts, weights, firsts = (
+        np.append(all_starts[runs], n),
+        weights.take(order),
+        frame.coordinates(anchors[runs]),
+    )
     run_groups = np.column_stack([runs // parts, cells + runs % parts, np.full(len(runs), cells + parts)])
     groups = _groups(run_products(offsets, weights, starts), firsts, run_groups)
     shifts = firsts[:, None] - groups.means[run_groups]
@@ -96,7 +100,7 @@ def _pilot(probes: Floats, k: int, rng: np.random.Generator) -> tuple[Singles, S
     d = probes.shape[1]
     labels = _seeds(probes, int(np.clip(k, 8, 16)), rng)[1]
     steps = int(np.clip(PILOT_STEPS * 16 // d, 3, PILOT_STEPS))
-    return hard_mixture(probes, labels, PILOT_RIDGE * probes.var(0) + 1e-10, steps)
+    return hard_mixture(probes, labels, PILOT_RIDGE * probes.var(0) + 1e-10, steps, False)
 
 
 def _groups(products: Floats, firsts: Floats, run_groups: Ints) -> Groups:
