@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 from common import Table, cached, parser, rows_of, streamed
@@ -63,9 +64,8 @@ def main():
     for name in options.inputs:
         rows = rows_of(name, options, options.rows)
         stream = streamed(rows, seed=options.seed)
-        inertia, score, theirs = cached(
-            f"fits-{options.runs}", rows, lambda: scikit_learn(rows, options.runs)
-        )  # noqa: B023
+        peer = partial(scikit_learn, rows, options.runs)
+        inertia, score, theirs = cached(f"fits-{options.runs}", rows, peer)
         means, cover, mixture = (stream.fit({"type": kind}).model for kind in ("kmeans", "kcenter", "gmm"))
         table.row(
             name,
