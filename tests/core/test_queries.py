@@ -2,12 +2,16 @@
 
 import numpy as np
 import pytest
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from scipy.special import huber, logsumexp, softmax
 from scipy.stats import multivariate_normal
 from sklearn.mixture import GaussianMixture
 
-from corestream import MixtureQuery, Stream
+from corestream import MixtureQuery, Settings, Stream
+from corestream.items import Items
+from corestream.kinds.points import Points
+from corestream.node import joined_covers
 
 FORMS = ["full", "tied", "diag", "spherical"]
 
@@ -148,6 +152,22 @@ def test_kcenter_bounds_hold_and_stay_close_through_many_levels(shape):
         )
         assert answer.bound == "certain"
         assert answer.lower <= radius <= answer.upper < 2 * answer.lower
+
+    # With a centre in the middle of each ball, the upper bound rests on the radii alone.
+    balls = np.vstack([node.cover.radii for node in stream.snapshot().nodes])
+    answer = stream.evaluate({"type": "kcenter", "centers": balls[:, 1:]})
+    assert answer.lower <= KDTree(balls[:, 1:]).query(rows)[0].max() <= answer.upper
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_thinned_cover_still_contains_every_row(shape):
+    rows = SHAPES[shape](np.random.default_rng(0), 12_000)
+    kind = Points(Settings(dim=rows.shape[1]))
+    items = Items(rows, np.ones(len(rows)), np.arange(len(rows)))
+    joined = joined_covers([kind.cover(items.take(part)) for part in np.split(items.indices, 20)])
+    cover = kind.thinned(joined)
+    assert len(cover) < len(joined)
+    assert (cdist(rows, cover.radii[:, 1:]) <= cover.radii[:, 0] * (1 + 1e-12)).any(1).all()
 
 
 def test_kcenter_bounds_hold_when_the_centres_are_the_rows_that_were_kept():

@@ -202,10 +202,11 @@ def test_the_caller_may_reuse_its_buffers_and_change_its_results(batch):
         for buffer, column in zip(buffers, sent, strict=True):
             buffer[:] = column
         stream.add(*buffers)
-        coreset = stream.coreset()
         for buffer, column in zip(buffers, sent, strict=True):
             np.testing.assert_array_equal(buffer, column)
-        for array in (*buffers, coreset.points, coreset.weights, coreset.indices):
+            buffer[:] = -1
+        coreset = stream.coreset()
+        for array in (coreset.points, coreset.weights, coreset.indices):
             array[:] = -1
         coreset.ids.clear()
     expected = streamed(rows, weights, batch)
