@@ -12,6 +12,8 @@ def warm_up() -> None:
     stream.add(rows)
     stream.coreset()
     stream.summary()
+    for model in ("kmeans", "gmm", "kcenter"):
+        stream.fit({"type": model, "k": 2, "n_init": 1})
     centers = rows[:2]
     stream.evaluate({"type": "kmeans", "centers": centers})
     stream.evaluate({"type": "kcenter", "centers": centers})

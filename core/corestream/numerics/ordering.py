@@ -5,6 +5,9 @@ import numpy as np
 from corestream.arrays import Floats, Ints, Singles
 from corestream.numerics.compiled import kernel, vector_kernel
 
+# A split is at the mean of the widest column, as seen on this many rows that count by their probability.
+_PROBES = 12
+
 
 @kernel
 def runs_of(labels: Ints, count: int) -> tuple[Ints, Ints]:
@@ -22,16 +25,9 @@ def runs_of(labels: Ints, count: int) -> tuple[Ints, Ints]:
     return order, starts
 
 
-def split_order(rows: Singles, starts: Ints, probabilities: Floats, least: float, probes: int = 12) -> Ints:
-    """Within each run of `starts`: the leaves of a k-d tree, each with about `least` probability.
-
-    Each split is at the mean of the widest column, as seen on `probes` rows that count by their probability.
-    """
-    return _split_order(rows, starts, probabilities, least, probes)
-
-
 @vector_kernel
-def _split_order(rows: Singles, starts: Ints, probabilities: Floats, least: float, most_probes: int) -> Ints:
+def split_order(rows: Singles, starts: Ints, probabilities: Floats, least: float) -> Ints:
+    """Within each run of `starts`: the leaves of a k-d tree, each with about `least` probability."""
     n, d = rows.shape
     # Unsigned positions spare a test for negative indices in the innermost loops.
     order, spare, one = np.arange(n).view(np.uint64), np.empty(n + 1, np.uint64), np.uint64(1)
@@ -42,7 +38,7 @@ def _split_order(rows: Singles, starts: Ints, probabilities: Floats, least: floa
         count = end - start
         if count < 3:
             continue
-        probes = min(np.uint64(most_probes), count)
+        probes = min(np.uint64(_PROBES), count)
         stride, first, mass = count // probes, order[start], 0.0
         for p in range(probes):
             mass += probabilities[order[start + np.uint64(p) * stride]]

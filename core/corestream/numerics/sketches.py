@@ -14,6 +14,8 @@ FARTHEST = 1e9
 # A direction with less than this share of its column's variance is rounding error in single precision.
 _ROUNDING = 1e-11
 _NONE_YET = 2**31 - 1
+# The least of 2 × (cost + Gumbel noise) is a draw by responsibility. The shift keeps every value positive.
+_NOISE = (40 - 2 * np.random.default_rng(0).gumbel(size=20_011)).astype(np.float32)
 
 
 @vector_kernel
@@ -56,11 +58,18 @@ def nearest_seeds(blocks: Singles, seeds: Floats) -> tuple[Labels, Singles]:
     return _unpacked(best.ravel())
 
 
-@vector_kernel
 def likeliest_components(
     blocks: Singles, maps: Singles, penalties: Singles, diagonal: bool
 ) -> tuple[Labels, Singles]:
-    """Each row's component j with the least penalties[j] + ‖maps[j] @ (row, 1)‖², and that value.
+    """Each row's component j with the least penalties[j] + ‖maps[j] @ (row, 1)‖², and that value."""
+    return _likeliest(blocks, maps, penalties, diagonal, np.zeros(BLOCK + 1, np.float32))
+
+
+@vector_kernel
+def _likeliest(
+    blocks: Singles, maps: Singles, penalties: Singles, diagonal: bool, noise: Singles
+) -> tuple[Labels, Singles]:
+    """The same, with some value of `noise` added for each row and component.
 
     The maps are lower triangular, or diagonal, and padded with zeros, so that they can be applied two rows
     and four columns at a time. That is about twice as quick as a full matrix product.
@@ -70,7 +79,9 @@ def likeliest_components(
     upper, lower, top = np.empty(BLOCK, np.float32), np.empty(BLOCK, np.float32), np.uint64(d - 1)
     for b in range(len(blocks)):
         for j in range(len(penalties)):
-            total[:] = penalties[j]
+            jolts, penalty = noise[(b * len(penalties) + j) * BLOCK % (len(noise) - BLOCK) :], penalties[j]
+            for i in range(BLOCK):
+                total[i] = penalty + jolts[i]
             for r in range(0, d, 2):
                 start, end = r // 4 * 4 if diagonal else 0, r // 4 * 4
                 high, low = maps[j, r, -1], maps[j, r + 1, -1]
@@ -123,20 +134,26 @@ def refined_seeds(rows: Floats, seeds: Floats, steps: int) -> tuple[Floats, Labe
     return centers, labels[:n]
 
 
-@vector_kernel
-def hard_mixture(
+def rough_mixture(
     rows: Floats, labels: Labels, ridge: Floats, steps: int, diagonal: bool
 ) -> tuple[Singles, Singles]:
-    """The maps and penalties of a mixture, after `steps` of classification EM from these labels."""
-    n, d = rows.shape
+    """The maps and penalties of a mixture, after `steps` of stochastic EM from these labels.
+
+    Each step draws a row's component by its responsibilities. Taking the likeliest one costs as much, but
+    gets stuck before it finds thin components that cross.
+    """
+    return _stochastic_em(rows, labels, ridge, steps, diagonal, _NOISE)
+
+
+@vector_kernel
+def _stochastic_em(
+    rows: Floats, labels: Labels, ridge: Floats, steps: int, diagonal: bool, noise: Singles
+) -> tuple[Singles, Singles]:
+    d = rows.shape[1]
     blocks = blocks_of(rows, np.zeros(d), np.ones(d))
     maps, penalties = _components(rows, labels, ridge, diagonal)
-    for _ in range(steps):
-        before, labels, moved = labels, likeliest_components(blocks, maps, penalties, diagonal)[0], 0
-        for i in range(n):
-            moved += labels[i] != before[i]
-        if not moved:
-            break
+    for step in range(steps):
+        labels = _likeliest(blocks, maps, penalties, diagonal, noise[step:])[0]
         maps, penalties = _components(rows, labels, ridge, diagonal)
     return maps, penalties
 
@@ -146,9 +163,10 @@ def _group_means(rows: Floats, labels: Labels, groups: int) -> tuple[Ints, Float
     n, d = rows.shape
     counts, means = np.zeros(groups, np.int64), np.zeros((groups, d))
     for i in range(n):
-        counts[labels[i]] += 1
+        group = np.uint64(labels[i])
+        counts[group] += 1
         for c in range(d):
-            means[labels[i], c] += rows[i, c]
+            means[group, c] += rows[i, c]
     for j in range(groups):
         for c in range(d):
             means[j, c] /= max(counts[j], 1)
@@ -164,25 +182,29 @@ def _components(rows: Floats, labels: Labels, ridge: Floats, diagonal: bool) -> 
         groups = max(groups, labels[i] + 1)
     counts, means = _group_means(rows, labels, groups)
     maps, penalties = np.zeros((groups, d + 1, d + 4), np.float32), np.empty(groups)
-    centred, made = np.empty((n, d)), 0
+    ends, made = np.empty(groups, np.int64), 0
+    for j in range(groups):
+        ends[j], made = made, made + counts[j]
+    ordered, made = np.empty((n, d)), 0
+    for i in range(n):
+        group = np.uint64(labels[i])
+        place = np.uint64(ends[group])
+        ends[group] += 1
+        for c in range(d):
+            ordered[place, c] = rows[i, c] - means[group, c]
     for j in range(groups):
         if not counts[j]:
             continue
-        filled, shrink = 0, counts[j] ** -0.5
-        for i in range(n):
-            if labels[i] == j:
-                for c in range(d):
-                    centred[filled, c] = (rows[i, c] - means[j, c]) * shrink
-                filled += 1
+        centred, share = ordered[ends[j] - counts[j] : ends[j]], 1 / counts[j]
         if diagonal:
             inverse, variances = np.zeros((d, d)), ridge.copy()
-            for i in range(filled):
+            for i in range(len(centred)):
                 for c in range(d):
-                    variances[c] += centred[i, c] ** 2
+                    variances[c] += share * centred[i, c] ** 2
             for c in range(d):
                 inverse[c, c] = 1 / np.sqrt(variances[c])
         else:
-            inverse = whitener(np.dot(centred[:filled].T, centred[:filled]), ridge)
+            inverse = whitener(share * np.dot(centred.T, centred), ridge)
         penalties[made] = -2 * np.log(counts[j])
         for r in range(d):
             shift = 0.0

@@ -12,7 +12,7 @@ _CHUNK = 256
 def sorted_offsets(
     rows: Floats, runs: Labels, starts: Ints, anchors: Floats, scale: Floats, farthest: float
 ) -> Singles:
-    """(row - its run's anchor) × scale, in order of run. Reading in order and writing apart is the quick way."""
+    """(row - its run's anchor) × scale, in order of run. Scattering is quicker than gathering."""
     n, d = rows.shape
     offsets, filled = np.empty((n, d), np.float32), starts.astype(np.uint64)
     for i in range(n):

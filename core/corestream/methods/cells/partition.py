@@ -16,19 +16,20 @@ from corestream.numerics.seeding import seed_rows
 from corestream.numerics.sketches import (
     FARTHEST,
     blocks_of,
-    hard_mixture,
     likeliest_components,
     nearest_seeds,
     refined_seeds,
+    rough_mixture,
     whitener,
 )
 
 # A cell should keep several rows for each of the d + 3 sums that it is raked to.
 ROWS_PER_SUM = 6
 MOST_CELLS = 32
-# The pilot needs many steps to settle on thin components that cross. Wide rows get fewer.
-PILOT_STEPS = 20
-PILOT_ROWS = 512
+# The pilot needs this many steps per column to settle on thin components that cross, up to a bound on work.
+PILOT_STEPS_PER_COLUMN = 4
+PILOT_STEPS_TIMES_COLUMNS = 240
+PILOT_ROWS = 1024
 PILOT_RIDGE = 1e-6
 
 CELL, COMPONENT, WHOLE = range(3)
@@ -99,8 +100,8 @@ def _seeds(probes: Floats, count: int, rng: np.random.Generator) -> tuple[Floats
 def _pilot(probes: Floats, k: int, rng: np.random.Generator) -> tuple[Singles, Singles]:
     d = probes.shape[1]
     labels = _seeds(probes, int(np.clip(k, 8, 16)), rng)[1]
-    steps = int(np.clip(PILOT_STEPS * 16 // d, 3, PILOT_STEPS))
-    return hard_mixture(probes, labels, PILOT_RIDGE * probes.var(0) + 1e-10, steps, False)
+    steps = max(3, min(PILOT_STEPS_PER_COLUMN * d, PILOT_STEPS_TIMES_COLUMNS // d))
+    return rough_mixture(probes, labels, PILOT_RIDGE * probes.var(0) + 1e-10, steps, False)
 
 
 def _groups(products: Floats, firsts: Floats, run_groups: Ints) -> Groups:

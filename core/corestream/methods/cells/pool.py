@@ -8,10 +8,10 @@ from corestream.numerics.sampling import drawn
 from corestream.numerics.seeding import seed_rows
 from corestream.numerics.sketches import (
     blocks_of,
-    hard_mixture,
     likeliest_components,
     nearest_seeds,
     refined_seeds,
+    rough_mixture,
 )
 
 # Errors fall slowly with the pool's size, and a read's time grows with it. Wide rows or a large k get fewer.
@@ -19,6 +19,7 @@ CENTER_QUERIES = 200
 DIAGONAL_QUERIES = 96
 FULL_QUERIES = 112
 LARGEST_MIXTURE_SAMPLE = 3072
+EM_STEPS = (0, 0, 1, 2, 4, 8, 24)
 TEMPERED = 6
 LARGEST_SAMPLE = 1536
 
@@ -59,7 +60,7 @@ def pool_costs(rows: Floats, weights: Floats, frame: Frame, k: int, rng: np.rand
         some = sample(max(12 * k, 3 * d), max(LARGEST_MIXTURE_SAMPLE, 24 * d))
         labels = clusters((raw, blended, standard)[rng.integers(3)].take(some, 0))[1]
         ridge = variance * 10 ** rng.uniform(-9, -1.5)
-        mixture = hard_mixture(blended.take(some, 0), labels, ridge, int(rng.integers(4)) ** 2, diagonal)
+        mixture = rough_mixture(blended.take(some, 0), labels, ridge, int(rng.choice(EM_STEPS)), diagonal)
         costs[query] = likeliest_components(blended_blocks, *mixture, diagonal)[1][:n]
     # Robust losses, and mixtures with a wide component for the tails, grow more slowly than these.
     costs[::TEMPERED] = np.sqrt(costs[::TEMPERED])

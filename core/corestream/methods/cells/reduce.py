@@ -15,7 +15,6 @@ from corestream.numerics.sampling import Sample, inclusion_probabilities, sample
 
 # A node's order is refined until a stretch holds this many kept rows. Finer costs time and gains nothing.
 STRETCH = 2.5
-SERVED_PROBES = 256
 
 
 def cells_sample(job: Reduction) -> Sample:
@@ -43,9 +42,7 @@ def _served(job: Reduction) -> Sample:
         pool_costs(rows[partition.order], partition.weights, partition.frame, job.k, job.rng),
         partition.weights,
         sensitivities(rows, job.weights, partition, job.rng),
-        lambda probabilities: split_order(
-            partition.offsets, partition.starts, probabilities, 0.5, SERVED_PROBES
-        ),
+        lambda probabilities: split_order(partition.offsets, partition.starts, probabilities, 0.5),
         job.size,
         job.rng,
     )

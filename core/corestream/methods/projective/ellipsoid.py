@@ -10,7 +10,7 @@ import numpy as np
 from corestream.arrays import Floats, Ints
 from corestream.numerics.ordering import runs_of
 from corestream.numerics.seeding import seed_rows
-from corestream.numerics.sketches import blocks_of, hard_mixture, likeliest_components, refined_seeds
+from corestream.numerics.sketches import blocks_of, rough_mixture, likeliest_components, refined_seeds
 
 # An ellipsoid costs d² for each row, so wider rows are seen through a random projection.
 MOST_AXES = 128
@@ -46,8 +46,10 @@ def _cells(rows: Floats, weights: Floats, k: int, rng: np.random.Generator) -> I
         return np.zeros(n, np.int64)
     sample = rows[rng.choice(n, max(_PILOT_ROWS, 2 * k * d), p=weights / weights.sum())]
     _, labels = refined_seeds(sample, sample[seed_rows(sample, np.ones(len(sample)), k, rng)], 1)
-    pilot = hard_mixture(sample, labels, _PILOT_RIDGE * (1 + sample.var(0)), _PILOT_STEPS)
-    return likeliest_components(blocks_of(rows, np.zeros(d), np.ones(d)), *pilot)[0][:n].astype(np.int64)
+    pilot = rough_mixture(sample, labels, _PILOT_RIDGE * (1 + sample.var(0)), _PILOT_STEPS, False)
+    return likeliest_components(blocks_of(rows, np.zeros(d), np.ones(d)), *pilot, False)[0][:n].astype(
+        np.int64
+    )
 
 
 def _whitened(rows: Floats, weights: Floats) -> Floats:
