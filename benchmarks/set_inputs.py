@@ -23,6 +23,11 @@ def _shortened(sets: Floats, rng: np.random.Generator) -> Floats:
     return sets
 
 
+def points(n: int, dim: int, rng: np.random.Generator) -> Input:
+    """Plain points of the same sort, to compare speeds with."""
+    return {"dim": dim}, _around_targets(n, dim, 1, rng)
+
+
 def sightings(n: int, rng: np.random.Generator) -> Input:
     """One to four rays from a ring of cameras. One ray of each set is aimed at a target."""
     angles = rng.integers(60, size=n) * np.pi / 30

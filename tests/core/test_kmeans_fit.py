@@ -106,6 +106,14 @@ def test_targets_are_found_among_decoys():
     assert farthest_miss(targets, fit.model.centers) < 0.05
 
 
+def test_centres_do_not_settle_at_cameras_that_stand_close_together():
+    rng = np.random.default_rng(0)
+    targets = rng.uniform([-10, -10, 20], [10, 10, 60], (30, 3))
+    cameras = rng.uniform([-2, -2, 0], [2, 2, 0], (3000, 3))
+    aims = targets[rng.integers(30, size=3000)] + rng.normal(0, 0.03, (3000, 3))
+    assert farthest_miss(targets, lines_fitted(cameras, aims - cameras, k=30).model.centers) < 0.5
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 def test_parallel_lines_give_finite_centres_near_the_data(loss):
     rng = np.random.default_rng(5)

@@ -15,8 +15,6 @@ from corestream.queries.centers import Colors, check_colors_serve, checked_sites
 from corestream.queries.kmeans import WithLoss
 from corestream.schema import Finite
 
-_REFIT_STEPS = 5
-
 
 class KMeansFit(WithLoss, Fit):
     """Centres with a low sum of losses."""
@@ -58,10 +56,6 @@ class KMeansFit(WithLoss, Fit):
             best = problem.descended(start, self.max_iter, self.tol)
         sites = best.needed
         return Found(self._model(sites, problem), best.converged, too_few_items(k, len(sites)))
-
-    def refit(self, model: KMeansQuery, job: Job) -> KMeansQuery:
-        problem = self._problem(job)
-        return self._model(problem.descended(model.sites(job.retained), _REFIT_STEPS).sites, problem)
 
     def _problem(self, job: Job) -> Problem:
         geometry, values, weights = job.retained.scheme.kind.geometry, job.items.values, job.items.weights

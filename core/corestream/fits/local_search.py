@@ -1,5 +1,6 @@
 """The k-means solver, for any kind of item and any loss: greedy starts, Lloyd's steps, and swaps."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -20,15 +21,18 @@ _SAMPLE_PER_CENTER = 16
 _SEARCH_STEPS = 30
 _SEARCH_TOLERANCE = 3e-4
 _SWAP_STEPS = 6
-_SWAPS_PER_CENTER = 2
-_MOST_SWAPS = 64
+# Swaps end when this many in a row, or 2 more than there are centres, gain less than this part of the cost.
+_PATIENCE = 24
+_REAL_GAIN = 2e-3
 # The sample cannot tell close solutions apart, so this many are compared on all the items.
 _FINALISTS = 3
 # Most crossings of two sets are of the wrong elements, so sets need more tries than points.
 _POINT_TRIALS = 6
 _SET_TRIALS = 32
+# Lines meet where they pass within this many times their median distance in the best solution so far.
+_MEETING_SCALE = 4.0
 # The `distance` loss is rounded off within these parts of the mean distance, in turn.
-_FLOORS = (1e-1, 1e-2, 1e-3, 1e-5, 1e-7)
+_BENDS = (1e-1, 1e-2, 1e-3, 1e-5, 1e-7)
 # What Python adds to a step, in multiply-adds.
 _OVERHEAD = 1e5
 
@@ -67,28 +71,35 @@ class Problem:
         while len(found) < starts and not (found and self.work.spent > self.work.limit / 3):
             found.append(sample.descended(sample._seeds(k, rng), _SEARCH_STEPS, _SEARCH_TOLERANCE))
         finalists = [sample._swapped(start, rng) for start in sorted(found, key=_cost)[:_FINALISTS]]
+        if self.flats.geometry.lines:
+            finalists.append(sample._at_meetings(min(finalists, key=_cost), rng))
         best = min((self.descended(f.sites, _SEARCH_STEPS, _SEARCH_TOLERANCE) for f in finalists), key=_cost)
         return self.descended(self._seeds(k, rng, best), steps, tolerance)
 
     def descended(self, sites: Sites, steps: int, tolerance: float = 0.0) -> Solution:
         """Lloyd's steps, reweighted for the loss, until one gains no more than `tolerance` of the cost."""
         best = current = self._priced(sites)
-        floors = list(_FLOORS if self.loss.name == "distance" else _FLOORS[:1])
+        stages = self._stages(best.cost)
         for _ in range(steps):
-            if not best.cost:
+            if not (best.cost and stages) or self.work.exhausted:
                 break
-            if self.work.exhausted:
-                return best
-            floor = max(floors[0] * best.cost / self.weights.sum(), np.finfo(float).tiny)
-            sites, nearest = _without_idle(current, self.flats.geometry)
-            pull = self.weights * self.loss.influence(nearest.squared, floor)
+            last, (sites, nearest) = current, _without_idle(current, self.flats.geometry)
+            pull = self.weights * stages[0].influence(nearest.squared)
             current = self._priced(moved(self.flats, pull, sites, nearest))
-            gain, best = best.cost - current.cost, min(current, best, key=_cost)
-            if gain <= tolerance * best.cost:
-                del floors[0]
-                if not floors:
-                    break
-        return replace(best, converged=not (floors and best.cost))
+            best = min(current, best, key=_cost)
+            before, after = (self._cost_under(stages[0], solution) for solution in (last, current))
+            if before - after <= tolerance * after:
+                del stages[0]
+        return replace(best, converged=not (best.cost and stages))
+
+    def _stages(self, cost: float) -> list[Loss]:
+        """The losses to descend in turn. `distance` has a corner, which would hold a centre on an item."""
+        if self.loss.name != "distance":
+            return [self.loss]
+        return [Loss("huber", max(bend * cost / self.weights.sum(), math.ulp(0))) for bend in _BENDS]
+
+    def _cost_under(self, loss: Loss, solution: Solution) -> float:
+        return solution.cost if loss == self.loss else float(self.weights @ loss(solution.nearest.squared))
 
     def _spend(self, centers: int) -> None:
         self.work.spend(self.flats.rows.size * centers + _OVERHEAD)
@@ -127,15 +138,31 @@ class Problem:
             found.append(site)
         return joined_sites(found)
 
+    def _at_meetings(self, best: Solution, rng: np.random.Generator) -> Solution:
+        """A start at the places where many lines truly meet.
+
+        Squares draw centres to where many lines pass fairly close, such as the cameras that they come from,
+        and no swap leads away from there. Losses that weigh a near miss almost like a far one do not.
+        """
+        scale = _MEETING_SCALE * float(np.sqrt(np.median(best.nearest.squared)))
+        if not scale:
+            return best
+        bounded, linear = replace(self, loss=Loss("tukey", scale)), replace(self, loss=Loss("distance"))
+        sites = bounded._seeds(len(best.sites), rng)
+        for guide in (bounded, linear):
+            best = guide._swapped(guide.descended(sites, _SWAP_STEPS, _SEARCH_TOLERANCE), rng)
+            sites = best.sites
+        return best
+
     def _swapped(self, best: Solution, rng: np.random.Generator) -> Solution:
         """Adds a centre, drops the one that is missed least, and keeps the change if it is a gain."""
-        for _ in range(min(_SWAPS_PER_CENTER * len(best.sites), _MOST_SWAPS)):
-            if not best.cost or self.work.spent > self.work.limit * 2 / 3:
-                break
+        failures, patience = 0, min(2 + len(best.sites), _PATIENCE)
+        while failures < patience and best.cost and self.work.spent < self.work.limit * 2 / 3:
             added, _ = self._addition(self.loss(best.nearest.squared)[None], rng)
             more = self.descended(joined_sites([best.sites, added]), 2, _SEARCH_TOLERANCE)
             fewer = more.sites.take(np.delete(np.arange(len(more.sites)), self._least_missed(more)))
             trial = self.descended(fewer, _SWAP_STEPS, _SEARCH_TOLERANCE)
+            failures = 0 if trial.cost < best.cost * (1 - _REAL_GAIN) else failures + 1
             best = min(best, trial, key=_cost)
         return best
 

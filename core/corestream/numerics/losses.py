@@ -34,15 +34,14 @@ class Loss:
         # Multiplied out, since 1 - (1 - ratio)³ cancels to nothing when the ratio is small.
         return np.asarray(clipped**2 / 6 * (3 - 3 * ratio + ratio**2))
 
-    def influence(self, squared: Floats, floor: float) -> Floats | float:
+    def influence(self, squared: Floats) -> Floats | float:
         """The slope of the loss over the distance, scaled to at most 1: the weights of least squares.
 
-        The `distance` loss has a corner at 0, which is rounded off within `floor`.
+        That of `distance` is unbounded, so it gets that of `huber`, which is the same beyond `scale`.
         """
         if self.name == "squared":
             return 1.0
         distance = np.sqrt(squared)
         if self.name == "tukey":
             return np.asarray((1 - (np.minimum(distance, self.scale) / self.scale) ** 2) ** 2)
-        bend = self.scale if self.name == "huber" else floor
-        return np.asarray(bend / np.maximum(distance, bend))
+        return np.asarray(self.scale / np.maximum(distance, self.scale))
