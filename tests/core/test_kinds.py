@@ -48,6 +48,14 @@ def test_a_missing_value_is_free_unless_its_column_has_levels():
     assert costs == [49, 16 + 9, 9]
 
 
+def test_each_discrete_column_has_its_own_levels():
+    levels = {0: [0, 10], 1: [1, 2], 3: [0, 10]}
+    assert (
+        cost(holding([[None] * 4], kind="incomplete_points", dim=4, levels=levels), [[3, 4, 5, 9]])
+        == 9 + 4 + 1
+    )
+
+
 def test_a_centre_serves_only_its_colour_and_its_weight_multiplies_the_loss():
     stream = holding([[[0, 0], [10, 0]]], **SETS, colored=True)
     assert cost(stream, [[9, 0]], colors=[0]) == 81

@@ -59,6 +59,14 @@ class Geometry:
     def discrete(self) -> NDArray[np.bool_]:
         return np.isin(np.arange(self.dim), list(self.levels))
 
+    @cached_property
+    def _columns_by_levels(self) -> list[list[int]]:
+        """A survey may have hundreds of discrete columns, but few scales."""
+        alike: dict[bytes, list[int]] = {}
+        for column, allowed in self.levels.items():
+            alike.setdefault(allowed.tobytes(), []).append(column)
+        return list(alike.values())
+
     def flats(self, values: Floats) -> "Flats":
         rows = values.reshape(len(values), self.set_size, 1 + self.lines, self.dim)
         return Flats(self, _with_unit_directions(rows) if self.lines else rows)
@@ -68,8 +76,8 @@ class Geometry:
         if not self.holes:
             return points * np.nan
         nearest = points.copy()
-        for column, allowed in self.levels.items():
-            nearest[:, column] = nearest_levels(allowed, points[:, column])
+        for columns in self._columns_by_levels:
+            nearest[:, columns] = nearest_levels(self.levels[columns[0]], points[:, columns])
         return nearest
 
     def gaps(self, points: Floats) -> Floats:
