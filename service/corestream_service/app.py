@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
@@ -12,11 +13,14 @@ from starlette.middleware import Middleware
 from corestream.warmup import warm_up
 from corestream_service.config import Config
 from corestream_service.context import Context
+from corestream_service.events import Events
 from corestream_service.routes import ROUTERS
-from corestream_service.web.access import Access
+from corestream_service.web.access import Access, cross_origin
 from corestream_service.web.admission import Admission
+from corestream_service.web.measured import Measured
 from corestream_service.web.openapi import describe
 from corestream_service.web.problems import HANDLERS
+from corestream_service.web.protocol import ON_SHUTDOWN
 
 log = logging.getLogger("corestream")
 
@@ -25,11 +29,12 @@ def create_app(config: Config) -> FastAPI:
     """The service on the Redis at `config.redis_url`."""
 
     @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
         context = app.state.context = Context(config)
+        events = app.state.events = Events(context)
         threading.Thread(target=_warm, args=(context,), name="warm-up", daemon=True).start()
         try:
-            yield
+            yield {ON_SHUTDOWN: events.end}
         finally:
             context.close()
 
@@ -41,7 +46,12 @@ def create_app(config: Config) -> FastAPI:
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
         generate_unique_id_function=lambda route: route.name,
         lifespan=lifespan,
-        middleware=[Middleware(Access, config), Middleware(Admission, config)],
+        middleware=[
+            Middleware(Measured),
+            *cross_origin(config),
+            Middleware(Access, config),
+            Middleware(Admission, config),
+        ],
         exception_handlers=HANDLERS,
     )
     for router in ROUTERS:

@@ -1,13 +1,18 @@
 """The options of `corestream serve`. Each field is also a flag and a CORESTREAM_* variable."""
 
 import ipaddress
+import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from corestream_service.errors import CannotStart
+
 MEGABYTE = 2**20
+
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
 def _option(default: Any, parse: Callable[[str], Any], metavar: str, text: str, secret: bool = False) -> Any:
@@ -25,6 +30,18 @@ def _integer(least: int, most: int = 2**31) -> Callable[[str], int]:
 
 def _names(text: str) -> tuple[str, ...]:
     return tuple(text.lower().replace(",", " ").split())
+
+
+def _origins(text: str) -> tuple[str, ...]:
+    """As browsers send them, which is without a slash or a default port."""
+    origins = []
+    for origin in _names(text):
+        found = re.fullmatch(r"(https?)://([a-z0-9._-]+|\[[0-9a-f:.]+\])(:[0-9]+)?/?", origin)
+        if not found:
+            raise ArgumentTypeError(f"{origin!r} is not an origin such as https://example.com:8443")
+        scheme, host, port = found.groups("")
+        origins.append(f"{scheme}://{host}{'' if port == _DEFAULT_PORTS[scheme] else port}")
+    return tuple(origins)
 
 
 def _token(text: str) -> str:
@@ -45,12 +62,24 @@ class Config:
         None, str, "URL", "a Redis or Valkey 7+ to use in place of the embedded one", secret=True
     )
     token: str | None = _option(None, _token, "TOKEN", "the bearer token that clients must send", secret=True)
+    read_token: str | None = _option(
+        None, _token, "TOKEN", "a second token, which can read, evaluate and fit, but not write", secret=True
+    )
+    allowed_origins: tuple[str, ...] = _option(
+        (), _origins, "ORIGINS", "other sites whose pages may call the service; comma-separated"
+    )
     allowed_hosts: tuple[str, ...] = _option(
         (), _names, "NAMES", "further host names of a loopback server, as behind a proxy; comma-separated"
     )
     max_body_mb: int = _option(256, _integer(1), "MB", "the largest request body")
     max_requests: int = _option(1024, _integer(1), "N", "requests in progress at once")
     cache_mb: int = _option(256, _integer(0), "MB", "memory for copies of nodes and for replies")
+
+    def __post_init__(self) -> None:
+        if self.read_token is not None and self.token is None and self.local:
+            raise CannotStart("--read-token needs --token too, or anyone could write without one")
+        if self.read_token is not None and self.read_token == self.token:
+            raise CannotStart("--read-token is the same as --token, so it could write; choose another")
 
     @property
     def local(self) -> bool:

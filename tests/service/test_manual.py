@@ -24,6 +24,8 @@ def test_the_examples_of_the_docs_page_work_in_its_order(service):
                     url = url.replace(
                         f"{{{parameter['name']}}}", *(e["value"] for e in parameter["examples"].values())
                     )
+                elif parameter["name"] == "limit" and "examples" in parameter:
+                    url += f"?limit={parameter['examples']['one']['value']}"
             content = operation.get("requestBody", {}).get("content", {}).get("application/json")
             bodies = [example["value"] for example in content["examples"].values()] if content else [None]
             (last if method == "delete" else calls).extend((method, url, body, operation) for body in bodies)

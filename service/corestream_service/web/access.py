@@ -1,9 +1,11 @@
-"""Who may ask: the bearer token, and the checks that keep web pages away from a loopback server."""
+"""Who may ask: the bearer tokens, and the checks that keep other sites' pages away."""
 
 import hmac
 import re
 from functools import lru_cache
 
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -16,22 +18,40 @@ HEALTH_PATHS = ("/healthz", "/readyz")
 OPEN_PATHS = (*HEALTH_PATHS, "/docs", "/openapi.json")
 OPEN_FOLDERS = ("/static-offline-docs/",)
 
+# Any other POST counts as a write, so a new route is closed to readers by default.
+_READING_POST = re.compile(r"/v1/streams/[^/]+/(evaluate|fit)")
 _AUTHORITY = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::[0-9]+)?")
+
+
+def cross_origin(config: Config) -> list[Middleware]:
+    """What lets browsers show replies to the allowed origins. It must be outside `Access`, since a preflight
+    has no token."""
+    cors = Middleware(
+        CORSMiddleware,
+        allow_origins=config.allowed_origins,
+        allow_methods=["*"],
+        allow_headers=["*"],
+        allow_private_network=True,
+        expose_headers=["ETag", "Retry-After"],
+    )
+    return [cors] if config.allowed_origins else []
 
 
 class Access:
     def __init__(self, app: ASGIApp, config: Config) -> None:
         self._app, self._local, self._allowed = app, config.local, config.allowed_hosts
         self._token = None if config.token is None else config.token.encode()
+        self._read_token = None if config.read_token is None else config.read_token.encode()
+        self._origins = config.allowed_origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = None
         if scope["type"] == "http":
             headers = dict(scope["headers"])
-            refusal = self._foreign(headers) or self._unauthorized(scope["path"], headers)
+            refusal = self._foreign(scope, headers) or self._unauthorized(scope, headers)
         await (refusal or self._app)(scope, receive, send)
 
-    def _foreign(self, headers: dict[bytes, bytes]) -> Response | None:
+    def _foreign(self, scope: Scope, headers: dict[bytes, bytes]) -> Response | None:
         """A page from elsewhere shows in Origin or, if it has pointed its own name here, in Host."""
         if not self._local:
             return None
@@ -44,20 +64,37 @@ class Access:
         if b"origin" in headers:
             origin = headers[b"origin"].decode("latin-1").lower()
             authority = origin.partition("://")[2]
-            if authority != host and _host_name(authority) not in self._allowed:
-                return problem(403, f"the Origin {shown(origin)} is another site, whose pages have no access")
+            if authority == host or _host_name(authority) in self._allowed:
+                return None
+            if origin not in self._origins:
+                return problem(
+                    403, f"the Origin {shown(origin)} is another site, and not in --allowed-origins"
+                )
+            if self._token is None and not _only_reads(scope):
+                return problem(403, f"the Origin {shown(origin)} can only read, as the service has no token")
         return None
 
-    def _unauthorized(self, path: str, headers: dict[bytes, bytes]) -> Response | None:
+    def _unauthorized(self, scope: Scope, headers: dict[bytes, bytes]) -> Response | None:
+        path = scope["path"]
         if self._token is None or path in OPEN_PATHS or path.startswith(OPEN_FOLDERS):
             return None
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer":
             detail = "this service needs a token; send the header Authorization: Bearer TOKEN"
             return problem(401, detail, {"WWW-Authenticate": "Bearer"})
-        if not hmac.compare_digest(token.strip(), self._token):
+        if hmac.compare_digest(token.strip(), self._token):
+            return None
+        if self._read_token is None or not hmac.compare_digest(token.strip(), self._read_token):
             return problem(401, "the token is wrong", {"WWW-Authenticate": 'Bearer error="invalid_token"'})
+        if not _only_reads(scope):
+            challenge = {"WWW-Authenticate": 'Bearer error="insufficient_scope"'}
+            return problem(403, "this token can only read, evaluate and fit", challenge)
         return None
+
+
+def _only_reads(scope: Scope) -> bool:
+    method = scope["method"]
+    return method in ("GET", "HEAD") or (method == "POST" and bool(_READING_POST.fullmatch(scope["path"])))
 
 
 def _host_name(authority: str) -> str:

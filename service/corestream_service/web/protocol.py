@@ -1,13 +1,15 @@
-"""Uvicorn's fast HTTP parser, with two gaps closed.
+"""Uvicorn's fast HTTP protocol, with three gaps closed.
 
-It has no limit on the size of headers. And it drops the body of a request that offers to upgrade to HTTP/2,
-as Java's HttpClient does by default.
+It has no limit on the size of headers. It drops the body of a request that offers to upgrade to HTTP/2, as
+Java's HttpClient does by default. And at shutdown it waits for endless responses without telling them.
 """
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 65_536
+ON_SHUTDOWN = "on_shutdown"
+"""In the lifespan's state: what to call before the server waits for the requests in flight."""
 
 
 class Protocol(HttpToolsProtocol):
@@ -26,6 +28,10 @@ class Protocol(HttpToolsProtocol):
             return
         if self._in_head and self._head_bytes > MAX_HEAD_BYTES:
             self.send_400_response(f"The request's URL and headers are longer than {MAX_HEAD_BYTES} bytes.")
+
+    def shutdown(self) -> None:
+        self.app_state[ON_SHUTDOWN]()
+        super().shutdown()
 
     def on_message_begin(self) -> None:
         self._in_head, self._head_bytes = True, 0

@@ -10,7 +10,7 @@ import numpy as np
 from corestream.arrays import Floats, Ints
 from corestream.numerics.ordering import runs_of
 from corestream.numerics.seeding import seed_rows
-from corestream.numerics.sketches import blocks_of, rough_mixture, likeliest_components, refined_seeds
+from corestream.numerics.sketches import blocks_of, likeliest_components, refined_seeds, rough_mixture
 
 # An ellipsoid costs d² for each row, so wider rows are seen through a random projection.
 MOST_AXES = 128

@@ -1,0 +1,57 @@
+"""The Prometheus metrics. No label holds text from a request, so the number of series is bounded."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, multiprocess
+from prometheus_client.registry import Collector
+
+from corestream import Receipt
+
+_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+# From a poll of an unchanged stream to a large fit.
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+REQUESTS = Counter("corestream_requests", "Requests answered.", ["method", "route", "status"])
+SECONDS = Histogram(
+    "corestream_request_duration_seconds", "Time until a reply starts.", ["method", "route"], buckets=_SECONDS
+)
+IN_PROGRESS = Gauge("corestream_requests_in_progress", "Requests in progress.", multiprocess_mode="livesum")
+LISTENERS = Gauge("corestream_listeners", "Clients that listen for events.", multiprocess_mode="livesum")
+_ITEMS = Counter("corestream_items", "Items stored.")
+_BATCHES = Counter("corestream_batches", "Batches stored. A repeat of an Idempotency-Key does not count.")
+_COMMITS = Counter("corestream_commits", "Commits to Redis. Batches that arrive together share one.")
+
+
+def record_commit(receipts: Sequence[Receipt]) -> None:
+    _COMMITS.inc()
+    _BATCHES.inc(len(receipts))
+    _ITEMS.inc(sum(receipt.accepted for receipt in receipts))
+
+
+@contextmanager
+def shared_by_workers() -> Iterator[None]:
+    """Processes that are spawned within keep their metrics in files, so that any of them can give the sum."""
+    with tempfile.TemporaryDirectory(prefix="corestream-metrics-") as folder:
+        os.environ[_FOLDER] = folder
+        try:
+            yield
+        finally:
+            del os.environ[_FOLDER]
+
+
+def counted() -> Collector:
+    """The metrics of this process, or the sum over all workers."""
+    if _FOLDER not in os.environ:
+        return REGISTRY
+    for path in Path(os.environ[_FOLDER]).glob("gauge_live*.db"):
+        pid = int(path.stem.rpartition("_")[2])
+        try:
+            os.kill(pid, 0)
+        except ProcessLookupError:
+            with suppress(FileNotFoundError):  # Another worker's scrape was first.
+                multiprocess.mark_process_dead(pid)  # type: ignore[no-untyped-call]
+    return multiprocess.MultiProcessCollector(CollectorRegistry())  # type: ignore[no-untyped-call]

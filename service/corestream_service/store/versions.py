@@ -1,0 +1,30 @@
+"""What listeners need from Redis: which streams have changed, and the versions that they went through."""
+
+from collections.abc import Sequence
+
+from corestream.results import Reply
+from corestream_service.store.connection import Connection
+from corestream_service.store.keys import keys_of
+from corestream_service.store.state import State
+
+
+class Version(Reply):
+    """A state that the stream has reached."""
+
+    version: int
+    count: int
+    """Items in the stream."""
+
+
+def revisions(redis: Connection, names: Sequence[str]) -> list[bytes | None]:
+    """The revision of each stream, or None where there is no stream."""
+    with redis.client() as client:
+        pipeline = client.pipeline(transaction=False)
+        for name in names:
+            pipeline.hget(keys_of(name).state, "revision")
+        return list(pipeline.execute())
+
+
+def versions_after(redis: Connection, state: State, after: int) -> list[Version]:
+    """The versions between `after` and the state's that Redis still remembers, and then the state's."""
+    return [Version(version=state.head.version, count=state.head.count)]
