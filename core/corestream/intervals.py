@@ -82,7 +82,7 @@ def _tail(node: Node, each: Floats, terms: Floats, price: Pricing) -> float:
     The cover has the outermost items, so where they cost more than any sampled one, some were missed.
     """
     sampled = node.inclusion < 1
-    excess = np.nan_to_num(price(_doubt(node).missed) - each[sampled].max(), nan=np.inf).clip(0)
+    excess = np.fmin(price(_doubt(node).missed) - each[sampled].max(), np.inf).clip(0)  # NaN is an overflow.
     missed = (
         _MISSED * math.sqrt((1 / node.inclusion[sampled]).mean() - 1) * np.hypot.reduce(excess, initial=0)
     )

@@ -1,7 +1,9 @@
 """What fits share: the request, the reply, and the way from one to the other."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -13,7 +15,7 @@ from corestream.intervals import weight_errors
 from corestream.items import Items
 from corestream.limits import MAX_K
 from corestream.queries import AnyQuery
-from corestream.queries.base import SumQuery
+from corestream.queries.base import Costs, Query, SumQuery
 from corestream.results import Evaluation, Reply
 from corestream.retained import Retained
 from corestream.schema import Model
@@ -111,17 +113,22 @@ class Fit(Model):
         model, notes = found.model, list(found.notes)
         if cut_short:
             notes.append("the search ended early, at the limit of work")
-        if isinstance(model, SumQuery) and not job.retained.exact:
-            model = model.model_copy(update={"optimism": self._optimism(model, job)})
+        if isinstance(model, SumQuery):
+            price = _pricing(model, job)
+            if not job.retained.exact:
+                model = model.model_copy(update={"optimism": self._optimism(model, price, job)})
+            evaluation = model.summed(job.retained, price)
+        else:
+            evaluation = model.evaluate(job.retained)
         return Fitted(
-            **dict(model.evaluate(job.retained)),
+            **dict(evaluation),
             **found.extras,
             model=model,
             converged=found.converged and not cut_short,
             notes=notes,
         )
 
-    def _optimism(self, model: SumQuery, job: Job) -> float:
+    def _optimism(self, model: SumQuery, price: Callable[[Items], Costs], job: Job) -> float:
         """How much the model gained, per unit of weight, by fitting the sample's errors.
 
         This is the bootstrap's estimate: the weights get fresh errors of the kind that sampling gave them,
@@ -134,11 +141,23 @@ class Fit(Model):
         if not jolts.any():
             return 0.0
         again = replace(job, items=jolted, work=replace(job.work, spent=0))
-        refitted = self.lighter(model).search(again).model
-        before, after = (query.pricing(job.retained)(items).each for query in (model, refitted))
+        refitted = _pricing(self.lighter(model).search(again).model, job)
+        savings = np.concatenate([price(part).each - refitted(part).each for part in job.retained.parts])
         # Weights must stay positive, so the jolts are smaller than the errors. The gain goes by their square.
         shortfall = (np.hypot.reduce(errors) / np.hypot.reduce(jolts)) ** 2
-        return max(0.0, float(shortfall * (jolts / items.weights.sum()) @ (before - after)))
+        return max(0.0, float(shortfall * (jolts / items.weights.sum()) @ savings))
+
+
+def _pricing(model: Query, job: Job) -> Callable[[Items], Costs]:
+    """Prices each part once, and can be stopped between parts."""
+    price = model.pricing(job.retained)
+
+    @cache
+    def priced(items: Items) -> Costs:
+        job.work.spend(0)
+        return price(items)
+
+    return priced
 
 
 def too_few_items(asked: int, found: int) -> tuple[str, ...]:

@@ -41,9 +41,10 @@ def _whole(problem: Problem, exact: Statistics) -> Floats | None:
 
 
 def _with_shrinkage(problem: Problem, components: Components, noise: Floats) -> Components:
-    variances = np.zeros(len(components.weights))
-    for rows, _, split in problem.splits(problem.density(components)):
-        variances += (split / problem.weights[rows]) ** 2 @ noise[rows]
+    variances, rows = np.zeros(len(components.weights)), np.flatnonzero(noise)
+    sampled, noise = replace(problem, rows=problem.rows[rows], weights=np.ones(len(rows))), noise[rows]
+    for part, _, chances in sampled.splits(problem.density(components)):
+        variances += chances**2 @ noise[part]
     covariances, d = components.covariances.copy(), len(problem.floor)
     if problem.form == "tied":
         metric, masses, variances = (

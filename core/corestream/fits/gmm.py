@@ -26,9 +26,10 @@ from corestream.schema import Finite, Model
 
 MAX_CHOICES = 50
 
-# Starts race on samples: (rows, steps) of each round, after which the best quarter go on.
-_ROUNDS = ((2048, 16), (8192, 10))
+# Starts race on samples: (rows, most steps) of each round, after which the best quarter go on.
+_ROUNDS = ((2048, 24), (8192, 16))
 _ROWS_PER_PARAMETER_ROW = 4
+_RACE_TOLERANCE = 1e-3
 _LLOYD_STEPS = 6
 _REFIT_STEPS = 20
 # A row is heavy if it weighs this many times more than the heaviest hundredth of the rows do.
@@ -175,7 +176,7 @@ def _best_start(problem: Problem, starts: int, job: Job) -> Mixture:
         if not densities:
             units = [np.ones(len(problem.floor)), np.sqrt(_spreads(sample.rows, sample.weights))]
             densities = [_start(sample, job.k, units[i % 2], job) for i in range(min(starts, affordable))]
-        runs: list[Run] = [sample.run(density, steps, 1e-3) for density in densities[:affordable]]
+        runs: list[Run] = [sample.run(density, steps, _RACE_TOLERANCE) for density in densities[:affordable]]
         runs.sort(key=lambda run: run.cost)
         densities = [sample.density(run.components) for run in runs[: -(len(runs) // -4)]]
     return densities[0]

@@ -94,7 +94,10 @@ class SumQuery(Query):
         return {}
 
     def evaluate(self, retained: Retained) -> Evaluation:
-        price, parts = self.pricing(retained), retained.parts
+        return self.summed(retained, self.pricing(retained))
+
+    def summed(self, retained: Retained, price: Callable[[Items], Costs]) -> Evaluation:
+        parts = retained.parts
         costs = [price(part) for part in parts]
         with np.errstate(over="ignore", invalid="ignore"):
             cost = float(sum(part.weights @ priced.each for part, priced in zip(parts, costs, strict=True)))
