@@ -8,8 +8,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 serve: .venv/installed
 	$(BIN)/corestream serve $(ARGS)
 
+# The warm-up fills the cache of compiled kernels, which each worker and each server would otherwise compile.
 test: .venv/installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/python -c 'from corestream.warmup import warm_up; warm_up()'
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -ra $(ARGS)
 
 test-install: .venv/installed-dev
 	$(BIN)/pytest -m install

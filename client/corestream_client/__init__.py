@@ -1,0 +1,29 @@
+"""The Python client of a corestream service, blocking and asynchronous."""
+
+from corestream import CorestreamError, EmptyStream, InvalidInput, Stopped, TooLarge
+from corestream_client.clients import AsyncClient, Client
+from corestream_client.errors import Conflict, NotFound, ServiceError, Unauthorized, Unavailable
+from corestream_client.events import Update
+from corestream_client.streams import AsyncRemoteStream, RemoteStream, StreamInfo
+from corestream_client.writers import AsyncWriter, Writer
+
+__all__ = [
+    "AsyncClient",
+    "AsyncRemoteStream",
+    "AsyncWriter",
+    "Client",
+    "Conflict",
+    "CorestreamError",
+    "EmptyStream",
+    "InvalidInput",
+    "NotFound",
+    "RemoteStream",
+    "ServiceError",
+    "Stopped",
+    "StreamInfo",
+    "TooLarge",
+    "Unauthorized",
+    "Unavailable",
+    "Update",
+    "Writer",
+]

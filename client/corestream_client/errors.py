@@ -1,0 +1,56 @@
+"""The client's errors. A refusal that `Stream` also makes, such as InvalidInput, has the same type here."""
+
+import httpx
+
+from corestream import CorestreamError, InvalidInput, TooLarge
+
+
+class ServiceError(CorestreamError):
+    """A failure that only a remote stream can have. The message is the service's, where it gave one."""
+
+    status: int | None = None
+    """The HTTP status, if there was a reply."""
+
+
+class Unauthorized(ServiceError):
+    """The token is missing, wrong or read-only, or the service does not answer to this host name."""
+
+
+class NotFound(ServiceError, LookupError):
+    """There is no such stream."""
+
+
+class Conflict(ServiceError):
+    """A request that contradicts what is stored."""
+
+
+class Unavailable(ServiceError):
+    """The service stayed away or busy for as long as the client retried."""
+
+
+RETRIED_STATUSES = (408, 429, 502, 503, 504)
+
+_TYPES: dict[int, type[CorestreamError]] = {
+    401: Unauthorized,
+    403: Unauthorized,
+    404: NotFound,
+    409: Conflict,
+    413: TooLarge,
+    422: InvalidInput,
+    **dict.fromkeys(RETRIED_STATUSES, Unavailable),
+}
+
+
+def error_for(response: httpx.Response) -> CorestreamError:
+    """The error that a reply stands for."""
+    status, sort = response.status_code, _TYPES.get(response.status_code, ServiceError)
+    if response.headers.get("content-type", "").startswith("application/problem+json"):
+        error = sort(response.json().get("detail", response.reason_phrase))
+    else:  # From a proxy or another program, whose 404 says nothing about a stream.
+        error = (ServiceError if sort is NotFound else sort)(
+            f"{response.url.copy_with(userinfo=b'')} answered {status} {response.reason_phrase}, "
+            "not in the way of a corestream service"
+        )
+    if isinstance(error, ServiceError):
+        error.status = status
+    return error

@@ -1,0 +1,183 @@
+"""Requests to one service, repeated until they are answered."""
+
+import os
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from typing import Any, cast
+
+import httpx
+
+from corestream import InvalidInput
+from corestream_client.errors import RETRIED_STATUSES, ServiceError, Unavailable, error_for
+from corestream_client.runtimes import Runtime
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+JSON = "application/json"
+
+_CONNECT_SECONDS = 10
+# An address that has never answered is more likely wrong than restarting.
+_FIRST_CONTACT_SECONDS = 2
+_FIRST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 2
+# httpx copies what is left of a body after each write, so a long one is handed over in pieces.
+_PIECE_BYTES = 2**20
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+# These would fail in the same way each time.
+_LASTING_FAULTS = (httpx.LocalProtocolError, httpx.UnsupportedProtocol)
+
+Buffer = bytes | memoryview
+
+
+@dataclass(frozen=True)
+class Call:
+    """A request that is safe to repeat."""
+
+    method: str
+    path: str
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """Those that are None are left out, as are such headers."""
+    headers: Mapping[str, str | None] = field(default_factory=dict)
+    body: Sequence[Buffer] = ()
+    media_type: str = JSON
+    timeout: httpx.Timeout | None = None
+    streamed: bool = False
+    """Whether a successful reply is left for the caller to read and release."""
+    done_if_repeated: int | None = None
+    """A status which means success when an earlier attempt may have arrived."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """Where the service is and how long to wait for it."""
+
+    url: str | None
+    token: str | None = field(repr=False)
+    retry_seconds: float
+    timeout: float | None
+    http: Mapping[str, Any] = field(repr=False)
+
+
+class Session:
+    def __init__(self, options: Options, runtime: Callable[..., Runtime]) -> None:
+        url = _parsed_url(options.url or os.environ.get("CORESTREAM_URL") or DEFAULT_URL)
+        token = (options.token or os.environ.get("CORESTREAM_TOKEN", "")).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise InvalidInput("a token is made of printable ASCII characters")
+        headers = httpx.Headers(options.http.get("headers"))
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
+        local = url.host in _LOOPBACK
+        if local:
+            headers.setdefault("Accept-Encoding", "identity")  # Compressing would take longer than sending.
+        # A proxy from the environment cannot reach this machine's loopback, and would see the token.
+        defaults = {
+            "timeout": httpx.Timeout(options.timeout, connect=_CONNECT_SECONDS),
+            "trust_env": not local,
+        }
+        self.options, self.url = options, str(url.copy_with(userinfo=b"")).rstrip("/")
+        self.runtime = runtime(**{**defaults, **options.http, "base_url": url, "headers": headers})
+        self._answered = False
+
+    async def send(self, call: Call, patience: float | None = None) -> httpx.Response:
+        """A successful reply, or else the error of the last attempt."""
+        backoff, unsure = Backoff(self), False
+        while True:
+            try:
+                response = await self._attempt(call)
+            except _LASTING_FAULTS as fault:
+                raise InvalidInput(f"the request cannot be sent: {fault}") from None
+            except httpx.TransportError as fault:
+                unsure |= not isinstance(fault, httpx.ConnectError)
+                await backoff.pause(self.unreachable(fault), patience=patience)
+                continue
+            self._answered, status = True, response.status_code
+            if response.is_success or status == 304 or (unsure and status == call.done_if_repeated):
+                return response
+            if status not in RETRIED_STATUSES:
+                raise error_for(response)
+            unsure = True
+            await backoff.pause(error_for(response), _retry_after(response), patience)
+
+    async def aclose(self) -> None:
+        await self.runtime.close()
+
+    @property
+    def patience(self) -> float:
+        """For how long a failing request is repeated."""
+        seconds = self.options.retry_seconds
+        return seconds if self._answered else min(seconds, _FIRST_CONTACT_SECONDS)
+
+    def unreachable(self, fault: httpx.TransportError) -> ServiceError:
+        error = Unavailable(f"no answer from {self.url} ({str(fault) or type(fault).__name__})")
+        error.__cause__ = fault
+        return error
+
+    async def _attempt(self, call: Call) -> httpx.Response:
+        headers, size = _given(call.headers), sum(map(len, call.body))
+        if call.body:
+            headers |= {"Content-Type": call.media_type, "Content-Length": str(size)}
+        response = await self.runtime.open(
+            call.method,
+            call.path,
+            b"".join(call.body) if size <= _PIECE_BYTES else _pieces(call.body),
+            params=_given(call.parameters),
+            headers=headers,
+            timeout=call.timeout or httpx.USE_CLIENT_DEFAULT,
+        )
+        if not (call.streamed and response.is_success):
+            try:
+                await self.runtime.read(response)
+            finally:
+                await self.runtime.release(response)
+        return response
+
+
+class Backoff:
+    """Pauses that grow, and vary so that the clients of a restarted service do not all return at once."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._pause = session, _FIRST_PAUSE_SECONDS
+        self._first_failure: float | None = None
+
+    async def pause(self, error: Exception, at_least: float = 0, patience: float | None = None) -> None:
+        """Waits for the next attempt, or raises `error` if there is no time left for one."""
+        now = time.monotonic()
+        self._first_failure = self._first_failure or now
+        left = self._first_failure + (self._session.patience if patience is None else patience) - now
+        if left <= at_least:
+            raise error
+        await self._session.runtime.sleep(min(left, at_least + self._pause * random.uniform(0.5, 1)))
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+
+
+def _parsed_url(text: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL):
+        url = httpx.URL(text.strip())
+        if url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16:
+            return url
+    shown = text.rpartition("@")[2]
+    raise InvalidInput(f"{shown!r} is not the address of a service; write it like {DEFAULT_URL}")
+
+
+def _given(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _pieces(body: Sequence[Buffer]) -> Iterator[bytes]:
+    for buffer in body:
+        for start in range(0, len(buffer), _PIECE_BYTES):
+            yield cast(bytes, memoryview(buffer)[start : start + _PIECE_BYTES])
+
+
+def _retry_after(response: httpx.Response) -> float:
+    """The seconds that the reply asks for, as a number or as a date (RFC 9110, section 10.2.3)."""
+    text = response.headers.get("retry-after", "0")
+    if text.isdecimal():
+        return float(text)
+    with suppress(ValueError):
+        return max(0.0, float(parsedate_to_datetime(text).timestamp()) - time.time())
+    return 0

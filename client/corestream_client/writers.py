@@ -1,0 +1,146 @@
+"""Buffers for producers that have one item at a time."""
+
+import secrets
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from itertools import groupby
+from typing import Any, Self
+
+import numpy as np
+
+from corestream import CorestreamError, InvalidInput, Receipt, Settings
+from corestream.arrays import Floats
+from corestream.kinds import kind_for
+from corestream.validation import checked_ids, checked_weights, shown
+from corestream_client.bodies import Rows, renumbered
+from corestream_client.runtimes import Facade, Runtime, Timer, blocking
+
+_Item = tuple[Floats, float, str | int | None]  # Values, weight and id.
+
+
+class AsyncWriter:
+    """From a stream's `writer`. An item is safe once `flush` or `close` has returned.
+
+    A batch that cannot be sent is kept, and goes first in the next flush.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        settings: Settings,
+        send: Callable[[Rows, str], Awaitable[Receipt]],
+        rows: int,
+        seconds: float,
+    ) -> None:
+        if not (rows >= 1 and seconds > 0):
+            raise InvalidInput(f"rows is {rows} and seconds is {seconds}; both must be positive")
+        self._runtime, self._send, self._seconds = runtime, send, seconds
+        self._kind, self._labels = kind_for(settings), settings.labels
+        self._most, self._taken = rows, 0
+        self._waiting: deque[_Item] = deque()
+        self._unconfirmed: deque[tuple[Rows, str]] = deque()
+        self._sending = runtime.lock()
+        self._timer: Timer | None = None
+        self._failed = self._closed = False
+        self.receipt: Receipt | None = None
+        """That of the last batch."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def add(self, item: Any, weight: float | None = None, id: str | int | None = None) -> None:
+        """Takes one item, unless it raises. A point may be a mapping from the columns' names.
+
+        It waits while the buffer is full, so a producer cannot outrun the service.
+        """
+        if self._closed:
+            raise InvalidInput("the writer is closed")
+        checked = self._checked(item, weight, id)
+        if self._failed or len(self._waiting) >= self._most:
+            await self.flush()
+        self._waiting.append(checked)
+        self._taken += 1
+        if self._timer is None:
+            self._timer = self._runtime.later(self._seconds, self._flush_unattended)
+
+    async def flush(self) -> Receipt | None:
+        """Returns once every item so far is on the service's disk."""
+        await self._flush(attended=True)
+        return self.receipt
+
+    async def close(self) -> None:
+        """Flushes, and takes no more items. If it raises, it can be called again."""
+        self._closed = True
+        await self.flush()
+
+    async def _flush(self, attended: bool) -> None:
+        async with self._sending():
+            timer, self._timer = self._timer, None
+            if timer is not None:
+                timer.cancel()
+            self._seal([self._waiting.popleft() for _ in range(len(self._waiting))])
+            try:
+                while self._unconfirmed:
+                    self.receipt = await self._send(*self._unconfirmed[0])
+                    self._unconfirmed.popleft()
+            except InvalidInput as error:
+                if attended:  # It would be refused each time, and hold up every later batch.
+                    refused = self._unconfirmed.popleft()[0]
+                    error.add_note(f"The writer has given up this batch of {len(refused)} items.")
+                raise
+            finally:
+                self._failed = bool(self._unconfirmed)
+
+    async def _flush_unattended(self) -> None:
+        with suppress(CorestreamError):  # The next `add` or `flush` tries again, and has someone to tell.
+            await self._flush(attended=False)
+
+    def _checked(self, item: Any, weight: float | None, id: str | int | None) -> _Item:
+        if isinstance(item, Mapping):
+            if absent := [label for label in self._labels if label not in item]:
+                raise InvalidInput(f"the item has no {shown(absent[0])}; its keys are {shown(list(item))}")
+            item = [item[label] for label in self._labels]
+        try:
+            ids = checked_ids(None if id is None else [id], 1)
+            return (
+                self._kind.values([item]),
+                1.0 if weight is None else checked_weights([weight], 1)[0],
+                None if ids is None else ids[0],
+            )
+        except InvalidInput as error:
+            raise renumbered(error, self._taken) from None
+
+    def _seal(self, items: list[_Item]) -> None:
+        """A batch has ids for all its items or for none, so one ends wherever that changes."""
+        for anonymous, run in groupby(items, lambda item: item[2] is None):
+            values, weights, ids = zip(*run, strict=True)
+            rows = Rows(
+                self._kind,
+                np.concatenate(values),
+                np.array(weights),
+                None if anonymous else np.array(ids, object),
+            )
+            self._unconfirmed.append((rows, secrets.token_hex(16)))
+
+
+class Writer(Facade[AsyncWriter]):
+    """From a stream's `writer`. Threads may share it. An item is safe once `flush` has returned."""
+
+    add = blocking(AsyncWriter.add)
+    flush = blocking(AsyncWriter.flush)
+    close = blocking(AsyncWriter.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def receipt(self) -> Receipt | None:
+        """That of the last batch."""
+        return self._inner.receipt
