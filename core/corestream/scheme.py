@@ -1,6 +1,7 @@
 """A stream's mergeable coreset scheme (Definition F.3): its kind, method and sizes, put together."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,7 +41,13 @@ class Scheme:
     @serial_blas()
     def leaf(self, items: Items, size: int) -> Node:
         """The node for items as they were sent."""
-        return Node(*self._reduced(items, size), self.kind.cover(items), self.kind.statistics(items))
+        # The cover and the statistics do not wait for the sample, so a second core can make them.
+        with ThreadPoolExecutor(1) as beside:
+            cover, statistics = (
+                beside.submit(self.kind.cover, items),
+                beside.submit(self.kind.statistics, items),
+            )
+            return Node(*self._reduced(items, size), cover.result(), statistics.result())
 
     @serial_blas()
     def merged(self, older: Node, newer: Node, size: int) -> Node:

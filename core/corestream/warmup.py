@@ -6,15 +6,20 @@ from corestream.stream import Stream
 
 
 def warm_up() -> None:
-    """Runs a small stream of points through ingest and every read."""
-    rows = np.random.default_rng(0).normal(size=(25_000, 2))
-    stream = Stream(dim=2, size=8, k=2)
-    stream.add(rows)
-    stream.coreset()
-    stream.summary()
-    for model in ("kmeans", "gmm", "kcenter"):
-        stream.fit({"type": model, "k": 2, "n_init": 1})
+    """Runs small streams through ingest and the reads. The two after points cover every other kind."""
+    rows = np.random.default_rng(0).normal(size=(18_000, 2))
     centers = rows[:2]
-    stream.evaluate({"type": "kmeans", "centers": centers})
-    stream.evaluate({"type": "kcenter", "centers": centers})
-    stream.evaluate({"type": "gmm", "weights": [0.5, 0.5], "means": centers, "covariances": [np.eye(2)] * 2})
+    lines = Stream(kind="line_sets", dim=2, set_size=1, size=8, k=2)
+    holes = Stream(kind="incomplete_points", dim=2, size=8, k=2)
+    points = Stream(dim=2, size=8, k=2)
+    for stream, items in (
+        (points, rows),
+        (lines, rows.reshape(-1, 1, 2, 2)),
+        (holes, np.where(rows > 1, np.nan, rows)),
+    ):
+        stream.add(items[:9000])
+        stream.evaluate({"type": "kcenter", "centers": centers})
+    points.coreset()
+    points.summary()
+    for model in ("kmeans", "gmm", "kcenter"):
+        points.fit({"type": model, "k": 2, "n_init": 1})
