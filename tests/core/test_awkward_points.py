@@ -100,3 +100,34 @@ def test_wide_rows(n, dim, column):
     rng = np.random.default_rng(n)
     weights = WEIGHTS["every scale" if n < 100 else "equal"](rng, n)
     check(COLUMNS[column](rng, n * dim).reshape(n, dim), weights, size=2 if n < 100 else 20)
+
+
+def test_an_outlier_1e30_deviations_away_is_kept_and_does_not_blur_the_rest():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(27_000, 2))
+    rows[12_345] = 1e30
+    coreset = check(rows, size=100).coreset()
+    far = coreset.indices == 12_345
+    assert coreset.weights[far] == pytest.approx([1], rel=0.05)
+    bulk = coreset.weights[~far] @ coreset.points[~far] ** 2
+    assert bulk == pytest.approx((np.delete(rows, 12_345, 0) ** 2).sum(0), rel=0.03)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_farthest_of_many_wild_rows_is_kept_however_light(seed):
+    rows, weights = np.random.default_rng(seed).normal(size=(27_000, 2)), np.ones(27_000)
+    rows[1000:1003, 0], weights[1000:1003] = [1e15, 1e20, 1e40], [1, 1, 1e-9]
+    assert 1002 in check(rows, weights, size=50).coreset().indices
+
+
+def test_a_far_row_of_negligible_weight_stays_negligible():
+    rows, weights = np.random.default_rng(0).normal(size=(9000, 1)), np.ones(9000)
+    rows[7], weights[7] = 1e100, 1e-300
+    coreset = check(rows, weights, size=50).coreset()
+    assert coreset.weights @ coreset.points[:, 0] ** 2 == pytest.approx(9000, rel=0.1)
+
+
+def test_a_huge_constant_column_does_not_hide_an_outlier_in_wide_rows():
+    rows = np.random.default_rng(0).normal(size=(3000, 129))
+    rows[:, 0], rows[77, 1] = 1e100, 1e4
+    assert 77 in check(rows, size=20).coreset().indices

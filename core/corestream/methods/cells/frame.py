@@ -16,6 +16,9 @@ PROBES = 1024
 WIDEST = 128
 PRINCIPAL_AXES = 48
 
+# A few probes, such as markers for missing values, count for at most this many times the rest in a scale.
+_FEW = 16
+_WILDEST = 1e4
 _TINY = 1e-290
 
 
@@ -43,6 +46,9 @@ def frame_of(rows: Floats, k: int, rng: np.random.Generator) -> Frame:
     probes = rows[rng.integers(len(rows), size=PROBES)]
     origin = np.sort(probes[:63], 0)[31]
     probes -= origin
+    usual = np.partition(np.abs(probes), -_FEW, 0)[-_FEW]
+    reach = np.where(usual > 0, _WILDEST * usual, np.inf)
+    wild, probes = probes, probes.clip(-reach, reach)
     variance = probes.var(0)
     unseen = np.flatnonzero(variance < _TINY)
     variance[unseen] = ((rows[:, unseen] - origin[unseen]) ** 2).mean(0)
@@ -51,7 +57,7 @@ def frame_of(rows: Floats, k: int, rng: np.random.Generator) -> Frame:
     own = RAW_SHARE / _unexplained(probes, np.full(len(variance), total**-0.5), k, rng)
     standard = (1 - RAW_SHARE) / _unexplained(probes, variance**-0.5, k, rng)
     scale = np.sqrt(own / total + standard / variance)
-    return Frame(origin, scale, scale.min() / scale, (probes * scale).clip(-FARTHEST, FARTHEST))
+    return Frame(origin, scale, scale.min() / scale, (wild * scale).clip(-FARTHEST, FARTHEST))
 
 
 def _unexplained(probes: Floats, scale: Floats, k: int, rng: np.random.Generator) -> float:
@@ -67,7 +73,8 @@ def narrowed(rows: Floats, rng: np.random.Generator) -> Floats:
     if d <= WIDEST:
         return rows
     probes = rows[rng.integers(n, size=PROBES)]
-    origin = probes.mean(0)
+    # A plain mean would round a large constant column, and its error would swamp the others.
+    origin = probes[0] + (probes - probes[0]).mean(0)
     probes -= origin
     unit = max(np.abs(probes).max(), _TINY**0.5)
     probes /= unit

@@ -7,6 +7,9 @@ from corestream.methods.cells.moments import run_distances
 from corestream.methods.cells.pairs import rare_pair_shares
 from corestream.methods.cells.partition import Partition
 from corestream.numerics.compiled import vector_kernel
+from corestream.numerics.distances import nearest_centers
+from corestream.numerics.sampling import shares
+from corestream.numerics.sketches import FARTHEST
 
 # Leverage in the cell, in the component and in the whole; k-means cost; rarity; weight.
 SHARES = (1.0, 1.0, 1.0, 2.0, 1.0, 1.0)
@@ -15,6 +18,9 @@ GROUP_POWER = 0.5
 
 # Where the rows have rare pairs of departures, those take this part of the whole.
 PAIR_SHARE = 0.3
+# Rows this far out may lie past the frame's edge, where all look alike. Their true distances get a part.
+_WILD = FARTHEST / 1000
+WILD_SHARE = 0.1
 _OCTAVES = 64
 
 
@@ -40,6 +46,9 @@ def sensitivities(rows: Floats, weights: Floats, partition: Partition, rng: np.r
     blend = _blended(
         partition.weights, distances, partition.surprise, partition.starts, boosts, parts / parts.sum()
     )
+    if max(np.abs(partition.run_shifts).max(), np.sqrt(distances[-1].max())) > _WILD:
+        squared = nearest_centers(rows, partition.frame.origin[None])[1]
+        blend = (1 - WILD_SHARE) * blend + WILD_SHARE * shares(weights * squared).take(partition.order)
     pairs = rare_pair_shares(rows, weights, rng)
     return blend if pairs is None else (1 - PAIR_SHARE) * blend + PAIR_SHARE * pairs.take(partition.order)
 
