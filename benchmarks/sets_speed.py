@@ -14,10 +14,12 @@ COUNT, BATCH, JSON_BATCHES = 260_000, 10_000, 7
 NAMES = map(str, itertools.count())
 
 
-def seconds(server, settings, items):
-    """Per item: in the library, over HTTP as npy, and over HTTP as JSON."""
+def runs(server, settings, items):
+    """Functions that ingest the items in the library, as npy and as JSON, each with its count of numbers."""
     batches = np.split(items, len(items) // BATCH)
     kind = Stream(**settings).snapshot().scheme.kind
+    arrays = [npy(batch) for batch in batches]
+    texts = [msgspec.json.encode({kind.key: kind.plain(batch)}) for batch in batches[:JSON_BATCHES]]
 
     def in_library():
         stream = Stream(**settings)
@@ -25,36 +27,30 @@ def seconds(server, settings, items):
             stream.add(batch)
 
     def over_http(bodies, media_type):
-        def post():
-            stream = server.create(next(NAMES), **settings)
-            for body in bodies:
-                server.post(stream, body, media_type)
+        stream = server.create(next(NAMES), **settings)
+        for body in bodies:
+            server.post(stream, body, media_type)
 
-        return best_seconds(post, 2) / (len(bodies) * BATCH)
-
-    texts = [msgspec.json.encode({kind.key: kind.plain(batch)}) for batch in batches[:JSON_BATCHES]]
-    return np.array(
-        [
-            best_seconds(in_library) / len(items),
-            over_http([npy(batch) for batch in batches], "application/x-npy"),
-            over_http(texts, "application/json"),
-        ]
-    )
+    return [
+        (in_library, items.size),
+        (lambda: over_http(arrays, "application/x-npy"), items.size),
+        (lambda: over_http(texts, "application/json"), len(texts) * batches[0].size),
+    ]
 
 
 def main():
     options = parser(__doc__, INPUTS).parse_args()
     ways = [f"{way}, {unit}" for way in ("library", "npy", "JSON") for unit in ("ns", "× points")]
     with served() as server:
-        table, plain = Table("input", "numbers per item", *ways), {}
+        table = Table("input", "numbers per item", *ways)
         for name in options.inputs:
             rng = np.random.default_rng(options.seed)
             settings, items = INPUTS[name](COUNT, rng)
-            numbers = items[0].size
-            if numbers not in plain:
-                plain[numbers] = seconds(server, *points(COUNT, numbers, rng))
-            times = seconds(server, settings, items)
-            table.row(name, numbers, *np.c_[times / numbers * 1e9, times / plain[numbers]].ravel())
+            both = runs(server, settings, items) + runs(server, *points(COUNT, items[0].size, rng))
+            # They take turns, so that a busy moment does not fall on one of them alone.
+            turns = [[best_seconds(run, 1) / numbers for run, numbers in both] for _ in range(3)]
+            ours, plain = np.min(turns, 0).reshape(2, -1)
+            table.row(name, items[0].size, *np.c_[ours * 1e9, ours / plain].ravel())
 
 
 if __name__ == "__main__":

@@ -32,18 +32,21 @@ def _empty(rows: Floats, dtype: type[np.floating[Any]]) -> Reals:
 
 @vector_kernel
 def _filled(rows: Floats, origin: Floats, scale: float, slide: bool, blocks: Reals) -> Reals:
-    n, m, r, d = rows.shape
-    for i in range(n):
-        b, lane = i // _BLOCK, i % _BLOCK
+    m, r, d = rows.shape[1:]
+    along = np.empty(_BLOCK)
+    for b in range(len(blocks)):
+        part = rows[b * _BLOCK : (b + 1) * _BLOCK]
         for e in range(m):
-            along = 0.0
+            along[:] = 0.0
             for c in range(d * slide):
-                along += (origin[c] - rows[i, e, 0, c]) * rows[i, e, 1, c]
+                for i in range(len(part)):
+                    along[i] += (origin[c] - part[i, e, 0, c]) * part[i, e, 1, c]
             for c in range(d):
-                blocks[b, e, r - 1, c, lane] = rows[i, e, r - 1, c]
-                blocks[b, e, 0, c, lane] = (
-                    rows[i, e, 0, c] - origin[c] + along * rows[i, e, r - 1, c]
-                ) * scale
+                for i in range(len(part) * (r - 1)):
+                    blocks[b, e, 1, c, i] = part[i, e, 1, c]
+                for i in range(len(part)):
+                    offset = part[i, e, 0, c] - origin[c]
+                    blocks[b, e, 0, c, i] = (offset + along[i] * part[i, e, r - 1, c]) * scale
     return blocks
 
 
@@ -71,7 +74,7 @@ def closest(
             for j in range(q * group, (q + 1) * group):
                 for e in range(max(colors[j], 0), m if colors[j] < 0 else colors[j] + 1):
                     low, last = last, low
-                    if r == 2 and d == 2:  # In the plane and in space, a cross product takes one pass.
+                    if r == 2 and d == 2:  # The plane, and lines in space, take one pass.
                         x, y = centers[j, 0], centers[j, 1]
                         for i in range(_BLOCK):
                             dx, dy = x - blocks[b, e, 0, 0, i], y - blocks[b, e, 0, 1, i]
@@ -86,6 +89,11 @@ def closest(
                             dz, w = z - blocks[b, e, 0, 2, i], blocks[b, e, 1, 2, i]
                             cross = (dy * w - dz * v) ** 2 + (dz * u - dx * w) ** 2 + (dx * v - dy * u) ** 2
                             low[i] = min(last[i], cross)
+                    elif d == 2:
+                        x, y, gap_x, gap_y = centers[j, 0], centers[j, 1], gaps[j, 0] ** 2, gaps[j, 1] ** 2
+                        for i in range(_BLOCK):
+                            xx, yy = (x - blocks[b, e, 0, 0, i]) ** 2, (y - blocks[b, e, 0, 1, i]) ** 2
+                            low[i] = min(last[i], (xx if xx == xx else gap_x) + (yy if yy == yy else gap_y))
                     else:
                         if r == 1:
                             for c in range(d):

@@ -59,7 +59,7 @@ class _Survey:
 
     def order(self, probabilities: Floats) -> Ints:
         by_cell, starts = runs_of(self.nearest.labels, len(self.pool.best))
-        bearings = np.ascontiguousarray(self.bearings.T[by_cell])
+        bearings = np.ascontiguousarray(self.bearings.T).take(by_cell, 0)
         return by_cell[split_order(bearings, starts, probabilities[by_cell], STRETCH)]
 
 
