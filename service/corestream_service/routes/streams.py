@@ -10,6 +10,7 @@ from corestream.settings import parse_settings
 from corestream_service.context import context_of
 from corestream_service.formats.json_documents import SETTINGS_VALUES, read_document
 from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router
+from corestream_service.store.bookmarks import positions
 from corestream_service.store.state import State
 from corestream_service.web.admission import read_body
 from corestream_service.web.media import body_type
@@ -28,6 +29,11 @@ class StreamList(Reply):
     """Gives the next page. The last page has none."""
     damaged: list[str] | None = None
     """The streams of this page that cannot be read, if there are any."""
+
+
+class Bookmark(Reply):
+    position: str
+    """As the last batch with this bookmark set it, or `-` if there was none."""
 
 
 def _info(state: State) -> StreamInfo:
@@ -76,6 +82,15 @@ async def list_streams(
     return json_response(
         json_bytes(StreamList(streams=streams, cursor=page.cursor, damaged=page.damaged or None))
     )
+
+
+@router.get("/{name}/bookmarks/{bookmark}", response_model=Bookmark)
+async def get_bookmark(request: Request, name: Name, bookmark: Name) -> Response:
+    """How far a producer has come, by the `Bookmark` headers of its batches."""
+    context = context_of(request)
+    await context.state(name)
+    found = await context.pools.lookups.run(positions, context.redis, name, [bookmark])
+    return json_response(json_bytes(Bookmark(position=found[bookmark])))
 
 
 @router.delete("/{name}", status_code=204)

@@ -23,6 +23,8 @@ class Keys(NamedTuple):
     """A sorted set with the time at which each receipt lapses, as Redis 7 cannot expire a hash's fields."""
     turn: str
     """The one process that may commit next, while there is one."""
+    bookmarks: str
+    """A hash from a bookmark's name to its position."""
 
 
 def keys_of(name: str) -> Keys:

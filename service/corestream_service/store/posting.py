@@ -12,6 +12,7 @@ from corestream.items import Batch
 from corestream.scheme import Scheme
 from corestream.tree import Prepared, prepare
 from corestream.validation import shown
+from corestream_service.store.bookmarks import Move
 from corestream_service.store.state import State
 
 _RECORD = struct.Struct("<16sQQQ")  # The body's fingerprint, then the receipt.
@@ -22,6 +23,7 @@ class Posting:
         self._body, self._read, self._key = body, read, key
         self._prepared: tuple[bytes, Prepared] | None = None
         self.size = len(body)
+        self.move: Move | None = None
         self.field = None if key is None else hashlib.blake2b(key.encode(), digest_size=16).digest()
         """Where its receipt is kept. A digest, so that a long key takes no more room than a short one."""
 

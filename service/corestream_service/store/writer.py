@@ -12,6 +12,7 @@ from corestream import InvalidInput, Receipt
 from corestream.codec import encode_head, encode_items, encode_node
 from corestream.tree import Change, Prepared, step
 from corestream_service.errors import Busy, Unavailable
+from corestream_service.store.bookmarks import positions
 from corestream_service.store.connection import Connection
 from corestream_service.store.keys import keys_of
 from corestream_service.store.posting import Posting
@@ -81,29 +82,36 @@ class Writer:
         outcomes: dict[Posting, Outcome] = {}
         fresh: dict[Posting, Prepared] = {}
         taken = set(records)
+        bookmarks = positions(self._redis, state.name, (each.move.bookmark for each in postings if each.move))
         for posting in postings:
             if posting.field not in taken:
                 try:
+                    if posting.move:
+                        posting.move.check(bookmarks[posting.move.bookmark])
                     fresh[posting] = posting.prepared(state)
                 except Exception as error:  # Whatever is wrong with one batch must not fail the others.
                     outcomes[posting] = error
                 else:
                     taken.update([posting.field] if posting.field else [])
+                    bookmarks |= {posting.move.bookmark: posting.move.new} if posting.move else {}
         if fresh:
             change = step(state.scheme, state.head, StoredSource(self._trees, state), list(fresh.values()))
             receipts = dict(zip(fresh, change.receipts, strict=True))
             issued = {each.field: each.record(receipt) for each, receipt in receipts.items() if each.field}
-            self._commit(state, change, issued)
+            self._commit(state, change, issued, bookmarks)
             outcomes, records = outcomes | receipts, records | issued
         return [outcomes.get(posting) or _repeated(posting, records) for posting in postings]
 
-    def _commit(self, state: State, change: Change, issued: dict[bytes, bytes]) -> None:
+    def _commit(
+        self, state: State, change: Change, issued: dict[bytes, bytes], bookmarks: dict[str, str]
+    ) -> None:
         revision = new_token()
         chunk = b"" if change.appended is None else encode_items(change.appended)
         made = [(key.encode(), encode_node(node)) for key, node in change.made.items()]
         arguments: list[bytes | str | int] = [self._id, state.revision, revision, encode_head(change.head)]
         arguments += [int(change.flushed), chunk, KEY_SECONDS]
-        for values in (list(chain(*made)), change.dropped, list(chain(*issued.items()))):
+        moved = list(chain(*bookmarks.items()))
+        for values in (list(chain(*made)), change.dropped, list(chain(*issued.items())), moved):
             arguments += [len(values), *values]
         try:
             applied = self._redis.run("commit", state.name, *arguments)

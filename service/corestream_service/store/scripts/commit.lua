@@ -17,6 +17,7 @@ end
 local made = next_list()
 local dropped = next_list()
 local issued = next_list()
+local moved = next_list()
 
 if redis.call('HGET', receipts, writer) == revision then
     return 1 -- This commit was applied, and its reply was lost.
@@ -37,6 +38,9 @@ end
 if chunk ~= '' then
     redis.call('RPUSH', pending, chunk)
     redis.call('RPUSH', marks, revision)
+end
+for i = 1, #moved, 2 do
+    redis.call('HSET', bookmarks, moved[i], moved[i + 1])
 end
 redis.call('HSET', state, 'revision', revision, 'head', head)
 redis.call('DEL', turn)
