@@ -24,9 +24,8 @@ from corestream.retained import Retained
 _REPLICAS = 32
 # Raking stops short of its targets by this part of the error.
 _UNRAKED = 0.03
-# It also moves the weights of rows that were kept for certain: within the groups' sums, and beside them.
-_CERTAIN_VARIANCE = 1e-3
-_CERTAIN_DRIFT = 0.005
+# Where a group has few other rows, it moves even those that were kept for certain, by about this part.
+_CERTAIN_DRIFT = 0.002
 # Times features per row. A group needs this many rows for each feature that it is credited with.
 _RIDGE = 0.3
 _ROWS_PER_FEATURE = 3
@@ -114,7 +113,7 @@ def _replicas(node: Node) -> Singles:
         errors[sampled] = (signs[sampled] - signs[np.roll(sampled, 1)]) * np.float32(0.5**0.5)
     unraked = _UNRAKED * errors[:, ::-1]
 
-    spread = np.sqrt(1 + _CERTAIN_VARIANCE - node.inclusion)
+    spread = np.sqrt(1 - node.inclusion)
     bases, unexplained = list(_raking_bases(node, weights * spread, rng)), np.ones(len(weights))
     for members, basis in bases:
         unexplained[members] *= 1 - np.einsum("nf,nf->n", basis, basis)
@@ -134,8 +133,8 @@ def _raking_bases(node: Node, scale: Floats, rng: np.random.Generator) -> Iterat
     values = narrowed(values, rng)
     for labels in node.groups.T[::-1]:
         order, starts = runs_of(np.ascontiguousarray(labels), labels.max() + 1)
-        for members in np.split(order, starts[1:-1]):
-            if len(members) > 1 and scale[members].any():
+        for group in np.split(order, starts[1:-1]):
+            if len(members := group[scale[group] > 0]) > 1:
                 yield members, _basis(values[members], scale[members] / scale[members].max())
 
 

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from corestream.arrays import Floats, Ints, sums_by
 from corestream.errors import TooLarge
 from corestream.fits.base import Clusters, Fit, Fitted, Found, Job, Score, too_few_items
-from corestream.fits.em import Components, Problem, Run, step_work
+from corestream.fits.em import Components, Problem, step_work
 from corestream.fits.generalising import generalised
 from corestream.fits.local_search import lloyd
 from corestream.kinds import require_points
@@ -26,9 +26,11 @@ from corestream.schema import Finite, Model
 
 MAX_CHOICES = 50
 
-# Starts race on samples: (rows, most steps) of each round, after which the best quarter go on.
-_ROUNDS = ((2048, 24), (8192, 16))
-_ROWS_PER_PARAMETER_ROW = 4
+# Starts race on samples: (multiple of the first sample, most steps) of each round. The best quarter go on.
+_ROUNDS = ((1, 20), (2, 16))
+# The first sample has this many rows per parameter, within a range, but enough for each component's shape.
+_ROWS_PER_PARAMETER = 6
+_FIRST_ROWS = (2048, 4096)
 _RACE_TOLERANCE = 1e-3
 _LLOYD_STEPS = 6
 _REFIT_STEPS = 20
@@ -166,17 +168,19 @@ def _spreads(rows: Floats, weights: Floats) -> Floats:
 
 def _best_start(problem: Problem, starts: int, job: Job) -> Mixture:
     """The winner of a race among starts, half of them made in the data's units and half in standard ones."""
-    least = _ROWS_PER_PARAMETER_ROW * job.k * problem.fewest / 2
+    k, d = job.k, len(problem.floor)
+    parameters = k * (d * (d + 3) / 2 if problem.form == "full" else 2 * d)
+    first = int(max(np.clip(_ROWS_PER_PARAMETER * parameters, *_FIRST_ROWS), 2 * k * problem.fewest))
     densities: list[Mixture] = []
-    for round_, (rows, steps) in enumerate(_ROUNDS):
-        sample = _sampled(problem, int(max(rows, least * (round_ + 1))), job)
+    for multiple, steps in _ROUNDS:
+        sample = _sampled(problem, multiple * first, job)
         # Half of the work is left for the steps on all rows.
-        step = step_work(len(sample.rows), job.k, len(problem.floor), problem.form)
-        affordable = max(1, int(job.work.limit / 2 / len(_ROUNDS) / (step * steps)))
+        each = steps * step_work(len(sample.rows), k, d, problem.form)
+        affordable = max(1, int(job.work.limit / 2 / len(_ROUNDS) / each))
         if not densities:
-            units = [np.ones(len(problem.floor)), np.sqrt(_spreads(sample.rows, sample.weights))]
-            densities = [_start(sample, job.k, units[i % 2], job) for i in range(min(starts, affordable))]
-        runs: list[Run] = [sample.run(density, steps, _RACE_TOLERANCE) for density in densities[:affordable]]
+            units = [np.ones(d), np.sqrt(_spreads(sample.rows, sample.weights))]
+            densities = [_start(sample, k, units[i % 2], job) for i in range(min(starts, affordable))]
+        runs = [sample.run(density, steps, _RACE_TOLERANCE) for density in densities[:affordable]]
         runs.sort(key=lambda run: run.cost)
         densities = [sample.density(run.components) for run in runs[: -(len(runs) // -4)]]
     return densities[0]
