@@ -22,6 +22,10 @@ class Receipt(Reply):
     """Items in this batch."""
     count: int
     """Items in the stream."""
+    ignored_columns: list[str] | None = None
+    """For a table: its columns that were not read."""
+    skipped_rows: int | None = None
+    """For a table sent with `skip_bad_rows`: the rows that were left out."""
 
 
 class Totals(Reply):

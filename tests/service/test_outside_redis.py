@@ -11,7 +11,7 @@ from processes import COMMAND, OutsideRedis, Remote, Service, environment, event
 
 from corestream import Settings
 from corestream_service.errors import CannotStart
-from corestream_service.formats import NPY, READERS
+from corestream_service.formats.numpy_files import read_batch
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection, check_at_start
 from corestream_service.store.posting import Posting
@@ -137,7 +137,7 @@ class Process:
     def close(self):
         self.redis.close()
 
-    def add(self, name, rows, read=READERS[NPY]):
+    def add(self, name, rows, read=read_batch):
         return self.writer.add(name, [Posting(bytearray(npy(np.array(rows, float))), read, None)])[0]
 
     def values(self, name):

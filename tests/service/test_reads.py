@@ -30,9 +30,9 @@ def test_the_service_and_the_library_give_the_same_answers(new_stream):
         if turn % 2:
             weights, ids = rng.integers(0, 4, count) / 2, [f"{turn}-{row}" for row in range(count)]
             receipt = remote.add({"points": rows.tolist(), "weights": weights.tolist(), "ids": ids})
-            assert receipt == local.add(rows, weights, ids).model_dump()
+            assert receipt == local.add(rows, weights, ids).model_dump(exclude_none=True)
         else:
-            assert remote.add(rows) == local.add(rows).model_dump()
+            assert remote.add(rows) == local.add(rows).model_dump(exclude_none=True)
         served, expected = remote.get("/coreset", size=25), local.coreset(25)
         for field in ("points", "weights", "indices", "version", "count", "total_weight", "exact"):
             assert np.array_equal(served[field], getattr(expected, field)), field

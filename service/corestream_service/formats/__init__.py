@@ -3,30 +3,37 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from corestream import Coreset
-from corestream.items import Batch
-from corestream.kinds import Kind
-from corestream.scheme import Scheme
-from corestream_service.formats import json_batches, numpy_files
+from corestream import Coreset, Settings
+from corestream_service.formats import json_batches, numpy_files, table_outputs
 
 JSON = "application/json"
 NPY = "application/x-npy"
 
-READERS: dict[str, Callable[[bytearray, Scheme], Batch]] = {
-    JSON: json_batches.read_batch,
-    NPY: numpy_files.read_batch,
+MEDIA_TYPES = {
+    "json": JSON,
+    "npy": NPY,
+    "npz": "application/x-npz",
+    "csv": "text/csv",
+    "ndjson": "application/x-ndjson",
+    "arrow": "application/vnd.apache.arrow.stream",
+    "parquet": "application/vnd.apache.parquet",
 }
-"""By media type."""
 
 
 @dataclass(frozen=True)
 class Output:
     media_type: str
-    write: Callable[[Coreset, Kind], bytes]
+    write: Callable[[Coreset, Settings], bytes]
 
 
 OUTPUTS = {
-    "json": Output(JSON, json_batches.write_coreset),
-    "npz": Output("application/x-npz", numpy_files.write_coreset),
+    name: Output(MEDIA_TYPES[name], write)
+    for name, write in (
+        ("json", json_batches.write_coreset),
+        ("npz", numpy_files.write_coreset),
+        ("csv", table_outputs.write_csv),
+        ("arrow", table_outputs.write_arrow),
+        ("parquet", table_outputs.write_parquet),
+    )
 }
 """By name. The first is the default."""

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from corestream import Coreset, InvalidInput
+from corestream import Coreset, InvalidInput, Settings
 from corestream.items import Batch
-from corestream.kinds import Kind
+from corestream.kinds import Kind, kind_for
 from corestream.scheme import Scheme
 from corestream.validation import shown
 from corestream_service.formats.json_documents import json_text, occurrences
@@ -25,7 +25,7 @@ _TYPE_NAMES = {"float": "a number", "int": "an integer", "str": "a string", "boo
 _TYPE_NAMES |= {"array": "a list", "object": "an object"}
 
 
-def read_batch(body: bytearray, scheme: Scheme) -> Batch:
+def read_batch(body: bytearray, scheme: Scheme, time: Any = None) -> Batch:
     kind, text = scheme.kind, json_text(body)
     check_numbers(occurrences(text, b","))
     try:
@@ -43,7 +43,8 @@ def read_batch(body: bytearray, scheme: Scheme) -> Batch:
     return scheme.batch(_values(document.items, scheme), document.weights, document.ids)
 
 
-def write_coreset(coreset: Coreset, kind: Kind) -> bytes:
+def write_coreset(coreset: Coreset, settings: Settings) -> bytes:
+    kind = kind_for(settings)
     reply = coreset_type(kind.key, kind.json_type)(
         version=coreset.version,
         count=coreset.count,
@@ -112,7 +113,7 @@ def _values(items: list[msgspec.Raw], scheme: Scheme) -> Any:
         try:
             values[start : start + step] = kind.values(_decoded(items[start : start + step], scheme))
         except InvalidInput as error:
-            raise type(error)(_renumbered(str(error), kind.key, start)) from None
+            raise type(error)(renumbered(str(error), start)) from None
     return values
 
 
@@ -125,8 +126,9 @@ def _decoded(items: list[msgspec.Raw], scheme: Scheme) -> Any:
         raise InvalidInput(f"{scheme.kind.key} holds text that is not valid Unicode") from None
 
 
-def _renumbered(message: str, key: str, start: int) -> str:
-    return re.sub(rf"(?<={key}\[)\d+", lambda index: str(int(index[0]) + start), message, count=1)
+def renumbered(message: str, start: int) -> str:
+    """A message about an item of a slice, for the whole in which the slice begins at `start`."""
+    return re.sub(r"(?<=\w\[)\d+", lambda index: str(int(index[0]) + start), message, count=1)
 
 
 def _located(error: msgspec.ValidationError) -> tuple[str, str]:

@@ -3,13 +3,17 @@
 from fastapi import Request, Response
 
 from corestream import InvalidInput, Receipt
+from corestream_service.config import MEGABYTE
 from corestream_service.context import context_of
-from corestream_service.formats import JSON, READERS
+from corestream_service.formats import JSON, MEDIA_TYPES
+from corestream_service.formats.bodies import FORMATS, TABLES, BodyReader
 from corestream_service.formats.json_batches import batch_type
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router
+from corestream_service.store.bookmarks import parse_move
 from corestream_service.store.posting import Posting
+from corestream_service.table_options import OPTIONS, parse_table_options
 from corestream_service.web.admission import read_body
-from corestream_service.web.media import body_type
+from corestream_service.web.media import body_charset, body_type
 from corestream_service.web.openapi import BINARY, request_body, schema_per_kind
 
 router = stream_router("Ingest")
@@ -26,6 +30,38 @@ _KEY_PARAMETER = {
     "description": "For 24 hours, a repeat with this key gets the first reply and stores nothing.",
     "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_LENGTH},
 }
+_BOOKMARK_PARAMETER = {
+    "name": "Bookmark",
+    "in": "header",
+    "description": "`NAME OLD NEW`: stores the batch only if the bookmark is at OLD, and moves it to NEW.",
+    "schema": {"type": "string"},
+}
+_TABLE_PARAMETERS = [
+    {
+        "name": name,
+        "in": "query",
+        "description": option.metadata["help"],
+        "schema": {"type": "string" if option.metadata["value"] else "boolean"},
+    }
+    for name, option in OPTIONS.items()
+]
+
+
+def _reader(request: Request) -> BodyReader:
+    """The parameters are read here, since declaring them all to FastAPI would slow every small batch."""
+    format = FORMATS[body_type(request, FORMATS)]
+    most_bytes = context_of(request).config.max_body_mb * MEGABYTE
+    given = request.query_params.multi_items() if request.scope["query_string"] else []
+    if format == "csv" and "encoding" not in dict(given) and (charset := body_charset(request)):
+        given.append(("encoding", charset))
+    if not given:
+        return BodyReader(format, most_bytes)
+    if format not in TABLES:
+        raise InvalidInput(f"{given[0][0]} is for tables ({', '.join(TABLES)}), and the body is {format}")
+    try:
+        return BodyReader(format, most_bytes, parse_table_options(given))
+    except ValueError as error:
+        raise InvalidInput(str(error)) from None
 
 
 def idempotency_key(request: Request) -> str | None:
@@ -41,16 +77,18 @@ def idempotency_key(request: Request) -> str | None:
     "/{name}/batches",
     response_model=Receipt,
     openapi_extra={
-        "parameters": [_KEY_PARAMETER],
+        "parameters": [_KEY_PARAMETER, _BOOKMARK_PARAMETER, *_TABLE_PARAMETERS],
         **request_body(
             schema_per_kind(batch_type),
             _EXAMPLES,
-            {media: BINARY for media in READERS if media != JSON},
+            {media: BINARY for media in MEDIA_TYPES.values() if media != JSON},
         ),
     },
 )
 async def post_batch(request: Request, name: Name) -> Response:
     """A batch is stored whole or not at all, and is on disk before the reply."""
-    read, key = READERS[body_type(request, READERS)], idempotency_key(request)
-    receipt = await context_of(request).add(name, Posting(await read_body(request), read, key))
-    return json_response(json_bytes(receipt))
+    read, key = _reader(request), idempotency_key(request)
+    posting = Posting(await read_body(request), read, key, read.manner)
+    posting.move = parse_move(request.headers.get("bookmark"))
+    receipt = await context_of(request).add(name, posting)
+    return json_response(json_bytes(posting.remarked(receipt)))

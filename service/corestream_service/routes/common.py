@@ -38,6 +38,8 @@ class _StrictRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         known = [parameter.alias for parameter in self.dependant.query_params]
+        extra = (self.openapi_extra or {}).get("parameters", ())
+        known += [parameter["name"] for parameter in extra if parameter["in"] == "query"]
 
         async def checked(request: Request) -> Response:
             for name in request.query_params if request.scope["query_string"] else ():

@@ -9,15 +9,17 @@ from corestream import Summary
 from corestream.snapshot import Snapshot, checked_size
 from corestream_service.context import context_of
 from corestream_service.formats import JSON, OUTPUTS
+from corestream_service.formats.compression import gzipped
 from corestream_service.formats.json_batches import coreset_type
 from corestream_service.routes.common import Name, json_bytes, stream_router
 from corestream_service.store.state import State
-from corestream_service.web.media import is_unchanged, output_name
+from corestream_service.web.media import is_unchanged, output_name, takes_gzip
 from corestream_service.web.openapi import BINARY, schema_per_kind
 
 router = stream_router("Read")
 
 _UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "If-None-Match has the current ETag"}}
+_WORTH_PACKING = ("json", "csv")  # Binary floats hardly shrink.
 _CONTENT = {output.media_type: BINARY for output in OUTPUTS.values()}
 _CONTENT[JSON] = {"schema": schema_per_kind(coreset_type)}
 
@@ -39,10 +41,18 @@ async def get_coreset(
     if size is not None:
         checked_size(state.scheme, size)
 
-    def compute(snapshot: Snapshot) -> bytes:
-        return output.write(snapshot.coreset(size), snapshot.scheme.kind)
+    packed = format in _WORTH_PACKING and takes_gzip(request)
 
-    return await _tagged(request, state, f"{size or 'all'}.{format}", compute, output.media_type)
+    def compute(snapshot: Snapshot) -> bytes:
+        body = output.write(snapshot.coreset(size), snapshot.scheme.settings)
+        return gzipped(body) if packed else body
+
+    question = f"{size or 'all'}.{format}{'.gz' * packed}"
+    response = await _tagged(request, state, question, compute, output.media_type)
+    response.headers["Vary"] += ", Accept-Encoding"
+    if packed and response.status_code == 200:
+        response.headers["Content-Encoding"] = "gzip"
+    return response
 
 
 @router.get("/{name}/summary", response_model=Summary, responses=_UNCHANGED)

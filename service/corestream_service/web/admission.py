@@ -4,6 +4,7 @@ Starlette's own body limit answers in plain text, and knows nothing of the other
 """
 
 import asyncio
+import io
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -12,13 +13,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from corestream import TooLarge
 from corestream_service.config import MEGABYTE, Config
 from corestream_service.errors import Busy
+from corestream_service.formats.compression import GZIP_MAGIC, Gunzipped
 from corestream_service.web.access import HEALTH_PATHS
+from corestream_service.web.media import is_gzipped
 from corestream_service.web.problems import problem
 
 _BODIES_AT_ONCE = 2  # Of the largest size.
 # Bodies up to this size are bounded by the number of requests, so large uploads cannot lock them out.
 _ALWAYS_ADMITTED_BYTES = 65_536
 _SILENCE_SECONDS = 60
+_UNPACKED_AT_ONCE = 2**22
 _CLAIM = "corestream.claim"
 
 
@@ -49,12 +53,12 @@ class _Claim:
     def __init__(self, admission: Admission) -> None:
         self._admission, self.bytes = admission, 0
 
-    def grow_to(self, size: int) -> None:
+    def grow_to(self, size: int, when: str = "") -> None:
         admission = self._admission
         if size > admission.largest_body:
             raise TooLarge(
-                f"the body is larger than the limit of {admission.largest_body // MEGABYTE} MB; split it, or "
-                "raise --max-body-mb"
+                f"the body is larger than the limit of {admission.largest_body // MEGABYTE} MB{when}; split "
+                "it, or raise --max-body-mb"
             )
         if size > max(self.bytes, _ALWAYS_ADMITTED_BYTES):
             if size - self.bytes > admission.free_bytes:
@@ -64,8 +68,20 @@ class _Claim:
 
 
 async def read_body(request: Request) -> bytearray:
-    """The whole body. One that declares too great a length is refused before any of it is read."""
+    """The whole body, unpacked if it is gzip. The limit on its size holds for both forms."""
     claim: _Claim = request.scope[_CLAIM]
+    packed, body = is_gzipped(request), await _received(request, claim)
+    if not packed and not body.startswith(GZIP_MAGIC):  # As a .gz file is, if it is posted as it is.
+        return body
+    file, body = Gunzipped(io.BytesIO(body)), bytearray()
+    while piece := await asyncio.to_thread(file.read, _UNPACKED_AT_ONCE):
+        claim.grow_to(len(body) + len(piece), " once unpacked")
+        body += piece
+    return body
+
+
+async def _received(request: Request, claim: _Claim) -> bytearray:
+    """A body that declares too great a length is refused before any of it is read."""
     claim.grow_to(int(request.headers.get("content-length", 0)))
     body, more = bytearray(), True
     while more:

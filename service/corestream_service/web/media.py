@@ -11,13 +11,11 @@ from corestream.validation import shown
 from corestream_service.formats import JSON, OUTPUTS
 
 _QUALITY = re.compile(r";\s*q=([01](?:\.[0-9]*)?)")
+_CHARSET = re.compile(r'charset="?([^\s";]+)', re.IGNORECASE)
 
 
 def body_type(request: Request, known: Collection[str] = (JSON,)) -> str:
     """The body's media type, which must be one of `known`."""
-    encoding = request.headers.get("content-encoding", "identity")
-    if encoding.lower() != "identity":
-        raise HTTPException(415, f"the Content-Encoding is {shown(encoding)}; send the body uncompressed")
     sent = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if sent not in known:
         raise HTTPException(
@@ -28,16 +26,40 @@ def body_type(request: Request, known: Collection[str] = (JSON,)) -> str:
     return sent
 
 
+def body_charset(request: Request) -> str | None:
+    found = _CHARSET.search(request.headers["content-type"])
+    return found[1] if found else None
+
+
+def is_gzipped(request: Request) -> bool:
+    """Whether the request says so of its body."""
+    encoding = ",".join(request.headers.getlist("content-encoding")).strip().lower()
+    if encoding not in ("", "identity", "gzip", "x-gzip"):
+        detail = f"the Content-Encoding is {shown(encoding)}; send the body uncompressed, or with gzip"
+        raise HTTPException(415, detail, {"Accept-Encoding": "gzip"})
+    return encoding.endswith("gzip")
+
+
+def takes_gzip(request: Request) -> bool:
+    qualities = _qualities(request.headers.get("accept-encoding", ""))
+    return qualities.get("gzip", qualities.get("*", 0)) > 0
+
+
+def _qualities(header: str) -> dict[str, float]:
+    qualities = {}
+    for entry in header.lower().split(","):
+        found = _QUALITY.search(entry)
+        qualities[entry.partition(";")[0].strip()] = float(found[1]) if found else 1.0
+    return qualities
+
+
 def output_name(request: Request, asked: str | None) -> str:
     """The format that the query asks for, or else the one that Accept prefers."""
     if asked is not None:
         if asked.lower() not in OUTPUTS:
             raise InvalidInput(f"format is {shown(asked)}; it must be one of {', '.join(OUTPUTS)}")
         return asked.lower()
-    qualities = {}
-    for entry in (request.headers.get("accept") or "*/*").lower().split(","):
-        found = _QUALITY.search(entry)
-        qualities[entry.partition(";")[0].strip()] = float(found[1]) if found else 1.0
+    qualities = _qualities(request.headers.get("accept") or "*/*")
 
     def preference(name: str) -> tuple[float, bool]:
         exact = OUTPUTS[name].media_type

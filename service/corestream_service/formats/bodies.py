@@ -1,0 +1,81 @@
+"""A request's body as a batch."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import pyarrow as pa
+
+from corestream import InvalidInput
+from corestream.items import Batch
+from corestream.scheme import Scheme
+from corestream_service.formats import MEDIA_TYPES, json_batches, numpy_files
+from corestream_service.formats.arrow_tables import ArrowTable, ParquetTable
+from corestream_service.formats.csv_tables import CsvTable
+from corestream_service.formats.ndjson_tables import NdjsonTable
+from corestream_service.formats.signatures import START_BYTES, format_of
+from corestream_service.formats.source import Source
+from corestream_service.formats.tables import Table
+from corestream_service.table_options import TableOptions
+
+FORMATS = {media_type: name for name, media_type in MEDIA_TYPES.items()} | {
+    "text/tab-separated-values": "csv",
+    "application/jsonl": "ndjson",
+    "application/vnd.apache.arrow.file": "arrow",
+    "application/x-parquet": "parquet",
+}
+"""By media type."""
+TABLES = ("csv", "ndjson", "arrow", "parquet")
+
+_DEFAULTS = TableOptions()
+_UNSET = vars(_DEFAULTS).items()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TableBatch(Batch):
+    remarks: dict[str, Any]
+    """What the receipt says about the table."""
+
+
+@dataclass(frozen=True)
+class BodyReader:
+    format: str
+    most_bytes: int
+    """Of what a body may unpack to."""
+    options: TableOptions = _DEFAULTS
+    time: str | None = None
+
+    @property
+    def manner(self) -> str:
+        """The same text for readers that read a body the same way."""
+        return repr((self.time, [pair for pair in vars(self.options).items() if pair not in _UNSET]))
+
+    def __call__(self, body: bytearray, scheme: Scheme) -> Batch:
+        if self.format == "json":
+            return json_batches.read_batch(body, scheme, self.time)
+        if self.format == "npy":
+            return numpy_files.read_batch(body, scheme, self.time)
+        if self.format == "npz":
+            return numpy_files.read_archive(body, scheme, self.time, self.most_bytes)
+        table = Table(self._source(body), self.options)
+        rows = table.whole(scheme.settings)
+        batch = scheme.batch(rows.values, rows.weights, rows.ids)
+        remarks: dict[str, Any] = {"ignored_columns": table.ignored_columns}
+        if self.options.skip_bad_rows:
+            remarks["skipped_rows"] = table.skipped_rows
+        return TableBatch(**{each.name: getattr(batch, each.name) for each in fields(batch)}, remarks=remarks)
+
+    def _source(self, body: bytearray) -> Source:
+        start = bytes(body[:START_BYTES])
+        found = format_of(start)
+        if found == "npz":
+            raise InvalidInput("the body is a zip archive, such as a workbook; save the sheet as CSV")
+        if found not in (self.format, "csv"):
+            raise InvalidInput(
+                f"the Content-Type says {self.format}, but the body begins as {found} does; "
+                f"send it as {MEDIA_TYPES[found]}"
+            )
+        if self.format in ("arrow", "parquet"):
+            return (ArrowTable if self.format == "arrow" else ParquetTable)(
+                pa.py_buffer(body), start, self.most_bytes
+            )
+        return (CsvTable if self.format == "csv" else NdjsonTable)(pa.BufferReader(body), self.options)

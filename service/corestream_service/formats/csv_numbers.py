@@ -1,0 +1,82 @@
+"""Numbers as people and spreadsheets write them."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from corestream.arrays import Floats
+from corestream.tables.arrow import floats
+from corestream_service.table_options import TableOptions
+
+MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "None", "\\N")
+
+_BLANKS = " \t\u00a0\u202f"
+_MINUS = "\u2212"
+
+
+def _grammar(decimal: str, other: str) -> str:
+    """Thousands come in threes, or as in India, so that 1,5 is never read as 15."""
+    marks = (re.escape(other), "[ \u00a0\u202f]", "['’]")
+    groups = "|".join(f"(?:{mark}[0-9]{{3}})+" for mark in marks)
+    whole = (
+        f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{groups})|[1-9][0-9]?(?:{marks[0]}[0-9]{{2}})+{marks[0]}[0-9]{{3}})"
+    )
+    point = re.escape(decimal)
+    return f"^[-+{_MINUS}]?(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][-+]?[0-9]+)?$"
+
+
+OTHER_MARK = {".": ",", ",": "."}
+_GRAMMARS = {mark: _grammar(mark, other) for mark, other in OTHER_MARK.items()}
+_ANY_NUMBER = re.compile("|".join([*_GRAMMARS.values(), "^[-+]?(?i:inf|infinity)$"]))
+
+
+class Numbers:
+    def __init__(self, options: TableOptions) -> None:
+        self.missing = [*MISSING, *options.missing]
+        self._around = _BLANKS + options.strip
+
+    def is_missing(self, cell: str) -> bool:
+        return cell.strip(_BLANKS) in self.missing
+
+    def is_number(self, cell: str) -> bool:
+        """With either decimal mark."""
+        return bool(_ANY_NUMBER.match(cell.strip(self._around)))
+
+    def is_numeric(self, cells: Iterable[str]) -> bool:
+        """Whether a column is meant to hold numbers: a stray word must not get it ignored."""
+        filled = [cell for cell in cells if not self.is_missing(cell)]
+        numbers = sum(map(self.is_number, filled))
+        marks = {cell for cell in filled if not self.is_number(cell)}
+        return bool(numbers) and (2 * numbers >= len(filled) or len(marks) == 1)
+
+    def marks_shown(self, columns: Sequence[pa.Array]) -> tuple[dict[str, int], NDArray[np.bool_]]:
+        """How many cells can only have each decimal mark, and the cells (column, row) that either fits."""
+        texts = self._trimmed(pa.concat_arrays(columns))
+        point, comma = (_matches(texts, _GRAMMARS[mark]) for mark in ".,")
+        either = point & comma & _matches(texts, "[.,]")
+        counts = {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
+        return counts, either.reshape(len(columns), -1)
+
+    def parsed(self, column: pa.Array, decimal: str) -> tuple[Floats, NDArray[np.bool_]]:
+        """The values, with NaN where there is none, and which cells are neither a number nor missing."""
+        absent = pc.is_in(pc.utf8_trim(column, _BLANKS), pa.array(self.missing)).to_numpy(False)
+        texts = self._trimmed(column)
+        sound = _matches(texts, _GRAMMARS[decimal]) & ~absent
+        texts = pc.if_else(pa.array(sound), texts, None)
+        texts = pc.replace_substring_regex(texts, f"[^-0-9eE{_MINUS}{decimal}]", "")
+        texts = pc.replace_substring(pc.replace_substring(texts, _MINUS, "-"), ",", ".")
+        return floats(texts.cast(pa.float64())), ~sound & ~absent
+
+    def _trimmed(self, texts: pa.Array) -> pa.Array:
+        if self._around != _BLANKS:  # As in -$5.
+            inner = "".join(f"\\x{{{ord(character):x}}}" for character in self._around)
+            texts = pc.replace_substring_regex(texts, f"^([-+{_MINUS}])[{inner}]+", "\\1")
+        return pc.utf8_trim(texts, self._around)
+
+
+def _matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False))

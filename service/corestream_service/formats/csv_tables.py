@@ -1,0 +1,235 @@
+"""Tables as CSV.
+
+pyarrow converts a block of plain numbers at once. A block that holds anything else is read as text, to
+accept what has one meaning and to name the cell that has none.
+"""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from itertools import islice, zip_longest
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from corestream import InvalidInput
+from corestream.arrays import Ints
+from corestream.tables.arrow import block_of
+from corestream.tables.layout import Layout
+from corestream.tables.rows import Block
+from corestream.validation import shown
+from corestream_service.formats.csv_header import Header, header_of
+from corestream_service.formats.csv_numbers import OTHER_MARK, Numbers
+from corestream_service.formats.csv_text import (
+    Fault,
+    cells_of,
+    length_of_rows,
+    row_blocks,
+    utf8_pieces,
+    without_footer,
+)
+from corestream_service.formats.source import BLOCK_BYTES, Columns, Readable, check_row_length
+from corestream_service.table_options import TableOptions
+
+_MARK_NAMES = {".": "point", ",": "comma"}
+_SAMPLE_ROWS = 1000
+_SAMPLE_CELLS = 20_000
+
+Cells = dict[int, Any]
+"""Arrow arrays, by the position of their column."""
+
+
+class CsvTable:
+    late_columns: Sequence[str] = ()
+
+    def __init__(self, file: Readable, options: TableOptions) -> None:
+        self.skipped, self._options, self._numbers = 0, options, Numbers(options)
+        self._pieces, self._decimal = utf8_pieces(file, options), options.decimal
+        self._header = Header(",", 0, [])
+        self._start, ended = b"", False
+        try:
+            while not ended and (len(self._start) <= BLOCK_BYTES or len(self._start.splitlines()) < 3):
+                check_row_length(len(self._start), 1)
+                piece = next(self._pieces, None)
+                self._start, ended = self._start + (piece or b""), piece is None
+        except Fault as fault:
+            raise Fault(self._start + fault.before, fault.text).at(1) from None
+        self._start = self._start.removeprefix(codecs.BOM_UTF8)
+        self._sample = self._start[: without_footer(self._start, options.footer_rows if ended else 0)]
+
+    def columns(self, expected: Sequence[str]) -> Columns:
+        header = self._header = header_of(self._sample, expected, self._options)
+        width = len(header.names)
+
+        def numeric() -> list[bool]:
+            most = max(3, min(_SAMPLE_ROWS, _SAMPLE_CELLS // width))
+            rows = islice(cells_of(self._sample, header.delimiter), header.rows, header.rows + most)
+            found = list(map(self._numbers.is_numeric, islice(zip_longest(*rows, fillvalue=""), width)))
+            return found + [False] * (width - len(found))
+
+        return Columns(header.names, numeric)
+
+    def blocks(self, layout: Layout) -> Iterator[Block]:
+        header, row = self._header, self._header.rows + 1
+        above = length_of_rows(self._sample, header.delimiter, header.rows)
+        try:
+            for text in row_blocks(
+                self._start[above:], self._pieces, header.delimiter, self._options.footer_rows
+            ):
+                block, count = self._plain(text, row, layout) or self._as_text(text, row, layout)
+                row += count
+                yield block
+        except Fault as fault:
+            raise fault.at(row) from None
+
+    def _parsed(self, text: bytes, types: dict[int, Any]) -> Cells:
+        """Raises ArrowInvalid if a row has another number of cells, or a cell is not of its type."""
+        names = [str(position) for position in range(len(self._header.names))]
+        table = csv.read_csv(
+            pa.BufferReader(text),
+            csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+            csv.ParseOptions(
+                delimiter=self._header.delimiter, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types={names[position]: kind for position, kind in types.items()},
+                include_columns=[names[position] for position in types],
+                null_values=self._numbers.missing,
+                decimal_point=self._decimal or ".",
+            ),
+        )
+        return {position: column.chunk(0) for position, column in zip(types, table.columns, strict=True)}
+
+    def _plain(self, text: bytes, row: int, layout: Layout) -> tuple[Block, int] | None:
+        numeric, textual = _numeric_and_textual(layout)
+        undecided = self._decimal is None and self._header.delimiter != "," and b"." in text
+        if undecided or set(numeric) & set(textual):
+            return None
+        try:
+            cells = self._parsed(
+                text, dict.fromkeys(numeric, pa.float64()) | dict.fromkeys(textual, pa.string())
+            )
+        except pa.ArrowInvalid:
+            return None
+        count = len(cells[numeric[0]])
+        block = block_of(
+            cells | {each: _keys(cells[each]) for each in textual}, row + np.arange(count), layout
+        )
+        if all(cells[each].null_count for each in numeric) and np.isnan(block.coordinates).all(axis=1).any():
+            return None  # It may have empty rows.
+        return block, count
+
+    def _as_text(self, text: bytes, row: int, layout: Layout) -> tuple[Block, int]:
+        cells, numbers, count = self._texts(text, row, layout)
+        numeric, textual = _numeric_and_textual(layout)
+        decimal = self._decided([cells[each] for each in numeric], numbers, numeric, layout)
+        parsed = {each: self._numbers.parsed(cells[each], decimal) for each in numeric}
+        faults = np.array([parsed[each][1] for each in numeric])
+        bad = faults.any(axis=0)
+        if bad.any() and not self._options.skip_bad_rows:
+            at = int(bad.argmax())
+            column = numeric[faults[:, at].argmax()]
+            cell, place = cells[column][at].as_py(), layout.place(numbers[at], column)
+            raise InvalidInput(f"{place} is {shown(cell)}, {self._advice(cell, decimal, layout, column)}")
+        self.skipped += int(bad.sum())
+        kept = pa.array(~bad)
+        values = {each: pa.array(parsed[each][0][~bad]) for each in numeric}
+        keys = {each: _keys(cells[each].filter(kept)) for each in textual}
+        return block_of(values, numbers[~bad], layout, keys), count
+
+    def _texts(self, text: bytes, row: int, layout: Layout) -> tuple[Cells, Ints, int]:
+        """The cells and the numbers of the rows that are not empty, and the count of all rows."""
+        try:
+            cells = self._parsed(text, dict.fromkeys(range(len(layout.names)), pa.string()))
+        except pa.ArrowInvalid:
+            return self._ragged(text, row, layout)
+        count = len(cells[0])
+        filled = np.zeros(count, bool)
+        for column in cells.values():
+            if not filled.all():
+                filled |= pc.binary_length(pc.utf8_trim_whitespace(column)).to_numpy() > 0
+        kept = pa.array(filled)
+        return {each: cells[each].filter(kept) for each in layout.used}, row + np.flatnonzero(filled), count
+
+    def _ragged(self, text: bytes, row: int, layout: Layout) -> tuple[Cells, Ints, int]:
+        """As `_texts`, for rows of several lengths, which pyarrow does not read."""
+        options, width, used = self._options, len(layout.names), layout.used
+        least = max((at + 1 for at, name in enumerate(layout.names) if name), default=width)
+        rows, numbers, number = [], [], row - 1
+        for number, cells in enumerate(cells_of(text, self._header.delimiter), row):
+            if not "".join(cells).strip():
+                continue
+            if (len(cells) >= least or options.pad_short_rows) and not "".join(cells[width:]).strip():
+                rows.append([cells[each] if each < len(cells) else "" for each in used])
+                numbers.append(number)
+            elif options.skip_bad_rows:
+                self.skipped += 1
+            else:
+                raise InvalidInput(self._misfit(number, cells, width))
+        columns = {each: pa.array([cells[at] for cells in rows], pa.string()) for at, each in enumerate(used)}
+        return columns, np.array(numbers, np.int64), number - row + 1
+
+    def _misfit(self, number: int, cells: list[str], width: int) -> str:
+        spell, line = self._options.spell, shown(self._header.delimiter.join(cells))
+        if len(cells) > width:
+            remedy = f"put quotes around a cell that holds {self._header.delimiter!r}, or give the right "
+            remedy += f"{spell('delimiter', 'MARK')} or {spell('header_row', 'N')}"
+        else:
+            remedy = f"give {spell('pad_short_rows')} if it lacks only its last cells, or "
+            remedy += f"{spell('footer_rows', 'N')} if it is a note below the table"
+        return (
+            f"row {number} ({line}) has {len(cells)} cell{'s' * (len(cells) > 1)}, and the table has {width} "
+            f"column{'s' * (width > 1)}; {remedy}; {spell('skip_bad_rows')} leaves such rows out"
+        )
+
+    def _decided(self, texts: list[Any], numbers: Ints, columns: list[int], layout: Layout) -> str:
+        """The decimal mark. The first cells that show it settle it for the file."""
+        if self._decimal is not None or not len(numbers):
+            return self._decimal or "."
+        counts, either = self._numbers.marks_shown(texts)
+        if any(counts.values()):
+            self._decimal = max(counts, key=lambda mark: counts[mark])
+            return self._decimal
+        for column, cells, rows in zip(columns, texts, either, strict=True):
+            commas = rows & pc.match_substring(cells, ",").to_numpy(False)
+            # Where commas separate cells, a point is a decimal point. Where semicolons do, it seldom is.
+            delimiter, mixed = self._header.delimiter, not rows.all()
+            doubts = rows if delimiter == ";" or (delimiter != "," and mixed) else commas
+            if doubts.any():
+                at, spell = int(doubts.argmax()), self._options.spell
+                raise InvalidInput(
+                    f"{layout.place(numbers[at], column)} is {shown(cells[at].as_py())}, whose mark may be a "
+                    f"decimal mark or group thousands; give {spell('decimal', 'point')} or "
+                    f"{spell('decimal', 'comma')}"
+                )
+        if either.any():
+            self._decimal = "."
+        return "."
+
+    def _advice(self, cell: str, decimal: str, layout: Layout, column: int) -> str:
+        spell, bare = self._options.spell, cell.strip()
+        skip = f"{spell('skip_bad_rows')} leaves such rows out"
+        signs = "".join(dict.fromkeys(each for each in bare if each not in "0123456789+-., "))
+        if self._numbers.is_number(bare) and OTHER_MARK[decimal] in bare:
+            return (
+                f"but the table's decimal mark is a {_MARK_NAMES[decimal]}; correct the cell, or give "
+                f"{spell('decimal', _MARK_NAMES[OTHER_MARK[decimal]])}"
+            )
+        if bare.casefold() == layout.names[column].casefold():
+            return f"which repeats the header; {skip}"
+        if 0 < len(signs) <= 3 and "(" not in signs and self._numbers.is_number(bare.strip(signs)):
+            return f"which is not a plain number; to read it without {signs}, give {spell('strip', signs)}"
+        return f"which is not a number; {spell('missing', 'TEXT')} names a mark of missing values, and {skip}"
+
+
+def _numeric_and_textual(layout: Layout) -> tuple[list[int], list[int]]:
+    numeric = dict.fromkeys([*layout.coordinates, layout.weight])
+    textual = dict.fromkeys([layout.id, layout.set, layout.time])
+    return [each for each in numeric if each is not None], [each for each in textual if each is not None]
+
+
+def _keys(texts: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(texts, ""), None, texts)

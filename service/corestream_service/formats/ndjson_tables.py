@@ -1,0 +1,165 @@
+"""Tables as one JSON object per line."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from corestream import InvalidInput
+from corestream.tables.arrow import stacked
+from corestream.tables.layout import Layout, folded
+from corestream.tables.rows import Block
+from corestream.validation import shown
+from corestream_service.formats.source import BLOCK_BYTES, Columns, Readable, check_row_length, check_width
+from corestream_service.table_options import TableOptions
+
+_SAMPLE_ROWS = 100
+_FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_NUMBER = msgspec.json.Decoder(float | None)
+_KEY = msgspec.json.Decoder(str | int | None)
+_TIME = msgspec.json.Decoder(str | float | None)
+_NEEDS = {_NUMBER: "a finite number", _KEY: "a string or an integer", _TIME: "a time"}
+
+
+class NdjsonTable:
+    def __init__(self, file: Readable, options: TableOptions) -> None:
+        self.skipped, self._options = 0, options
+        self.late_columns: Sequence[str] = []
+        self._texts = _whole_lines(file)
+        self._start = next(self._texts).removeprefix(codecs.BOM_UTF8)
+
+    def columns(self, expected: Sequence[str]) -> Columns:
+        names: dict[str, str] = {}
+        numeric: set[str] = set()
+        lines = ((number, line) for number, line in enumerate(self._start.split(b"\n"), 1) if line.strip())
+        for number, line in islice(lines, _SAMPLE_ROWS):
+            try:
+                fields = _fields(line, number)
+            except InvalidInput:
+                if not self._options.skip_bad_rows:
+                    raise
+                continue
+            for name, value in fields.items():
+                names.setdefault(folded(name), name)
+                numeric.update([folded(name)] if memoryview(value)[0] in b"-0123456789" else [])
+        if not names:
+            raise InvalidInput('the table is empty; each line must be an object, such as {"x": 1, "y": 2}')
+        # A field may be left out of any number of rows, but one that no row has is a misspelt name.
+        self._unseen = {folded(name): name for name in expected if folded(name) not in names}
+        if len(self._unseen) < len(expected) and len(self._start.splitlines()) > _SAMPLE_ROWS:
+            names |= self._unseen
+        return Columns(list(names.values()), lambda: [name in numeric for name in names])
+
+    def blocks(self, layout: Layout) -> Iterator[Block]:
+        decoders = dict.fromkeys([*layout.coordinates, layout.weight], _NUMBER)
+        decoders |= {layout.time: _TIME} | dict.fromkeys([layout.id, layout.set], _KEY)
+        used = {position: decoders[position] for position in layout.used}
+        self._positions: dict[str, int | None] = {folded(name): at for at, name in enumerate(layout.names)}
+        row, fast = 1, _row_decoder(layout, used)
+        for text in chain([self._start], self._texts):
+            count = text.count(b"\n")
+            try:
+                rows = fast.decode_lines(text) if fast and not self._unseen else []
+            except _FAULTS:
+                rows = []
+            if len(rows) == count:
+                numbers = row + np.arange(count)
+                cells = {position: list(map(attrgetter(f"f{position}"), rows)) for position in used}
+            else:
+                numbers, cells = self._line_by_line(text, row, layout, used)
+            row += count
+            yield _block(cells, numbers, layout)
+        if self._unseen:
+            raise InvalidInput(f"no row has the field {shown(next(iter(self._unseen.values())))}")
+
+    def _line_by_line(
+        self, text: bytes, row: int, layout: Layout, used: dict[int, Any]
+    ) -> tuple[Any, dict[int, list[Any]]]:
+        """For fields that are new or spelt anew, for empty lines, and to find a fault."""
+        numbers, rows = [], []
+        for number, line in enumerate(text.split(b"\n"), row):
+            try:
+                if line.strip():
+                    rows.append(self._values(_fields(line, number), number, layout, used))
+                    numbers.append(number)
+            except InvalidInput as error:
+                if not self._options.skip_bad_rows:
+                    skip = self._options.spell("skip_bad_rows")
+                    raise InvalidInput(f"{error}; {skip} leaves such rows out") from None
+                self.skipped += 1
+            check_width(len(self._positions))
+        return np.array(numbers, np.int64), {at: [values.get(at) for values in rows] for at in used}
+
+    def _values(
+        self, fields: dict[str, msgspec.Raw], number: int, layout: Layout, used: dict[int, Any]
+    ) -> dict[int, Any]:
+        values = {}
+        for name, raw in fields.items():
+            key = folded(name)
+            if key not in self._positions:
+                self._positions[key] = None
+                self.late_columns = [*self.late_columns, name]
+            self._unseen.pop(key, None)
+            if (at := self._positions[key]) is None or at not in used:
+                continue
+            if at in values:
+                raise InvalidInput(f"{layout.place(number, at)} is given twice, apart from letter case")
+            try:
+                values[at] = used[at].decode(raw)
+            except _FAULTS:
+                cell = bytes(raw)[:40].decode(errors="replace")
+                raise InvalidInput(f"{layout.place(number, at)} is {cell}, not {_NEEDS[used[at]]}") from None
+        return values
+
+
+def _whole_lines(file: Readable) -> Iterator[bytes]:
+    text, row = file.read(BLOCK_BYTES), 1
+    while piece := file.read(BLOCK_BYTES):
+        if end := text.rfind(b"\n") + 1:
+            yield text[:end]
+            row += text.count(b"\n")
+        text = text[end:]
+        check_row_length(len(text), row)
+        text += piece
+    yield text.rstrip() + b"\n"
+
+
+def _fields(line: bytes, number: int) -> dict[str, msgspec.Raw]:
+    try:
+        return _FIELDS.decode(line)
+    except _FAULTS as error:
+        start = shown(line[:50].decode(errors="replace").strip())
+        reason = "null stands for a missing value, not NaN" if b"NaN" in line else error
+        raise InvalidInput(f"row {number} ({start}) is not one JSON object in UTF-8: {reason}") from None
+
+
+def _row_decoder(layout: Layout, used: dict[int, Any]) -> msgspec.json.Decoder[Any] | None:
+    """For rows with no fields but those of the first rows, spelt the same."""
+    fields = [
+        (f"f{at}", used[at].type if at in used else msgspec.Raw, None) for at in range(len(layout.names))
+    ]
+    names = {f"f{at}": name for at, name in enumerate(layout.names)}
+    try:
+        row = msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=True, gc=False)
+    except ValueError:  # msgspec takes no names with quotes or control characters.
+        return None
+    return msgspec.json.Decoder(row)
+
+
+def _block(cells: dict[int, list[Any]], numbers: Any, layout: Layout) -> Block:
+    def column(position: int | None, kind: type) -> Any:
+        if position is None:
+            return None
+        try:
+            return np.array(cells[position], kind)
+        except (ValueError, OverflowError):
+            raise InvalidInput(f"column {shown(layout.names[position])} must hold numbers") from None
+
+    coordinates = stacked([column(position, float) for position in layout.coordinates])
+    keys = column(layout.id, object), column(layout.set, object)
+    return Block(numbers, coordinates, column(layout.weight, float), *keys)

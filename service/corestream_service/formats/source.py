@@ -1,0 +1,55 @@
+"""What the readers of tables have in common."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from corestream import TooLarge
+from corestream.tables.layout import Layout
+from corestream.tables.rows import Block
+
+BLOCK_BYTES = 2**20
+"""Text is parsed in pieces of about this size."""
+MAX_ROW_BYTES = 2**24
+MAX_COLUMNS = 20_000
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes:
+        """Fewer bytes than asked for only at the end."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    names: Sequence[str]
+    """Empty for a column without a name."""
+    numeric: Callable[[], Sequence[bool]]
+    """Tells which columns hold numbers."""
+
+    def __post_init__(self) -> None:
+        check_width(len(self.names))
+
+
+class Source(Protocol):
+    """A table in some format, which is read once."""
+
+    skipped: int
+    """Rows that could not be read, and were left out as the user asked."""
+    late_columns: Sequence[str]
+    """Ignored columns that first appeared after the start."""
+
+    def columns(self, expected: Sequence[str]) -> Columns:
+        """The columns. Names that the table is expected to have help to find its header."""
+
+    def blocks(self, layout: Layout) -> Iterator[Block]:
+        """The rows, for a layout of the last answer of `columns`."""
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise TooLarge(f"the table has {columns} columns; the limit is {MAX_COLUMNS}")
+
+
+def check_row_length(size: int, row: int) -> None:
+    if size > MAX_ROW_BYTES:
+        raise TooLarge(f"row {row} is longer than the limit of {MAX_ROW_BYTES >> 20} MB")
