@@ -132,8 +132,8 @@ class Fit(Model):
         """How much the model gained, per unit of weight, by fitting the sample's errors.
 
         This is the bootstrap's estimate: the weights get fresh errors of the kind that sampling gave them,
-        and a model that is refitted to those looks better on them by about as much. Most of the gain comes
-        from the choice among local optima, so the refit is a search of its own.
+        and a model that is refitted to those looks better on them by about as much. Much of the gain can
+        come from the choice among local optima, so the refit is a search of its own.
         """
         items, errors = job.items, weight_errors(job.retained, job.rng)
         jolted = replace(items, weights=np.maximum(items.weights + errors, items.weights * _LEAST_LEFT))

@@ -33,7 +33,7 @@ _ROWS_PER_PARAMETER = 6
 _FIRST_ROWS = (2048, 4096)
 _RACE_TOLERANCE = 1e-3
 _LLOYD_STEPS = 6
-_REFIT_STEPS = 20
+_REFIT_STEPS = 30
 # A row is heavy if it weighs this many times more than the heaviest hundredth of the rows do.
 _HEAVY = 10
 _SCALE_ROWS = 1024
@@ -93,6 +93,8 @@ class MixtureFit(Fit):
         require_points(job.retained.scheme.settings, "a Gaussian mixture")
         choices = self._choices() or [len(self.init.means) if self.init else job.k]
         self._check_size(job, choices)
+        if self.init is not None:
+            self.init.evaluate(job.retained)  # Refuses a start that does not suit the stream.
         fits, share = [], job.work.limit / sum(choices)
         for k in choices:
             work = replace(job.work, limit=share * k)
@@ -120,7 +122,6 @@ class MixtureFit(Fit):
     def search(self, job: Job) -> Found:
         problem, noise = self._problem(job)
         if self.init is not None:
-            self.init.evaluate(job.retained)  # Refuses a start that does not suit the stream.
             start = self.init.density()
         elif job.k == 1:
             start = _start(problem, 1, np.ones(len(problem.floor)), job)
@@ -131,7 +132,8 @@ class MixtureFit(Fit):
         return Found(model, run.converged, too_few_items(job.k, len(model.means)))
 
     def lighter(self, model: MixtureQuery) -> Self:
-        return self.model_copy(update={"n_init": 1, "max_iter": min(self.max_iter, _REFIT_STEPS)})
+        """Continues from the model. A new start often ends at a far worse optimum, which is only noise."""
+        return self.model_copy(update={"init": model, "max_iter": min(self.max_iter, _REFIT_STEPS)})
 
     def _problem(self, job: Job) -> tuple[Problem, Floats]:
         """The problem, and the variance that sampling gave the weight of each of its rows."""
