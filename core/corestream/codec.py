@@ -1,11 +1,11 @@
 """The byte format of everything that is stored. docs/format.md describes it.
 
-The records below are the format. They are kept apart from the classes that the code works with, so that
-those can change freely while stored bytes stay readable.
+The records below and those of head.py are the format. Records with arrays are kept apart from the classes
+that the code works with, so that those can change freely while stored bytes stay readable.
 """
 
 import struct
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -13,7 +13,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from corestream.errors import DamagedData, NewerFormat
-from corestream.head import Entry, Head
+from corestream.head import Head, Ledger, Origin, Page, Shelf
 from corestream.items import Items
 from corestream.node import Cover, Node
 from corestream.settings import Settings, parse_settings
@@ -30,11 +30,12 @@ class _Array(msgspec.Struct, array_like=True):
     data: memoryview
 
 
-class _Items(msgspec.Struct, tag="items"):
+class _Items(msgspec.Struct, tag="items", omit_defaults=True):
     values: _Array
     weights: _Array
     indices: _Array
     ids: list[str | int | None] | None
+    buckets: _Array | None = None
 
 
 class _Statistics(msgspec.Struct):
@@ -57,20 +58,35 @@ class _Node(msgspec.Struct, tag="node"):
     statistics: _Statistics
 
 
-class _Head(msgspec.Struct, tag="head"):
-    version: int
-    count: int
-    total_weight: float
-    leaves: int
-    pending: int
-    entries: list[tuple[str, int, int, int]]
-
-
 class _Settings(msgspec.Struct, tag="settings"):
     settings: dict[str, Any]
 
 
+class ExportedTree(msgspec.Struct, array_like=True):
+    bucket: int
+    origin: str
+    loose: bool
+    count: int
+    nodes: list[tuple[int, int, memoryview]]
+    """The epoch, the level and the bytes of each root."""
+    leaves: list[memoryview]
+    """With `retain`, the bytes of each leaf's items."""
+
+
+class Export(msgspec.Struct, tag="export"):
+    settings: dict[str, Any]
+    own: Origin
+    others: list[Origin]
+    trees: list[ExportedTree]
+
+
+Part = Node | Items | Shelf | Ledger | Page
+"""What is stored under a key of its own."""
+
+Data = bytes | bytearray | memoryview
 Record = TypeVar("Record", bound=msgspec.Struct)
+
+_Part = _Node | _Items | Shelf | Ledger | Page
 
 
 def checksum_of(data: bytes) -> str:
@@ -82,7 +98,7 @@ def encode_items(items: Items) -> bytes:
     return _framed(_items_record(items))
 
 
-def decode_items(data: bytes) -> Items:
+def decode_items(data: Data) -> Items:
     return _items(_unframed(data, _Items))
 
 
@@ -101,8 +117,11 @@ def encode_node(node: Node) -> bytes:
     )
 
 
-def decode_node(data: bytes) -> Node:
-    record = _unframed(data, _Node)
+def decode_node(data: Data) -> Node:
+    return _node(_unframed(data, _Node))
+
+
+def _node(record: _Node) -> Node:
     exact = record.statistics
     arrays = (exact.origin, exact.offset, exact.spread, exact.low, exact.high, exact.known)
     node = Node(
@@ -117,15 +136,33 @@ def decode_node(data: bytes) -> Node:
     return node
 
 
+def encode_part(part: Part) -> bytes:
+    if isinstance(part, Node):
+        return encode_node(part)
+    return encode_items(part) if isinstance(part, Items) else _framed(part)
+
+
+def decode_part(data: Data) -> Part:
+    record = _unframed(data, cast(type[_Part], _Part))
+    if isinstance(record, _Node):
+        return _node(record)
+    return _items(record) if isinstance(record, _Items) else record
+
+
 def encode_head(head: Head) -> bytes:
-    entries = [(entry.key, entry.epoch, entry.level, entry.bytes) for entry in head.entries]
-    return _framed(_Head(head.version, head.count, head.total_weight, head.leaves, head.pending, entries))
+    return _framed(head)
 
 
-def decode_head(data: bytes) -> Head:
-    record = _unframed(data, _Head)
-    entries = tuple(Entry(*entry) for entry in record.entries)
-    return Head(record.version, record.count, record.total_weight, record.leaves, record.pending, entries)
+def decode_head(data: Data) -> Head:
+    return _unframed(data, Head)
+
+
+def encode_export(export: Export) -> bytes:
+    return _framed(export)
+
+
+def decode_export(data: Data) -> Export:
+    return _unframed(data, Export)
 
 
 def encode_settings(settings: Settings) -> bytes:
@@ -141,8 +178,8 @@ def _framed(record: msgspec.Struct) -> bytes:
     return _FRAME.pack(_MAGIC, FORMAT_VERSION, xxhash.xxh3_128_digest(payload)) + payload
 
 
-def _unframed(data: bytes, record: type[Record]) -> Record:
-    if len(data) < _FRAME.size or not data.startswith(_MAGIC):
+def _unframed(data: Data, record: type[Record]) -> Record:
+    if len(data) < _FRAME.size or data[: len(_MAGIC)] != _MAGIC:
         raise DamagedData("the bytes are not in corestream's format")
     (_, version, checksum), payload = _FRAME.unpack_from(data), memoryview(data)[_FRAME.size :]
     if version > FORMAT_VERSION:
@@ -153,7 +190,7 @@ def _unframed(data: bytes, record: type[Record]) -> Record:
         raise DamagedData("the bytes do not match their checksum")
     try:
         return msgspec.msgpack.decode(payload, type=record)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
         raise DamagedData(f"the bytes do not hold the expected record: {error}") from None
 
 
@@ -165,21 +202,22 @@ def _array(record: _Array, dtype: str = "<f8") -> NDArray[Any]:
     try:
         # The copy is aligned and writable, which is the one layout that the kernels are compiled for.
         return np.frombuffer(record.data, dtype).reshape(record.shape).astype(dtype[1:])
-    except ValueError:
+    except (ValueError, OverflowError):
         raise DamagedData(f"an array of shape {record.shape} has {len(record.data)} bytes") from None
 
 
 def _items_record(items: Items) -> _Items:
     ids = None if items.ids is None else items.ids.tolist()
-    return _Items(
-        _array_record(items.values), _array_record(items.weights), _array_record(items.indices, "<i8"), ids
-    )
+    indices = _array_record(items.indices, "<i8")
+    buckets = None if items.buckets is None else _array_record(items.buckets, "<i8")
+    return _Items(_array_record(items.values), _array_record(items.weights), indices, ids, buckets)
 
 
 def _items(record: _Items) -> Items:
     ids = None if record.ids is None else np.array(record.ids, object)
-    items = Items(_array(record.values), _array(record.weights), _array(record.indices, "<i8"), ids)
-    columns = (items.weights, items.indices, ids)
+    buckets = None if record.buckets is None else _array(record.buckets, "<i8")
+    items = Items(_array(record.values), _array(record.weights), _array(record.indices, "<i8"), ids, buckets)
+    columns = (items.weights, items.indices, ids, buckets)
     _check_shapes(items.values.shape[:1], *(column.shape for column in columns if column is not None))
     return items
 

@@ -13,6 +13,10 @@ class TooLarge(InvalidInput):
     """Input that is past one of the stated limits."""
 
 
+class Incompatible(InvalidInput):
+    """A merge or a deletion that the stream's settings, or its identity, rule out."""
+
+
 class DamagedData(CorestreamError):
     """Stored bytes that fail their checksum or do not have the expected form."""
 

@@ -1,7 +1,8 @@
 """Weighted items of any kind, and the batch in which they arrive."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -20,17 +21,23 @@ class Items:
     """(n,) arrival positions."""
     ids: Objects | None = None
     """(n,) strings, integers, or None for an item that came without one."""
+    buckets: Ints | None = None
+    """(n,) for items of a stream with a window, until they join the tree of their bucket."""
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def take(self, rows: Ints | slice) -> "Items":
         ids = None if self.ids is None else self.ids[rows]
-        return Items(self.values[rows], self.weights[rows], self.indices[rows], ids)
+        buckets = None if self.buckets is None else self.buckets[rows]
+        return Items(self.values[rows], self.weights[rows], self.indices[rows], ids, buckets)
+
+    def copied(self) -> "Items":
+        return self.take(np.arange(len(self)))
 
     def shifted(self, offset: int) -> "Items":
         """The same items, arriving `offset` places later."""
-        return replace(self, indices=self.indices + offset)
+        return Items(self.values, self.weights, self.indices + offset, self.ids, self.buckets)
 
 
 def no_items(item_shape: tuple[int, ...]) -> Items:
@@ -49,7 +56,23 @@ def joined(parts: Sequence[Items]) -> Items:
         np.concatenate([part.weights for part in parts]),
         np.concatenate([part.indices for part in parts]),
         ids,
+        np.concatenate(buckets) if (buckets := [p.buckets for p in parts if p.buckets is not None]) else None,
     )
+
+
+def by_bucket(items: Items) -> Iterator[tuple[int, Items]]:
+    """The items of each bucket that has some, in their order and without `buckets`."""
+    if not len(items):
+        return
+    if items.buckets is None:
+        yield 0, items
+        return
+    buckets, bare = items.buckets, replace(items, buckets=None)
+    if (np.diff(buckets) < 0).any():
+        order = np.argsort(buckets, kind="stable")
+        buckets, bare = buckets[order], bare.take(order)
+    for start, end in pairwise([0, *(np.flatnonzero(np.diff(buckets)) + 1).tolist(), len(buckets)]):
+        yield int(buckets[start]), bare.take(slice(start, end))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,3 +83,5 @@ class Batch:
     """Those of positive weight, indexed from the start of the batch."""
     count: int
     """How many were sent, with those of weight 0."""
+    times: Floats | None = None
+    """(count,) in Unix seconds, if they were given."""

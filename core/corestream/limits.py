@@ -20,9 +20,17 @@ MAX_COLUMN_NAME_LENGTH = 256
 # With these, weight × squared distance stays finite when summed over any stream.
 MAX_MAGNITUDE = 1e100
 MAX_WEIGHT = 1e50
+# No cover of such items holds a larger number.
+MAX_REACH = 1e120
 
 MAX_QUERY_CENTERS = 10_000
 MAX_QUERY_NUMBERS = 4_000_000
+
+MAX_BUCKETS = 100_000
+MAX_WINDOW_SECONDS = 100 * 366 * 86_400
+# A sender's clock may be this far ahead, or one bucket if that is more.
+MAX_SECONDS_AHEAD = 300
+MAX_DELETIONS = 100_000
 
 # Wider streams keep exact variances only: a matrix per node would rival the node itself.
 MAX_COVARIANCE_DIM = 512

@@ -1,7 +1,8 @@
 """What a stream returns, in process and over HTTP."""
 
 from dataclasses import dataclass
-from typing import Literal
+from datetime import datetime
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -14,18 +15,30 @@ class Reply(BaseModel):
 
 
 class Receipt(Reply):
-    """A stored batch."""
+    """A stored batch or merge."""
 
     version: int
     """The stream's version with this batch in it."""
     accepted: int
-    """Items in this batch."""
+    """Items in this batch; or in the sources of this merge that were new, or newer than those held."""
     count: int
     """Items in the stream."""
     ignored_columns: list[str] | None = None
     """For a table: its columns that were not read."""
     skipped_rows: int | None = None
     """For a table sent with `skip_bad_rows`: the rows that were left out."""
+
+
+class Deleted(Reply):
+    version: int
+    deleted: int
+    """Items that were found and deleted."""
+    count: int
+    """Items that remain."""
+
+    @classmethod
+    def of(cls, receipt: Receipt) -> Self:
+        return cls(version=receipt.version, deleted=receipt.accepted, count=receipt.count)
 
 
 class Totals(Reply):
@@ -40,6 +53,32 @@ class Info(Totals):
     settings: Settings
 
 
+class Ranged(Totals):
+    """The totals are those of the range that was read."""
+
+    since: datetime | None = None
+    """On a stream with a window: the start of the first bucket that was covered."""
+    until: datetime | None = None
+    """The end of the last one."""
+
+
+class BucketCost(Reply):
+    since: datetime
+    until: datetime
+    count: int
+    total_weight: float
+    cost: float
+    mean_log_likelihood: float | None = None
+    """Mixtures: scikit-learn's `score`."""
+
+
+class Trend(Ranged):
+    """One query's cost over time."""
+
+    buckets: list[BucketCost]
+    """Those that have weight, oldest first."""
+
+
 class NodeInfo(Reply):
     epoch: int
     level: int
@@ -49,7 +88,7 @@ class NodeInfo(Reply):
     bytes: int
 
 
-class Summary(Totals):
+class Summary(Ranged):
     """Exact statistics of every item of positive weight. They are null while there is none."""
 
     mean: list[float | None] | None = None
@@ -64,7 +103,7 @@ class Summary(Totals):
     nodes: list[NodeInfo]
 
 
-class Evaluation(Totals):
+class Evaluation(Ranged):
     """The cost of a query on the whole stream. Fields that do not apply are left out of JSON."""
 
     cost: float
@@ -96,6 +135,9 @@ class Coreset:
     weights: Floats
     indices: Ints
     ids: list[str | int | None] | None
+    since: datetime | None = None
+    until: datetime | None = None
+    """On a stream with a window, the range that was covered."""
 
     def __len__(self) -> int:
         return len(self.weights)

@@ -1,6 +1,7 @@
 """Everything that a stream has kept, as of one version: what queries are answered from."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -18,9 +19,10 @@ from corestream.statistics import Statistics, merged_statistics
 class Retained:
     scheme: Scheme
     head: Head
+    """With the totals of the range that is read."""
     nodes: tuple[Node, ...]
-    """In the order of the head's entries."""
     pending: Items
+    covered: tuple[datetime, datetime] | None = None
 
     @property
     def exact(self) -> bool:
@@ -39,6 +41,7 @@ class Retained:
             "version": self.head.version,
             "count": self.head.count,
             "total_weight": self.head.total_weight,
+            **dict(zip(("since", "until"), self.covered or (), strict=False)),
         }
 
     def items(self) -> Items:

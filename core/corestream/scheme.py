@@ -1,6 +1,7 @@
 """A stream's mergeable coreset scheme (Definition F.3): its kind, method and sizes, put together."""
 
 import math
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +19,7 @@ from corestream.numerics.sampling import Sample, whole_weights
 from corestream.schedule import Schedule, schedule_for
 from corestream.settings import Settings
 from corestream.statistics import merged_statistics
+from corestream.times import checked_times
 from corestream.validation import checked_ids, checked_weights
 
 # A smaller share of the weight would underflow in the methods' products.
@@ -31,12 +33,13 @@ class Scheme:
     method: Method
     schedule: Schedule
 
-    def batch(self, data: Any, weights: Any = None, ids: Any = None) -> Batch:
+    def batch(self, data: Any, weights: Any = None, ids: Any = None, time: Any = None) -> Batch:
         """A user's input, checked. The batch may share memory with it."""
         values = self.kind.values(data)
         count = len(values)
         items = Items(values, checked_weights(weights, count), np.arange(count), checked_ids(ids, count))
-        return Batch(items if items.weights.all() else items.take(np.flatnonzero(items.weights)), count)
+        items = items if items.weights.all() else items.take(np.flatnonzero(items.weights))
+        return Batch(items, count, checked_times(time, count))
 
     @serial_blas()
     def leaf(self, items: Items, size: int) -> Node:
@@ -50,13 +53,13 @@ class Scheme:
             return Node(*self._reduced(items, size), cover.result(), statistics.result())
 
     @serial_blas()
-    def merged(self, older: Node, newer: Node, size: int) -> Node:
-        """The parent of two nodes."""
-        inclusion = np.concatenate([older.inclusion, newer.inclusion])
+    def merged(self, nodes: Sequence[Node], size: int) -> Node:
+        """The parent of these nodes."""
+        inclusion = np.concatenate([node.inclusion for node in nodes])
         return Node(
-            *self._reduced(joined([older.items, newer.items]), size, inclusion),
-            self.kind.thinned(joined_covers([older.cover, newer.cover])),
-            merged_statistics([older.statistics, newer.statistics]),
+            *self._reduced(joined([node.items for node in nodes]), size, inclusion),
+            self.kind.thinned(joined_covers([node.cover for node in nodes])),
+            merged_statistics([node.statistics for node in nodes]),
         )
 
     @serial_blas()

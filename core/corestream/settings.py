@@ -25,6 +25,21 @@ _KINDS_WITH = {
 }
 
 
+class Window(Model):
+    """A tree for each stretch of time, of which the latest are kept."""
+
+    bucket_seconds: int = Field(default=60, ge=1)
+    """Reads cover whole buckets, which start at multiples of this in Unix time."""
+    keep_buckets: int = Field(default=1440, ge=1, le=limits.MAX_BUCKETS)
+    """With the current one."""
+
+    @model_validator(mode="after")
+    def _within_a_century(self) -> Self:
+        if self.bucket_seconds * self.keep_buckets > limits.MAX_WINDOW_SECONDS:
+            raise ValueError("bucket_seconds times keep_buckets is more than the limit of 100 years")
+        return self
+
+
 class Settings(Model):
     """Give `dim` or `columns`; the rest have defaults."""
 
@@ -52,6 +67,10 @@ class Settings(Model):
     """Point-sets: a point's position in its set is its colour, and only centres of that colour serve it."""
     levels: dict[str, Levels] | None = None
     """Incomplete points: the allowed values of each discrete column, by its name or its position from 0."""
+    window: Window | None = None
+    """Keeps only recent items, and lets reads choose a range of time."""
+    retain: bool = False
+    """Keeps the raw items too, so that items can be deleted."""
     linf_routine: Literal["grid", "ellipsoid"] | None = Field(default=None, validate_default=True)
     """Set by the stream, for `projective`: Algorithms G.1 and G.2 (`grid`) or the practical routine."""
 

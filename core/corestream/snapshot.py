@@ -8,6 +8,7 @@ from corestream.arrays import Floats
 from corestream.errors import InvalidInput
 from corestream.fits import Fitted, parse_fit
 from corestream.fits.work import Work
+from corestream.head import Tree
 from corestream.numerics.compiled import serial_blas
 from corestream.queries import parse_query
 from corestream.results import Coreset, Evaluation, NodeInfo, Summary
@@ -31,6 +32,9 @@ def checked_size(scheme: Scheme, size: object) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Snapshot(Retained):
+    trees: tuple[Tree, ...] = ()
+    """As they are stored. Where there are many, `nodes` has roll-ups of them."""
+
     def coreset(self, size: int | None = None) -> Coreset:
         size, items = checked_size(self.scheme, size), self.items()
         kept = self.scheme.served(items, size)
@@ -75,11 +79,21 @@ class Snapshot(Retained):
         return parse_fit(request).run(self, Work(stop))
 
     def _node_infos(self) -> list[NodeInfo]:
-        places = [(entry.epoch, entry.level, entry.bytes) for entry in self.head.entries]
-        pending_bytes = self.pending.values.nbytes + self.pending.weights.nbytes + self.pending.indices.nbytes
-        places.append((epoch_of(self.head.leaves), -1, pending_bytes))
-        return [
-            NodeInfo(epoch=epoch, level=level, items=len(items), weight=items.weights.sum(), bytes=size)
-            for (epoch, level, size), items in zip(places, self.parts, strict=True)
-            if len(items)
+        infos = [
+            NodeInfo(
+                epoch=entry.epoch,
+                level=entry.level,
+                items=entry.items,
+                weight=entry.weight,
+                bytes=entry.bytes,
+            )
+            for tree in self.trees
+            for entry in tree.roots
         ]
+        if len(items := self.pending):
+            epoch = epoch_of(max(tree.leaves for tree in self.trees if tree.waiting))
+            size = items.values.nbytes + items.weights.nbytes + items.indices.nbytes
+            infos.append(
+                NodeInfo(epoch=epoch, level=-1, items=len(items), weight=items.weights.sum(), bytes=size)
+            )
+        return infos

@@ -1,127 +1,168 @@
 """A stream that lives in this process."""
 
+import secrets
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
+from typing import Any, Protocol, Self, runtime_checkable
 
 from corestream import codec
+from corestream.cache import Cache, Scope
+from corestream.deletion import deletion_for
+from corestream.exports import exported, settings_of
 from corestream.fits import Fitted
+from corestream.forest import Forest
 from corestream.head import Head
-from corestream.items import Items, joined, no_items
-from corestream.node import Node
-from corestream.results import Coreset, Evaluation, Info, Receipt, Summary
+from corestream.ingest import prepare
+from corestream.memory import Memory
+from corestream.merging import merge_for
+from corestream.results import Coreset, Deleted, Evaluation, Info, Receipt, Summary, Trend
 from corestream.scheme import scheme_for
 from corestream.settings import Settings, parse_settings
 from corestream.snapshot import Snapshot, checked_size
-from corestream.tree import Change, prepare, step
+from corestream.step import Write, step
+from corestream.times import Moment
+from corestream.view import View
+from corestream.windows import is_untidy, span_of
+
+Clock = Callable[[], float]
+_Pickled = tuple[bytes, bytes, dict[str, bytes], list[bytes], Clock]
+
+# For the roll-ups of streams with many buckets or sources.
+_CACHE_BYTES = 256 * 2**20
 
 
-@dataclass
-class _Memory:
-    """The in-process store."""
-
-    chunks: list[Items]
-    head: Head = field(default_factory=Head)
-    nodes: dict[str, Node] = field(default_factory=dict)
-
-    def node(self, key: str) -> Node:
-        return self.nodes[key]
-
-    def pending(self) -> Sequence[Items]:
-        self.chunks = [joined(self.chunks)]
-        return self.chunks
-
-    def apply(self, change: Change) -> None:
-        self.head = change.head
-        self.nodes.update(change.made)
-        for key in change.dropped:
-            del self.nodes[key]
-        if change.flushed:
-            self.chunks = [no_items(self.chunks[0].values.shape[1:])]
-        if change.appended is not None:
-            # A copy, because the caller may reuse its buffer for the next batch.
-            self.chunks.append(change.appended.take(np.arange(len(change.appended))))
+@runtime_checkable
+class Exportable(Protocol):
+    def export(self) -> bytes: ...
 
 
 class Stream:
     """A coreset of everything that has been added, with no server and no Redis. Threads may share it.
 
-    Takes the fields of `Settings`, as in `Stream(dim=10, size=2000)`.
+    Takes the fields of `Settings`, as in `Stream(dim=10, size=2000)`. A window follows `clock`, which gives
+    Unix seconds. On a stream with a window, reads take `since` and `until`: times, or texts such as "-1h".
     """
 
-    def __init__(self, **settings: Any) -> None:
-        self._scheme = scheme_for(parse_settings(settings))
-        self._memory = _Memory([no_items(self._scheme.kind.item_shape)])
+    def __init__(self, *, clock: Clock = time.time, **settings: Any) -> None:
+        self._scheme, self._clock = scheme_for(parse_settings(settings)), clock
+        self._memory = Memory(Head(secrets.token_hex(12)))
         self._lock = threading.Lock()
-        self._last_coreset: tuple[tuple[int, int], Coreset] | None = None
+        self._cache = Scope(Cache(_CACHE_BYTES))
+        self._last_coreset: tuple[object, Coreset] | None = None
 
-    def __getstate__(self) -> tuple[bytes, bytes, list[bytes], bytes]:
+    @classmethod
+    def restore(cls, export: bytes, clock: Clock = time.time) -> Self:
+        """A new stream with the settings and the items of an export."""
+        stream = cls(clock=clock, **settings_of(export).model_dump(exclude_none=True))
+        stream.merge(export)
+        return stream
+
+    def __getstate__(self) -> _Pickled:
         """Pickles and copies go through the byte format, so they are checksummed and share nothing."""
-        now = self.snapshot()
+        with self._lock:
+            memory = self._memory.frozen()
         return (
             codec.encode_settings(self.settings),
-            codec.encode_head(now.head),
-            [codec.encode_node(node) for node in now.nodes],
-            codec.encode_items(now.pending),
+            codec.encode_head(memory.head),
+            {key: codec.encode_part(part) for key, part in memory.stored.items()},
+            list(map(codec.encode_items, memory.chunks)),
+            self._clock,
         )
 
-    def __setstate__(self, state: tuple[bytes, bytes, list[bytes], bytes]) -> None:
-        settings, head, nodes, pending = state
-        Stream.__init__(self, **codec.decode_settings(settings).model_dump(exclude_none=True))
-        self._memory = _Memory(
-            [codec.decode_items(pending)],
-            codec.decode_head(head),
-            {codec.checksum_of(node): codec.decode_node(node) for node in nodes},
-        )
+    def __setstate__(self, state: _Pickled) -> None:
+        settings, head, parts, pending, clock = state
+        Stream.__init__(self, clock=clock, **codec.decode_settings(settings).model_dump(exclude_none=True))
+        # Copies of an unused stream each keep a new identity, so that merging takes them for separate ones.
+        if (found := codec.decode_head(head)).version:
+            stored = {key: codec.decode_part(data) for key, data in parts.items()}
+            self._memory = Memory(found, stored, list(map(codec.decode_items, pending)))
 
     @property
     def settings(self) -> Settings:
         return self._scheme.settings
 
-    def add(self, items: Any, weights: Any = None, ids: Any = None) -> Receipt:
-        """Adds a batch whole, or raises InvalidInput and adds nothing."""
-        prepared = prepare(self._scheme, self._scheme.batch(items, weights, ids), self._memory.head)
+    def add(self, items: Any, weights: Any = None, ids: Any = None, time: Any = None) -> Receipt:
+        """Adds a batch whole, or raises InvalidInput and adds nothing. `time` is one, or one per item."""
+        batch = self._scheme.batch(items, weights, ids, time)
+        return self.apply(prepare(self._scheme, batch, self._memory.head, self._clock()))[0]
+
+    def merge(self, *sources: bytes | Exportable) -> Receipt:
+        """Folds in other streams or their exports. A newer state of a source replaces its earlier one."""
+        exports = [source.export() if isinstance(source, Exportable) else source for source in sources]
+        return self.apply(merge_for(self._scheme, exports, self._memory.head, self._clock()))[0]
+
+    def delete_items(self, ids: Any = None, indices: Any = None) -> Deleted:
+        """Deletes every item with one of these ids, or indices. The stream must have `retain`."""
+        return Deleted.of(self.apply(deletion_for(self.settings, ids, indices))[0])
+
+    def tidy(self) -> None:
+        """Frees expired buckets and shrinks old ones now. Each write does so too, and no read needs it."""
+        while is_untidy(self.settings.window, self._memory.head, self._clock()):
+            self.apply()
+
+    def apply(self, *writes: Write) -> tuple[Receipt, ...]:
+        """Makes checked writes, all at once."""
         with self._lock:
-            change = step(self._scheme, self._memory.head, self._memory, [prepared])
+            before = self._memory.head
+            change = step(self._scheme, before, self._memory, writes, self._clock())
             self._memory.apply(change)
-        return change.receipts[0]
+            if change.head.deletions != before.deletions:
+                self._cache, self._last_coreset = Scope(Cache(_CACHE_BYTES)), None
+        return change.receipts
 
     def info(self) -> Info:
-        head = self._memory.head
+        head = self._view().head
         return Info(
             settings=self.settings, version=head.version, count=head.count, total_weight=head.total_weight
         )
 
-    def coreset(self, size: int | None = None) -> Coreset:
+    def coreset(self, size: int | None = None, *, since: Moment = None, until: Moment = None) -> Coreset:
         """At most `size` weighted items that stand for the stream."""
-        snapshot, last = self.snapshot(), self._last_coreset
-        wanted = (snapshot.head.version, checked_size(self._scheme, size))
+        view, last = self._view(since, until), self._last_coreset
+        wanted = (view.forest.head, view.span, checked_size(self._scheme, size))
         if last is None or last[0] != wanted:
-            last = self._last_coreset = (wanted, snapshot.coreset(size))
+            last = self._last_coreset = (wanted, view.snapshot().coreset(size))
         return deepcopy(last[1])
 
-    def summary(self) -> Summary:
+    def summary(self, *, since: Moment = None, until: Moment = None) -> Summary:
         """Exact statistics, and the nodes of the tree."""
-        return self.snapshot().summary()
+        return self.snapshot(since=since, until=until).summary()
 
-    def evaluate(self, query: object) -> Evaluation:
+    def evaluate(self, query: object, *, since: Moment = None, until: Moment = None) -> Evaluation:
         """The cost of a query, given as a query object or as the mapping that the HTTP route takes."""
-        return self.snapshot().evaluate(query)
+        return self.snapshot(since=since, until=until).evaluate(query)
 
-    def fit(self, request: object, stop: threading.Event | None = None) -> Fitted:
+    def trend(self, query: object, *, since: Moment = None, until: Moment = None) -> Trend:
+        """The cost of a query on each bucket of the window."""
+        return self._view(since, until).trend(query)
+
+    def fit(
+        self,
+        request: object,
+        stop: threading.Event | None = None,
+        *,
+        since: Moment = None,
+        until: Moment = None,
+    ) -> Fitted:
         """A model of the stream, for a request such as `{"type": "gmm", "k": 5}`.
 
         Other threads may add batches meanwhile, and may set `stop` to end the fit with Stopped.
         """
-        return self.snapshot().fit(request, stop)
+        return self.snapshot(since=since, until=until).fit(request, stop)
 
-    def snapshot(self) -> Snapshot:
+    def export(self) -> bytes:
+        """The stream's whole state, for `merge` and `restore`."""
+        view = self._view()
+        return exported(view.forest, view.span)
+
+    def snapshot(self, *, since: Moment = None, until: Moment = None) -> Snapshot:
         """The stream as it is now. Later batches do not change it."""
+        return self._view(since, until).snapshot()
+
+    def _view(self, since: Moment = None, until: Moment = None) -> View:
+        span = span_of(self.settings.window, self._clock(), since, until)
         with self._lock:
-            memory = self._memory
-            nodes = tuple(memory.node(entry.key) for entry in memory.head.entries)
-            return Snapshot(self._scheme, memory.head, nodes, joined(memory.pending()))
+            memory = self._memory.frozen()
+            return View(Forest(self._scheme, memory.head, memory), span, self._cache)

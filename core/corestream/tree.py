@@ -1,43 +1,21 @@
-"""The merge-reduce tree of Algorithm F.4, as a pure step that every store applies.
+"""The merge-reduce tree of Algorithm F.4.
 
 Epoch h takes 2^(h-1) leaves. Two nodes of one epoch and level are reduced to one of the next level, like
-a binary carry, so each epoch ends as a single root.
+a binary carry, so each epoch ends as a single root. With `retain` a ledger keeps every leaf and node.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Protocol
 
-from corestream.codec import checksum_of, encode_node
-from corestream.head import Entry, Head
-from corestream.items import Batch, Items, joined
+from msgspec.structs import replace
+
+from corestream.head import Entry, Kept, Ledger, Tree
+from corestream.id_pages import pages_of
+from corestream.items import Items
 from corestream.node import Node
-from corestream.results import Receipt
+from corestream.parts import Source, Workshop, fetched
 from corestream.scheme import Scheme
-
-
-class Source(Protocol):
-    """The stored parts that a head refers to. A step asks only for what it merges."""
-
-    def node(self, key: str) -> Node: ...
-
-    def pending(self) -> Sequence[Items]: ...
-
-
-@dataclass(frozen=True, eq=False)
-class Change:
-    """What a store must write, all at once, to move from one head to the next."""
-
-    head: Head
-    made: dict[str, Node]
-    dropped: tuple[str, ...]
-    flushed: bool
-    """Whether the stored pending items went into a leaf, and must be removed."""
-    appended: Items | None
-    """Items to add to the pending ones, after any flush."""
-    receipts: tuple[Receipt, ...]
-    """One for each batch."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,105 +25,91 @@ class Leaf:
     items: Items
     _nodes: dict[int, Node] = field(default_factory=dict)
 
-    def node(self, scheme: Scheme, epoch: int) -> Node:
-        size = scheme.schedule.node(epoch)
-        if size not in self._nodes:
+    def node(self, scheme: Scheme, epoch: int, loose: bool = False) -> Node | None:
+        size = len(self.items) if loose else scheme.schedule.node(epoch)
+        if size not in self._nodes and len(self.items):
             self._nodes[size] = scheme.leaf(self.items, size)
-        return self._nodes[size]
-
-
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    """A batch, with the work done that does not depend on its place in the stream."""
-
-    batch: Batch
-    leaves: tuple[Leaf, ...]
-    """All of a large batch, in even parts. A small batch has none, and joins the pending items."""
+        return self._nodes.get(size)
 
 
 def epoch_of(leaf: int) -> int:
-    """The epoch of a stream's leaf, where leaves count from 0 and epochs from 1."""
+    """The epoch of a tree's leaf, where leaves count from 0 and epochs from 1."""
     return (leaf + 1).bit_length()
 
 
-def prepare(scheme: Scheme, batch: Batch, head: Head) -> Prepared:
-    """Reduces a large batch's leaves. `head` may be stale: that can cost time, but changes no result."""
-    total = len(batch.items)
-    parts = total // scheme.schedule.leaf
-    cuts = [total * part // parts for part in range(parts + 1)] if parts else []
-    leaves = tuple(Leaf(batch.items.take(slice(start, end))) for start, end in pairwise(cuts))
-    for number, leaf in enumerate(leaves, head.leaves):
-        leaf.node(scheme, epoch_of(number))
-    return Prepared(batch, leaves)
+def leaves_of(scheme: Scheme, items: Items) -> list[Leaf]:
+    """All the items, in even parts that are each at least a full leaf, if there are that many."""
+    parts = max(len(items) // scheme.schedule.leaf, 1) if len(items) else 0
+    cuts = [len(items) * part // parts for part in range(parts + 1)] if parts else []
+    return [Leaf(items.take(slice(start, end))) for start, end in pairwise(cuts)]
 
 
-def step(scheme: Scheme, head: Head, source: Source, batches: Sequence[Prepared]) -> Change:
-    """The change that adds these batches in order. Taking them one at a time gives the same tree."""
-    growth = _Growth(scheme, head, source)
-    receipts = tuple(growth.add(prepared) for prepared in batches)
-    return growth.change(receipts)
+def pushed(scheme: Scheme, shop: Workshop, tree: Tree, leaf: Leaf, offset: int = 0) -> Tree:
+    """The tree with one more leaf, whose indices are `offset` more than its items say."""
+    epoch, stack = epoch_of(tree.leaves), list(tree.entries)
+    node = leaf.node(scheme, epoch, tree.loose)
+    chain = [node and node.shifted(offset)]
+    while stack and (stack[-1].epoch, stack[-1].level) == (epoch, len(chain) - 1):
+        chain.append(_parent(scheme, shop.node(stack.pop()), chain[-1], epoch))
+    levels = range(0 if scheme.settings.retain else len(chain) - 1, len(chain))
+    nodes = [shop.entry(tree.origin, chain[level], epoch, level) for level in levels]
+    grown = replace(tree, leaves=tree.leaves + 1, entries=(*stack, nodes[-1]))
+    if not scheme.settings.retain:
+        return grown
+    kept = _kept(shop, tree, leaf.items.copied().shifted(offset), nodes)
+    return _with_ledger(shop, grown, [*kept_leaves(shop, tree), kept])
 
 
-@dataclass(frozen=True, eq=False)
-class _Fresh:
-    """A node made in this step. Most are merged again before it ends, and never get a key."""
+def rebuilt(scheme: Scheme, shop: Workshop, tree: Tree, changed: Mapping[int, Items]) -> Tree:
+    """The tree with other items in some leaves. Only the paths from those to their roots are made again."""
+    leaves, stale = list(kept_leaves(shop, tree)), set()
+    for number in range(min(changed), len(leaves)):
+        epoch, nodes = epoch_of(number), list(leaves[number].nodes)
+        if number in changed:
+            nodes[0] = shop.entry(
+                tree.origin, Leaf(changed[number]).node(scheme, epoch, tree.loose), epoch, 0
+            )
+            leaves[number] = _kept(shop, tree, changed[number], nodes)
+            stale.add((number, 0))
+        for below in range(len(nodes) - 1):
+            left = number - 2**below
+            if (left, below) in stale or (number, below) in stale:
+                node = _parent(scheme, shop.node(leaves[left].nodes[below]), shop.node(nodes[below]), epoch)
+                nodes[below + 1] = shop.entry(tree.origin, node, epoch, below + 1)
+                stale.add((number, below + 1))
+        leaves[number] = replace(leaves[number], nodes=tuple(nodes))
+    entries, end = [], 0
+    for entry in tree.entries:
+        end += 2**entry.level
+        entries.append(leaves[end - 1].nodes[entry.level])
+    return _with_ledger(shop, replace(tree, entries=tuple(entries)), leaves)
 
-    node: Node
-    epoch: int
-    level: int
+
+def kept_leaves(source: Source, tree: Tree) -> Sequence[Kept]:
+    return fetched(source, Ledger, [tree.ledger])[0].leaves if tree.ledger else ()
 
 
-class _Growth:
-    """The working state of one step."""
+def keys_in(source: Source, tree: Tree) -> set[str]:
+    """Of all the tree's parts."""
+    keys = {tree.ledger, *(entry.key for entry in tree.entries)}
+    for kept in kept_leaves(source, tree):
+        keys.update([kept.key], kept.pages, [entry.key for entry in kept.nodes])
+    return keys - {""}
 
-    def __init__(self, scheme: Scheme, head: Head, source: Source) -> None:
-        self.scheme, self.before, self.source = scheme, head, source
-        self.head = head
-        self.stack: list[Entry | _Fresh] = list(head.entries)
-        self.appended: list[Items] = []
-        self.flushed = False
 
-    def add(self, prepared: Prepared) -> Receipt:
-        batch, offset = prepared.batch, self.head.count
-        for leaf in prepared.leaves:
-            self._push(leaf, offset)
-        if not prepared.leaves and len(batch.items):
-            self._hold(batch.items.shifted(offset))
-        weight = self.head.total_weight + float(batch.items.weights.sum())
-        self.head = replace(
-            self.head, version=self.head.version + 1, count=offset + batch.count, total_weight=weight
-        )
-        return Receipt(version=self.head.version, accepted=batch.count, count=self.head.count)
+def _parent(scheme: Scheme, older: Node | None, newer: Node | None, epoch: int) -> Node | None:
+    if older is None or newer is None:
+        return older or newer
+    return scheme.merged([older, newer], scheme.schedule.node(epoch))
 
-    def _hold(self, items: Items) -> None:
-        self.appended.append(items)
-        self.head = replace(self.head, pending=self.head.pending + len(items))
-        if self.head.pending >= self.scheme.schedule.leaf:
-            stored = [] if self.flushed else self.source.pending()
-            self._push(Leaf(joined([*stored, *self.appended])), 0)
-            self.appended, self.flushed, self.head = [], True, replace(self.head, pending=0)
 
-    def _push(self, leaf: Leaf, offset: int) -> None:
-        epoch, level = epoch_of(self.head.leaves), 0
-        node = leaf.node(self.scheme, epoch).shifted(offset)
-        while self.stack and (self.stack[-1].epoch, self.stack[-1].level) == (epoch, level):
-            top = self.stack.pop()
-            older = top.node if isinstance(top, _Fresh) else self.source.node(top.key)
-            node, level = self.scheme.merged(older, node, self.scheme.schedule.node(epoch)), level + 1
-        self.stack.append(_Fresh(node, epoch, level))
-        self.head = replace(self.head, leaves=self.head.leaves + 1)
+def _kept(shop: Workshop, tree: Tree, items: Items, nodes: Sequence[Entry]) -> Kept:
+    if not len(items):
+        return Kept(nodes=tuple(nodes))
+    key = shop.put(tree.origin, items)
+    pages = tuple(shop.put(tree.origin, page) for page in pages_of(key, items))
+    return Kept(key, int(items.indices.min()), int(items.indices.max()), pages, tuple(nodes))
 
-    def change(self, receipts: tuple[Receipt, ...]) -> Change:
-        made, entries = {}, []
-        for entry in self.stack:
-            if isinstance(entry, _Fresh):
-                data = encode_node(entry.node)
-                made[checksum_of(data)] = entry.node
-                entry = Entry(checksum_of(data), entry.epoch, entry.level, len(data))
-            entries.append(entry)
-        kept = {entry.key for entry in entries}
-        dropped = tuple(entry.key for entry in self.before.entries if entry.key not in kept)
-        appended = joined(self.appended) if self.appended else None
-        return Change(
-            replace(self.head, entries=tuple(entries)), made, dropped, self.flushed, appended, receipts
-        )
+
+def _with_ledger(shop: Workshop, tree: Tree, leaves: Sequence[Kept]) -> Tree:
+    return replace(tree, ledger=shop.put(tree.origin, Ledger(tree.bucket, tree.loose, tuple(leaves))))

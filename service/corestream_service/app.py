@@ -1,5 +1,6 @@
 """The ASGI application."""
 
+import asyncio
 import logging
 import threading
 from collections.abc import AsyncIterator
@@ -15,6 +16,7 @@ from corestream_service.config import Config
 from corestream_service.context import Context
 from corestream_service.events import Events
 from corestream_service.routes import ROUTERS
+from corestream_service.sweeper import keep_sweeping
 from corestream_service.web.access import Access, cross_origin
 from corestream_service.web.admission import Admission
 from corestream_service.web.measured import Measured
@@ -33,9 +35,11 @@ def create_app(config: Config) -> FastAPI:
         context = app.state.context = Context(config)
         events = app.state.events = Events(context)
         threading.Thread(target=_warm, args=(context,), name="warm-up", daemon=True).start()
+        sweeper = asyncio.create_task(keep_sweeping(context))
         try:
             yield {ON_SHUTDOWN: events.end}
         finally:
+            sweeper.cancel()
             context.close()
 
     app = FastAPIOffline(

@@ -71,6 +71,9 @@ class Config:
     allowed_hosts: tuple[str, ...] = _option(
         (), _names, "NAMES", "further host names of a loopback server, as behind a proxy; comma-separated"
     )
+    workers: int = _option(
+        1, _integer(1, 1024), "N", "processes that serve requests; the limits are for each"
+    )
     max_body_mb: int = _option(256, _integer(1), "MB", "the largest request body")
     max_requests: int = _option(1024, _integer(1), "N", "requests in progress at once")
     cache_mb: int = _option(256, _integer(0), "MB", "memory for copies of nodes and for replies")

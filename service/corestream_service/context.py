@@ -5,6 +5,7 @@ import threading
 from starlette.requests import Request
 
 from corestream import Receipt
+from corestream.cache import Cache
 from corestream_service.config import MEGABYTE, Config
 from corestream_service.lanes import Lanes
 from corestream_service.pools import Pools
@@ -33,18 +34,19 @@ class Context:
         self.trees = Trees(self.redis, cache - replies)
         self.writer = Writer(self.redis, self.trees)
         self.reads = Reads(self.trees, replies)
+        self._deletions: Cache[str, int] = Cache(MEGABYTE)
         self.warm = threading.Event()
         self._commits: Lanes[Posting, Receipt] = Lanes(self.pools.commits, self.writer.add)
         self._lookups: Lanes[None, State] = Lanes(
-            self.pools.lookups, lambda name, askers: [self.catalog.state(name)] * len(askers)
+            self.pools.lookups, lambda name, askers: [self.noted(self.catalog.state(name))] * len(askers)
         )
 
     async def state(self, name: str) -> State:
         return await self._lookups.run(name, None)
 
-    async def add(self, name: str, posting: Posting) -> Receipt:
-        """Returns once the batch is on disk."""
-        if posting.size > _SMALL_BODY_BYTES:
+    async def add(self, name: str, posting: Posting, heavy: bool = False) -> Receipt:
+        """Returns once the write is on disk. `heavy` says that a small body stands for much work."""
+        if heavy or posting.size > _SMALL_BODY_BYTES:
             earlier = await self.pools.batches.run(self.writer.prepare, name, posting)
             if earlier is not None:
                 return earlier
@@ -52,6 +54,16 @@ class Context:
 
     async def delete(self, name: str) -> None:
         await self.pools.commits.run(self.catalog.delete, name)
+        self._forget(name)
+
+    def noted(self, state: State) -> State:
+        """Empties the stream's caches if items have been deleted since this process last looked."""
+        if state.head.deletions and state.head.deletions != self._deletions.get(state.name):
+            self._deletions.put(state.name, state.head.deletions, 0)
+            self._forget(state.name)
+        return state
+
+    def _forget(self, name: str) -> None:
         self.trees.forget(name)
         self.reads.forget(name)
 

@@ -5,13 +5,14 @@ import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from corestream.snapshot import Snapshot
-from corestream_service.cache import Cache
+from corestream.cache import Cache
+from corestream.view import View
+from corestream.windows import Span
 from corestream_service.pools import Pool
 from corestream_service.store.state import State
 from corestream_service.store.trees import Trees
 
-Compute = Callable[[Snapshot], bytes]
+Compute = Callable[[View], bytes]
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Reads:
         self,
         pool: Pool,
         state: State,
+        span: Span,
         question: Hashable,
         compute: Compute,
         stop: threading.Event | None = None,
@@ -45,12 +47,13 @@ class Reads:
 
         `stop` is set once nobody waits for `compute` any more.
         """
+        question = (question, span)
         known = self._answers.get((state.name, question))
         if known is not None and known.revision == state.revision:
             return known
         key = (state.revision, question)
         if key not in self._jobs:
-            task = asyncio.create_task(pool.run(self._computed, state.name, question, compute))
+            task = asyncio.create_task(pool.run(self._computed, state.name, span, question, compute))
             self._jobs[key] = _Job(task, stop)
         job = self._jobs[key]
         job.waiters += 1
@@ -67,11 +70,13 @@ class Reads:
     def forget(self, name: str) -> None:
         self._answers.drop(lambda key: key[0] == name)
 
-    def _computed(self, name: str, question: Hashable, compute: Compute) -> Answer:
-        revision, snapshot = self._trees.snapshot(name)
-        # Requests that queued up under different revisions all arrive at the newest one here.
-        answer = self._answers.get((name, question))
-        if answer is None or answer.revision != revision:
-            answer = Answer(revision, compute(snapshot))
-            self._answers.put((name, question), answer, len(answer.body))
-        return answer
+    def _computed(self, name: str, span: Span, question: Hashable, compute: Compute) -> Answer:
+        def answered(state: State, view: View) -> Answer:
+            # Requests that queued up under different revisions all arrive at the newest one here.
+            answer = self._answers.get((name, question))
+            if answer is None or answer.revision != state.revision:
+                answer = Answer(state.revision, compute(view))
+                self._answers.put((name, question), answer, len(answer.body))
+            return answer
+
+        return self._trees.read(name, span, answered)

@@ -1,5 +1,6 @@
 """Puts a running service together: its socket, its token, its Redis and uvicorn."""
 
+import fcntl
 import gc
 import logging
 import os
@@ -7,18 +8,21 @@ import secrets
 import signal
 import socket
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import uvicorn
 
+from corestream_service import metrics
 from corestream_service.app import create_app
 from corestream_service.config import Config
 from corestream_service.errors import CannotStart
 from corestream_service.store.connection import check_at_start
 from corestream_service.store.embedded import embedded_redis
 from corestream_service.web.protocol import Protocol
+from corestream_service.workers import supervise
 
 log = logging.getLogger("corestream")
 
@@ -31,10 +35,7 @@ _SWITCH_SECONDS = 0.001
 
 def serve(config: Config) -> None:
     """Runs until SIGTERM or SIGINT, then finishes the requests in flight and stops the embedded Redis."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
-    # Uvicorn raises the signal again once it has drained. The default action would skip the clean-up.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    _set_up_process()
     with ExitStack() as stack:
         listener = stack.enter_context(_listener(config))
         try:
@@ -48,6 +49,23 @@ def serve(config: Config) -> None:
         check_at_start(config.redis_url)
         host = f"[{config.host}]" if ":" in config.host else config.host
         log.info("Serving on http://%s:%d; try it at /docs", host, listener.getsockname()[1])
+        if config.workers == 1:
+            _run(config, listener)
+            return
+        with metrics.shared_by_workers():
+            supervise(config.workers, partial(_run_worker, config, listener), _DRAIN_SECONDS + 5)
+
+
+def _set_up_process() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    # Uvicorn raises the signal again once it has drained. The default action would skip the clean-up.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
+
+def _run_worker(config: Config, listener: socket.socket) -> None:
+    _set_up_process()
+    with suppress(KeyboardInterrupt):  # Ctrl-C reaches every process of the terminal.
         _run(config, listener)
 
 
@@ -80,12 +98,12 @@ def _listener(config: Config) -> socket.socket:
 def _kept_token(directory: Path) -> str:
     """The token of an earlier start, or a new one, which is shown this once."""
     path = directory / "token"
-    token = path.read_text().strip() if path.exists() else ""
-    if not token:
-        token = secrets.token_urlsafe(32)
+    if not (path.exists() and (token := path.read_text().strip())):
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            print(token, file=file)
-        print(f"Clients must send this new token:\n\n    Authorization: Bearer {token}\n", flush=True)
+        with open(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # Replicas that share the directory must all get one token.
+            if not (token := path.read_text().strip()):
+                print(token := secrets.token_urlsafe(32), file=file)
+                print(f"Clients must send this new token:\n\n    Authorization: Bearer {token}\n", flush=True)
     log.info("The bearer token is in %s; set CORESTREAM_TOKEN to choose your own", path)
     return token

@@ -10,7 +10,7 @@ import xxhash
 
 from corestream import DamagedData, Settings, Stream, codec
 from corestream.errors import NewerFormat
-from corestream.head import Entry, Head
+from corestream.head import Entry, Head, Kept, Ledger, Origin, Page, Shelf, Tree
 from corestream.items import Items, no_items
 from corestream.node import Cover, Node
 from corestream.statistics import Statistics
@@ -23,6 +23,9 @@ ITEMS = Items(
     np.array([1.5, 2.0, 1e-300, 1e50]),
     np.array([0, 7, 2**40, 3]),
     np.array(["größe", -(2**63), None, 2**64 - 1], object),
+)
+TREE = Tree(
+    7, "", False, 12, 30.5, 2, 4, (Entry("0f" * 16, 1, 0, 512, 4, 20.5, 9), Entry("", 2, 1)), "a1" * 16
 )
 RECORDS = {
     "items": ITEMS,
@@ -41,17 +44,20 @@ RECORDS = {
             high=np.array([2e9, 8.0]),
         ),
     ),
-    "head": Head(9, 2**40 + 1, 30.5, 4, 2, (Entry("0f" * 16, 1, 0, 512), Entry("a1" * 16, 2, 1, 640))),
+    "head": Head("5e" * 12, 10**15, 9, 2**40, 30.5, 2**40 + 1, 2, 1, 7, (TREE,), "c3" * 16),
+    "shelf": Shelf((TREE,), (Origin("7d" * 12, 10**15, 5, ((0, 9, 4), (4, 20, 1)), (2,)),)),
+    "ledger": Ledger(7, False, (Kept("b2" * 16, 0, 9, ("d4" * 16,), TREE.entries), Kept())),
+    "page": Page("b2" * 16 + "/0", bytes(range(8))),
     "settings": Settings(columns=["km", "minutes"], size=50, k=3, method="uniform", seed=11),
 }
 
 
 def encoded(name, value):
-    return getattr(codec, f"encode_{name}")(value)
+    return getattr(codec, f"encode_{name}", codec.encode_part)(value)
 
 
 def decoded(name, data):
-    return getattr(codec, f"decode_{name}")(data)
+    return getattr(codec, f"decode_{name}", codec.decode_part)(data)
 
 
 def exactly(value):
@@ -91,6 +97,7 @@ def test_the_golden_files_keep_their_meaning(name):
     [
         *RECORDS.items(),
         ("items", no_items((3, 2, 2))),
+        ("items", replace(ITEMS, buckets=np.array([-1, 0, 2**40, 0]))),
         ("head", Head()),
         ("settings", Settings(dim=3, epsilon=0.1)),
         ("node", replace(RECORDS["node"], statistics=Statistics(1, 1.0, *np.arange(12.0).reshape(6, 2)))),
@@ -106,7 +113,7 @@ def test_a_real_node_reads_back_bit_for_bit_under_its_key(method):
     stream.add(np.random.default_rng(0).normal(size=(30_000, 3)), ids=np.arange(30_000))
     snapshot = stream.snapshot()
     assert snapshot.nodes
-    for entry, node in zip(snapshot.head.entries, snapshot.nodes, strict=True):
+    for entry, node in zip(snapshot.trees[0].entries, snapshot.nodes, strict=True):
         data = codec.encode_node(node)
         assert (codec.checksum_of(data), len(data)) == (entry.key, entry.bytes)
         assert exactly(codec.decode_node(data)) == exactly(node)

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from corestream.codec import checksum_of, decode_items, decode_node, encode_items, encode_node
+from corestream.codec import checksum_of, decode_items, decode_node, decode_part, encode_items, encode_node
 from corestream.head import Head
+from corestream.ingest import prepare
 from corestream.items import Items, joined
 from corestream.scheme import scheme_for
 from corestream.settings import parse_settings
-from corestream.tree import prepare, step
+from corestream.step import step
 
 LEAF = 60
 
@@ -37,20 +38,29 @@ class Store:
         self.scheme, self.head, self.nodes, self.chunks, self.reads = scheme, Head(), {}, [], []
 
     def node(self, key):
-        self.reads.append(key)
         return decode_node(self.nodes[key])
+
+    def parts(self, keys, keep=True):
+        self.reads += keys
+        return [decode_part(self.nodes[key]) for key in keys]
+
+    @property
+    def entries(self):
+        return self.head.trees[0].entries
 
     def pending(self):
         self.reads.append("pending")
         return [decode_items(chunk) for chunk in self.chunks]
 
     def add(self, *batches, seen=None):
-        prepared = [prepare(self.scheme, self.scheme.batch(*batch), seen or self.head) for batch in batches]
-        change = step(self.scheme, self.head, self, prepared)
+        prepared = [
+            prepare(self.scheme, self.scheme.batch(*batch), seen or self.head, 0) for batch in batches
+        ]
+        change = step(self.scheme, self.head, self, prepared, 0)
         self.head = change.head
         for key in change.dropped:
             del self.nodes[key]
-        self.nodes |= {key: encode_node(node) for key, node in change.made.items()}
+        self.nodes |= {key: made.data for key, made in change.made.items()}
         if change.flushed:
             self.chunks = []
         if change.appended is not None:
@@ -61,7 +71,7 @@ class Store:
         return self.head, self.nodes, encode_items(joined(self.pending())) if self.chunks else None
 
     def tree(self):
-        return [(entry.epoch, entry.level, self.nodes[entry.key]) for entry in self.head.entries]
+        return [(entry.epoch, entry.level, self.nodes[entry.key]) for entry in self.entries]
 
 
 def algorithm_f4(scheme, leaves):
@@ -75,7 +85,7 @@ def algorithm_f4(scheme, leaves):
                 return
             node, i = scheme.leaf(leaf, size), 0
             while i in levels:
-                node = scheme.merged(levels.pop(i), node, size)
+                node = scheme.merged([levels.pop(i), node], size)
                 i += 1
             levels[i] = node
             yield roots + [(h, i, encode_node(levels[i])) for i in sorted(levels, reverse=True)]
@@ -124,7 +134,7 @@ def test_a_large_batch_goes_whole_into_leaves_and_leaves_the_pending_items_alone
     store.add((items.values[:5],))
     store.add((items.values[5:],))
     nodes = [decode_node(data) for data in store.nodes.values()]
-    assert (store.head.pending, store.head.leaves, store.reads) == (5, n // LEAF, [])
+    assert (store.head.pending, store.head.trees[0].leaves, store.reads) == (5, n // LEAF, [])
     assert sum(node.statistics.count for node in nodes) == n
     for kept in [node.items for node in nodes] + [node.cover.items for node in nodes]:
         np.testing.assert_array_equal(kept.values, items.values[kept.indices])
@@ -154,7 +164,7 @@ def test_a_store_that_follows_the_changes_holds_just_what_the_head_lists():
     for batch in mixed_batches(4):
         store.add(batch)
         sent += np.count_nonzero(batch[1])
-        listed = {entry.key: entry.bytes for entry in store.head.entries}
+        listed = {entry.key: entry.bytes for tree in store.head.trees for entry in tree.entries}
         assert {checksum_of(data): len(data) for data in store.nodes.values()} == listed
         assert sum(map(len, store.pending())) == store.head.pending < LEAF
         assert sum(store.node(key).statistics.count for key in listed) + store.head.pending == sent
@@ -165,7 +175,7 @@ def test_a_step_reads_only_what_it_merges():
     store.add((rows[: 8 * LEAF],))
     store.add((rows[-LEAF:-1],))
     assert store.reads == []
-    newest = store.head.entries[-1].key
+    newest = store.entries[-1].key
     store.add((rows[-1:],))
     assert store.reads == ["pending", newest]
 
@@ -173,5 +183,5 @@ def test_a_step_reads_only_what_it_merges():
 def test_inclusion_is_multiplied_over_every_reduction():
     store = Store(small_scheme())
     store.add((weighted_items(7 * LEAF).values,))
-    root = store.node(store.head.entries[-1].key)
+    root = store.node(store.entries[-1].key)
     np.testing.assert_allclose(root.inclusion, len(root.items) / (4 * LEAF))

@@ -166,7 +166,7 @@ def test_damage_is_reported_for_its_stream_and_never_served(own):
         stream.add(np.ones((3, 2)))
     with own.redis() as redis:
         for fault in faults[:3]:
-            nodes = f"corestream:{{damage-{fault}}}:nodes"
+            nodes = f"corestream:{{damage-{fault}}}:parts"
             (key, data), (_, other) = redis.hgetall(nodes).items()
             redis.hset(nodes, key, other if fault == "swapped" else data[:-1] + bytes([data[-1] ^ 1]))
             if fault == "missing":

@@ -9,7 +9,7 @@ import pytest
 from processes import refusal
 
 from corestream import Stream
-from corestream_service.cache import Cache
+from corestream.cache import Cache
 from corestream_service.errors import Busy
 from corestream_service.pools import Pool
 from corestream_service.reads import Reads

@@ -38,5 +38,8 @@ class Kind(Protocol):
     def thinned(self, cover: Cover) -> Cover:
         """A cover of the same items that is small enough to keep."""
 
+    def is_sound(self, cover: Cover) -> bool:
+        """Whether the radii of a cover from outside have the shape and the range that kernels rely on."""
+
     def reach(self, cover: Cover, centers: Floats) -> float:
         """A distance from the nearest centre that no covered item exceeds."""

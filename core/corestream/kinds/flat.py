@@ -5,7 +5,7 @@ import numpy as np
 from corestream.arrays import Floats, Ints
 from corestream.items import Items
 from corestream.node import Cover
-from corestream.numerics.bundles import bundle_reach, bundled_items, merged_bundles
+from corestream.numerics.bundles import are_bundles, bundle_reach, bundled_items, merged_bundles
 from corestream.numerics.flats import Geometry, sites_at
 
 LEAF_BUNDLES = 256
@@ -34,6 +34,9 @@ class FlatKind:
         lengths = self.geometry.flats(cover.items.values).lengths
         rows, bundles = merged_bundles(self.geometry, cover.radii, lengths, self._guides, THINNED_BUNDLES)
         return Cover(cover.items.take(rows), bundles)
+
+    def is_sound(self, cover: Cover) -> bool:
+        return are_bundles(self.geometry, cover.radii)
 
     def reach(self, cover: Cover, centers: Floats) -> float:
         return bundle_reach(self.geometry, cover.radii, sites_at(centers), np.ones(len(centers)))

@@ -7,6 +7,7 @@ import numpy as np
 from corestream.arrays import Floats, Ints
 from corestream.errors import InvalidInput
 from corestream.items import Items
+from corestream.limits import MAX_REACH
 from corestream.node import Cover
 from corestream.numerics.balls import enclosing_balls, outermost
 from corestream.numerics.distances import nearest_centers
@@ -52,6 +53,12 @@ class Points:
 
     def thinned(self, cover: Cover) -> Cover:
         return cover if len(cover) <= MOST_BALLS else _covered(cover.items, *_balls(cover), THINNED_BALLS)
+
+    def is_sound(self, cover: Cover) -> bool:
+        radii = cover.radii
+        return radii.shape[1:] == (1 + self.dim,) and bool(
+            (abs(radii) < MAX_REACH).all() and radii[:, 0].min() >= 0
+        )
 
     def reach(self, cover: Cover, centers: Floats) -> float:
         middles, radii = _balls(cover)

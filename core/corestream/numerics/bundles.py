@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints
+from corestream.limits import MAX_REACH
 from corestream.numerics.balls import enclosing_balls, outermost
 from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.flats import ANY_COLOR, Flats, Geometry, Sites
@@ -40,6 +41,20 @@ def bundle_reach(geometry: Geometry, bundles: Floats, sites: Sites, factors: Flo
     """No item of the bundles is farther than this from the nearest centre, with distances times `factors`."""
     flats, widths = _unpacked(geometry, bundles)
     return _reach(flats.rows, widths, sites.points, geometry.stand_ins(sites.points), sites.colors, factors)
+
+
+def are_bundles(geometry: Geometry, bundles: Floats) -> bool:
+    elements = geometry.set_size if geometry.colored else min(geometry.set_size, _ELEMENTS)
+    if bundles.shape[1:] != (elements, (1 + geometry.lines) * geometry.dim + 2):
+        return False
+    flats, gaps, sines = bundles[:, :, :-2], bundles[:, :, -2], bundles[:, :, -1]
+    # A colour that some member lacks has an infinite gap, but every set has the first.
+    bounded = gaps[:, :1] if geometry.colored else gaps
+    return bool(
+        ((abs(flats) < MAX_REACH) | (np.isnan(flats) & geometry.holes)).all()
+        and ((gaps >= 0) & (sines >= 0) & (sines <= 1)).all()
+        and (bounded < MAX_REACH).all()
+    )
 
 
 def _unpacked(geometry: Geometry, bundles: Floats) -> tuple[Flats, Floats]:

@@ -101,10 +101,7 @@ class SumQuery(Query):
         costs = [price(part) for part in parts]
         with np.errstate(over="ignore", invalid="ignore"):
             cost = float(sum(part.weights @ priced.each for part, priced in zip(parts, costs, strict=True)))
-        if not np.isfinite(cost):
-            raise InvalidInput(
-                "the cost of this query overflows 64-bit numbers; check its scale against the data"
-            )
+        checked_cost(cost)
         served = shares(np.sum([priced.served for priced in costs], 0, float)).tolist()
         lower, upper = (cost, cost) if retained.exact else self._interval(cost, costs, price, retained)
         return Evaluation(
@@ -124,6 +121,14 @@ class SumQuery(Query):
         below, above = margins(retained, each, lambda items: price(items).each, self.confidence)
         above += _OPTIMISM_MARGIN * (self.optimism or 0) * retained.head.total_weight
         return max(cost - below, self.least_cost), min(sys.float_info.max, cost + above)
+
+
+def checked_cost(cost: float) -> float:
+    if not np.isfinite(cost):
+        raise InvalidInput(
+            "the cost of this query overflows 64-bit numbers; check its scale against the data"
+        )
+    return cost
 
 
 def check_query_size(name: str, numbers: int) -> None:

@@ -1,6 +1,16 @@
 """The HTTP routes. A module has one `router`, and /docs shows them in this order."""
 
-from corestream_service.routes import batches, coresets, events, health, metrics, models, streams
+from corestream_service.routes import (
+    batches,
+    coresets,
+    deletions,
+    events,
+    health,
+    merges,
+    metrics,
+    models,
+    streams,
+)
 
 ROUTERS = (
     streams.router,
@@ -8,6 +18,8 @@ ROUTERS = (
     coresets.router,
     events.router,
     models.router,
+    merges.router,
+    deletions.router,
     health.router,
     metrics.router,
 )

@@ -24,7 +24,7 @@ _EXAMPLES = {
     "points": {"points": [[0, 0], [1, 0.5], [0.5, 1], [9, 9], [10, 8.5], [9.5, 10]]},
     "with weights and ids": {"points": [[1, 2], [3, 4]], "weights": [1, 2.5], "ids": ["a", "b"]},
 }
-_KEY_PARAMETER = {
+KEY_PARAMETER = {
     "name": "Idempotency-Key",
     "in": "header",
     "description": "For 24 hours, a repeat with this key gets the first reply and stores nothing.",
@@ -77,7 +77,7 @@ def idempotency_key(request: Request) -> str | None:
     "/{name}/batches",
     response_model=Receipt,
     openapi_extra={
-        "parameters": [_KEY_PARAMETER, _BOOKMARK_PARAMETER, *_TABLE_PARAMETERS],
+        "parameters": [KEY_PARAMETER, _BOOKMARK_PARAMETER, *_TABLE_PARAMETERS],
         **request_body(
             schema_per_kind(batch_type),
             _EXAMPLES,

@@ -6,12 +6,15 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 
 from corestream import Summary
-from corestream.snapshot import Snapshot, checked_size
+from corestream.snapshot import checked_size
+from corestream.view import View
+from corestream.windows import Span
 from corestream_service.context import context_of
 from corestream_service.formats import JSON, OUTPUTS
 from corestream_service.formats.compression import gzipped
 from corestream_service.formats.json_batches import coreset_type
 from corestream_service.routes.common import Name, json_bytes, stream_router
+from corestream_service.routes.ranges import Since, Until
 from corestream_service.store.state import State
 from corestream_service.web.media import is_unchanged, output_name, takes_gzip
 from corestream_service.web.openapi import BINARY, schema_per_kind
@@ -34,6 +37,8 @@ async def get_coreset(
     format: Annotated[
         str | None, Query(description=f"One of {', '.join(OUTPUTS)}. Overrides Accept.")
     ] = None,
+    since: Since = None,
+    until: Until = None,
 ) -> Response:
     """Real items of the stream, with weights that sum to its total weight."""
     format = output_name(request, format)
@@ -43,12 +48,12 @@ async def get_coreset(
 
     packed = format in _WORTH_PACKING and takes_gzip(request)
 
-    def compute(snapshot: Snapshot) -> bytes:
-        body = output.write(snapshot.coreset(size), snapshot.scheme.settings)
+    def compute(view: View) -> bytes:
+        body = output.write(view.snapshot().coreset(size), view.forest.scheme.settings)
         return gzipped(body) if packed else body
 
     question = f"{size or 'all'}.{format}{'.gz' * packed}"
-    response = await _tagged(request, state, question, compute, output.media_type)
+    response = await _tagged(request, state, state.span(since, until), question, compute, output.media_type)
     response.headers["Vary"] += ", Accept-Encoding"
     if packed and response.status_code == 200:
         response.headers["Content-Encoding"] = "gzip"
@@ -56,24 +61,34 @@ async def get_coreset(
 
 
 @router.get("/{name}/summary", response_model=Summary, responses=_UNCHANGED)
-async def get_summary(request: Request, name: Name) -> Response:
+async def get_summary(request: Request, name: Name, since: Since = None, until: Until = None) -> Response:
     """Exact statistics of the whole stream, and the nodes of its tree."""
 
-    def compute(snapshot: Snapshot) -> bytes:
-        return json_bytes(snapshot.summary(), exclude_none=False)
+    def compute(view: View) -> bytes:
+        return json_bytes(view.snapshot().summary(), exclude_none=False)
 
-    return await _tagged(request, await context_of(request).state(name), "summary", compute, JSON)
+    state = await context_of(request).state(name)
+    return await _tagged(request, state, state.span(since, until), "summary", compute, JSON)
 
 
 async def _tagged(
-    request: Request, state: State, question: str, compute: Callable[[Snapshot], bytes], media_type: str
+    request: Request,
+    state: State,
+    span: Span,
+    question: str,
+    compute: Callable[[View], bytes],
+    media_type: str,
 ) -> Response:
     def headers(revision: bytes) -> dict[str, str]:
-        return {"ETag": f'"{revision.decode()}-{question}"', "Cache-Control": "no-cache", "Vary": "Accept"}
+        return {
+            "ETag": f'"{revision.decode()}-{question}{span.tag}"',
+            "Cache-Control": "no-cache",
+            "Vary": "Accept",
+        }
 
     current = headers(state.revision)
     if is_unchanged(request, current["ETag"]):
         return Response(status_code=304, headers=current)
     context = context_of(request)
-    answer = await context.reads.answer(context.pools.reads, state, question, compute)
+    answer = await context.reads.answer(context.pools.reads, state, span, question, compute)
     return Response(answer.body, headers=headers(answer.revision), media_type=media_type)

@@ -1,13 +1,17 @@
 """Making, describing, listing and deleting streams."""
 
+import time
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from corestream import Info, Settings
+from corestream import DamagedData, Info, Settings
 from corestream.results import Reply
 from corestream.settings import parse_settings
-from corestream_service.context import context_of
+from corestream.windows import is_untidy
+from corestream_service.context import Context, context_of
+from corestream_service.errors import UnknownStream
 from corestream_service.formats.json_documents import SETTINGS_VALUES, read_document
 from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router
 from corestream_service.store.bookmarks import positions
@@ -36,8 +40,13 @@ class Bookmark(Reply):
     """As the last batch with this bookmark set it, or `-` if there was none."""
 
 
-def _info(state: State) -> StreamInfo:
+async def _info(context: Context, state: State) -> StreamInfo:
     head = state.head
+    if is_untidy(state.scheme.settings.window, head, time.time()):  # Its totals may include expired buckets.
+        with suppress(UnknownStream, DamagedData):
+            head = await context.pools.lookups.run(
+                context.trees.read, state.name, state.span(), lambda _, view: view.head
+            )
     return StreamInfo(
         name=state.name,
         settings=state.scheme.settings,
@@ -61,12 +70,13 @@ async def create_stream(request: Request, name: Name) -> Response:
     body = await read_body(request)
     settings = await context.pools.reads.run(lambda: parse_settings(read_document(body, SETTINGS_VALUES)))
     state, new = await context.pools.commits.run(context.catalog.create, name, settings)
-    return json_response(json_bytes(_info(state)), 201 if new else 200)
+    return json_response(json_bytes(await _info(context, state)), 201 if new else 200)
 
 
 @router.get("/{name}", response_model=StreamInfo)
 async def get_stream(request: Request, name: Name) -> Response:
-    return json_response(json_bytes(_info(await context_of(request).state(name))))
+    context = context_of(request)
+    return json_response(json_bytes(await _info(context, await context.state(name))))
 
 
 @router.get("", response_model=StreamList)
@@ -78,7 +88,7 @@ async def list_streams(
     """In order of name."""
     context = context_of(request)
     page = await context.pools.lookups.run(context.catalog.page, limit, cursor)
-    streams = [_info(state) for state in page.states]
+    streams = [await _info(context, state) for state in page.states]
     return json_response(
         json_bytes(StreamList(streams=streams, cursor=page.cursor, damaged=page.damaged or None))
     )

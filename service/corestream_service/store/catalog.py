@@ -83,7 +83,8 @@ class Catalog:
     def _created(self, name: str, identity: bytes, settings: Settings) -> State:
         with self._redis.client() as client:
             client.zadd(INDEX, {_entry(name, identity): 0})
-            fields = self._redis.run("create", name, identity, encode_settings(settings), encode_head(Head()))
+            head = encode_head(Head(identity.decode()))
+            fields = self._redis.run("create", name, identity, encode_settings(settings), head)
             if fields[0] != identity:
                 client.zrem(INDEX, _entry(name, identity))
         return decoded_state(name, fields)

@@ -1,13 +1,18 @@
 """The link to Redis: its retry policy, its scripts, and what its failures mean."""
 
+import hashlib
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import redis
 from redis.backoff import ExponentialBackoff
+from redis.cluster import RedisCluster
+from redis.exceptions import ClusterError, NoScriptError, RedisClusterException
 from redis.retry import Retry
 
 from corestream_service.errors import CannotStart, Unavailable
@@ -22,71 +27,94 @@ _CONNECT_SECONDS = 2
 _REPLY_SECONDS = 20
 _RETRIES = 2
 
-_CAUSES: dict[type[redis.RedisError], str] = {
+_CAUSES: dict[type[Exception], str] = {
     redis.OutOfMemoryError: "Redis is out of memory; delete a stream or raise its maxmemory",
     redis.BusyLoadingError: "Redis is still loading its data",
     redis.AuthenticationError: "Redis refuses the user name or password",
     redis.TimeoutError: "Redis does not answer in time",
     redis.ConnectionError: "Redis cannot be reached",
+    ClusterError: "the Redis Cluster is down, or is moving the stream to another node",
+    RedisClusterException: "the Redis Cluster cannot be reached, or does not serve all its slots",
 }
 
 
 class Connection:
+    """To one server, or to the Cluster of which that server turns out to be a node."""
+
     def __init__(self, url: str) -> None:
-        pool = redis.BlockingConnectionPool.from_url(
-            url,
-            protocol=2,
-            max_connections=_CONNECTIONS,
-            socket_connect_timeout=_CONNECT_SECONDS,
-            socket_timeout=_REPLY_SECONDS,
-            retry=Retry(ExponentialBackoff(cap=0.2, base=0.02), _RETRIES),
-        )
-        self._client = redis.Redis.from_pool(pool)
-        self._scripts = {
-            path.name.removesuffix(".lua"): self._client.register_script(_with_keys(path.read_text()))
-            for path in (files(__package__) / "scripts").iterdir()
-        }
+        self._url, self._finding = url, threading.Lock()
+        self._first = redis.Redis.from_pool(redis.BlockingConnectionPool.from_url(url, **_options()))
+        self._client: Any = None
 
     @contextmanager
     def client(self) -> Iterator[Any]:
         """The redis-py client, with its errors turned into Unavailable."""
         try:
-            yield self._client
-        except redis.RedisError as error:
+            yield self._client or self._connected()
+        except (redis.RedisError, RedisClusterException) as error:
             causes = (cause for sort, cause in _CAUSES.items() if isinstance(error, sort))
             raise Unavailable(next(causes, f"Redis refuses: {error}")) from error
 
-    def run(self, script: str, name: str, *arguments: bytes | str | int) -> Any:
+    def run(self, script: str, name: str, *arguments: bytes | str | int, even_if_full: bool = False) -> Any:
         """The reply of scripts/`script`.lua on a stream."""
-        with self.client():
-            return self._scripts[script](keys_of(name), arguments)
+        (text, digest), keys = _script(script, even_if_full), keys_of(name)
+        with self.client() as client:
+            try:
+                return client.evalsha(digest, len(keys), *keys, *arguments)
+            except NoScriptError:  # EVAL loads it on this node alone; SCRIPT LOAD needs every node to be up.
+                return client.eval(text, len(keys), *keys, *arguments)
 
     def check(self) -> None:
         """Raises Unavailable unless Redis answers and is fit to hold streams."""
         with self.client() as client:
             client.ping()
-            info = client.info()
-        version, policy = str(info["redis_version"]), info.get("maxmemory_policy", "noeviction")
-        if int(version.partition(".")[0]) < OLDEST_REDIS:
-            raise Unavailable(f"Redis has version {version}; {OLDEST_REDIS}.0 or later is needed")
-        if policy != "noeviction":
-            raise Unavailable(
-                f"Redis has the maxmemory-policy {policy}, which drops data silently; set it to noeviction"
-            )
+            infos = [server.info() for server in self._servers()]
+        for info in infos:
+            version, policy = str(info["redis_version"]), info.get("maxmemory_policy", "noeviction")
+            if int(version.partition(".")[0]) < OLDEST_REDIS:
+                raise Unavailable(f"Redis has version {version}; {OLDEST_REDIS}.0 or later is needed")
+            if policy != "noeviction":
+                raise Unavailable(
+                    f"Redis has the maxmemory-policy {policy}, which drops data silently; "
+                    "set it to noeviction"
+                )
 
     def syncs_every_commit(self) -> bool | None:
         """None if Redis does not tell, as hosted ones hide CONFIG."""
-        with self.client() as client:
-            if not client.info("persistence").get("aof_enabled"):
+        with self.client():
+            if not all(server.info("persistence").get("aof_enabled") for server in self._servers()):
                 return False
             try:
-                policy = client.config_get("appendfsync").get("appendfsync")
+                policies = {server.config_get("appendfsync").get("appendfsync") for server in self._servers()}
             except redis.ResponseError:
                 return None
-        return None if policy is None else bool(policy == "always")
+        return None if None in policies else policies == {"always"}
 
     def close(self) -> None:
-        self._client.close()
+        for client in {self._first, self._client or self._first}:
+            client.close()
+
+    def _connected(self) -> Any:
+        clustered = self._first.info("cluster").get("cluster_enabled")
+        with self._finding:
+            if self._client is None:
+                self._client = RedisCluster.from_url(self._url, **_options()) if clustered else self._first
+        return self._client
+
+    def _servers(self) -> list[Any]:
+        if self._client is self._first:
+            return [self._first]
+        return [self._client.get_redis_connection(node) for node in self._client.get_primaries()]
+
+
+def _options() -> dict[str, Any]:
+    return {
+        "protocol": 2,
+        "max_connections": _CONNECTIONS,
+        "socket_connect_timeout": _CONNECT_SECONDS,
+        "socket_timeout": _REPLY_SECONDS,
+        "retry": Retry(ExponentialBackoff(cap=0.2, base=0.02), _RETRIES),
+    }
 
 
 def check_at_start(url: str) -> None:
@@ -112,7 +140,10 @@ def check_at_start(url: str) -> None:
         )
 
 
-def _with_keys(script: str) -> str:
-    """The script with a local variable for each key, after its first line, which holds the flags."""
-    flags, body = script.split("\n", 1)
-    return f"{flags}\nlocal {', '.join(Keys._fields)} = unpack(KEYS) {body}"
+@cache
+def _script(name: str, even_if_full: bool) -> tuple[str, str]:
+    """The script's text and its digest. A local variable for each key follows the line with its flags."""
+    flags, body = (files(__package__) / "scripts" / f"{name}.lua").read_text().split("\n", 1)
+    flags += " flags=allow-oom" if even_if_full else ""
+    text = f"{flags}\nlocal {', '.join(Keys._fields)} = unpack(KEYS) {body}"
+    return text, hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()

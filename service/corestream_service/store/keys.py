@@ -11,8 +11,8 @@ class Keys(NamedTuple):
 
     state: str
     """A hash: `identity`, `revision`, `settings` and `head`."""
-    nodes: str
-    """A hash from checksum to node."""
+    parts: str
+    """A hash from key to node, or to another of the immutable parts that the head refers to."""
     pending: str
     """A list of chunks of items."""
     marks: str
@@ -25,6 +25,8 @@ class Keys(NamedTuple):
     """The one process that may commit next, while there is one."""
     bookmarks: str
     """A hash from a bookmark's name to its position."""
+    log: str
+    """A list with "version count" for the latest versions, from which events are sent."""
 
 
 def keys_of(name: str) -> Keys:

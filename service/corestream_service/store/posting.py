@@ -1,7 +1,8 @@
-"""A batch on its way into a stream, and the receipt that its idempotency key keeps."""
+"""A batch or another write on its way into a stream, and the receipt that its idempotency key keeps."""
 
 import hashlib
 import struct
+import time
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -10,9 +11,10 @@ import msgspec
 import xxhash
 
 from corestream import InvalidInput, Receipt
+from corestream.ingest import prepare
 from corestream.items import Batch
 from corestream.scheme import Scheme
-from corestream.tree import Prepared, prepare
+from corestream.step import Write
 from corestream.validation import shown
 from corestream_service.formats.bodies import TableBatch
 from corestream_service.store.bookmarks import Move
@@ -23,23 +25,30 @@ _RECORD = struct.Struct("<16sQQQ")  # The body's fingerprint, then the receipt. 
 
 class Posting:
     def __init__(
-        self, body: bytearray, read: Callable[[bytearray, Scheme], Batch], key: str | None, manner: str = ""
+        self,
+        body: bytearray,
+        read: Callable[[bytearray, Scheme], Batch | Write],
+        key: str | None,
+        manner: str = "",
     ) -> None:
         """`manner` is whatever else decides how the body is read."""
         self._body, self._read, self._key, self._manner = body, read, key, manner
         self._remarks: dict[str, Any] = {}
-        self._prepared: tuple[bytes, Prepared] | None = None
+        self._prepared: tuple[bytes, Write] | None = None
         self.size = len(body)
         self.move: Move | None = None
         self.field = None if key is None else hashlib.blake2b(key.encode(), digest_size=16).digest()
         """Where its receipt is kept. A digest, so that a long key takes no more room than a short one."""
 
-    def prepared(self, state: State) -> Prepared:
+    def prepared(self, state: State) -> Write:
         """Parsed and reduced once, unless the stream is replaced meanwhile."""
         if self._prepared is None or self._prepared[0] != state.identity:
             batch = self._read(self._body, state.scheme)
             self._remarks = batch.remarks if isinstance(batch, TableBatch) else {}
-            self._prepared = (state.identity, prepare(state.scheme, batch, state.head))
+            write = (
+                prepare(state.scheme, batch, state.head, time.time()) if isinstance(batch, Batch) else batch
+            )
+            self._prepared = (state.identity, write)
         return self._prepared[1]
 
     def remarked(self, receipt: Receipt) -> Receipt:

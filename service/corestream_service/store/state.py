@@ -1,15 +1,18 @@
 """The small record that says where a stream stands."""
 
 import secrets
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from corestream import DamagedData
+from corestream.cache import Cache
 from corestream.codec import decode_head, decode_settings
 from corestream.head import Head
 from corestream.scheme import Scheme, scheme_for
-from corestream_service.cache import Cache
+from corestream.times import Moment
+from corestream.windows import Span, span_of
 from corestream_service.config import MEGABYTE
 from corestream_service.errors import UnknownStream
 
@@ -27,6 +30,10 @@ class State:
     """New with every commit. Unlike a version, it never comes back after a delete or a restored backup."""
     scheme: Scheme
     head: Head
+
+    def span(self, since: Moment = None, until: Moment = None) -> Span:
+        """The buckets of the window, as it stands now, that overlap the range."""
+        return span_of(self.scheme.settings.window, time.time(), since, until)
 
 
 def new_token() -> bytes:

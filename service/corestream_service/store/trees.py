@@ -1,24 +1,33 @@
-"""Reading a stream's nodes and pending items. Only what this process has not seen is fetched."""
+"""Reading a stream's parts and pending items. Only what this process has not seen is fetched."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
 from corestream import DamagedData
-from corestream.codec import checksum_of, decode_items, decode_node
-from corestream.head import Head
-from corestream.items import Items, joined, no_items
+from corestream.cache import Cache, Scope
+from corestream.codec import Part, checksum_of, decode_items, decode_part
+from corestream.forest import Change, Forest
+from corestream.head import Page
+from corestream.items import Items, joined
 from corestream.node import Node
-from corestream.snapshot import Snapshot
-from corestream.tree import Change
-from corestream_service.cache import Cache
+from corestream.parts import bytes_in_memory, node_bytes
+from corestream.view import View
+from corestream.windows import Span
+from corestream_service.errors import Busy
 from corestream_service.store.connection import Connection
 from corestream_service.store.keys import keys_of
 from corestream_service.store.state import State, blaming, decoded_state
 
+T = TypeVar("T")
+
 # Pending chunks are joined past this number, as a chunk of one row is mostly overhead.
 _MOST_PARTS = 64
-# What a Python object costs beyond its stored bytes.
-_BYTES_PER_ID = 56
+# Decoded, a shelf or a ledger takes about this many times its stored bytes.
+_RECORD_GROWTH = 6
+_PATIENCE_SECONDS = 120
+_PENDING = "pending"
 
 
 class Outdated(Exception):
@@ -37,7 +46,7 @@ class _Pending:
     items: int = 0
     size: int = 0
 
-    def extended(self, parts: Sequence[Items], size: int, mark: bytes, revision: bytes) -> "_Pending":
+    def extended(self, parts: Sequence[Items], mark: bytes, revision: bytes) -> "_Pending":
         every = (*self.parts, *parts)
         return _Pending(
             (joined(every),) if len(every) > _MOST_PARTS else every,
@@ -45,110 +54,117 @@ class _Pending:
             mark,
             revision,
             self.items + sum(map(len, parts)),
-            self.size + size + sum(map(_id_bytes, parts)),
+            self.size + sum(map(bytes_in_memory, parts)),
         )
-
-
-@dataclass(frozen=True, eq=False)
-class _Copy:
-    """Some of a stream's parts, perhaps old ones. A node's key and a chunk's mark show which still hold."""
-
-    nodes: Mapping[str, Node] = field(default_factory=dict)
-    pending: _Pending = _Pending()
 
 
 class Trees:
     def __init__(self, redis: Connection, budget: int) -> None:
         self._redis = redis
-        self._copies: Cache[str, _Copy] = Cache(budget)
+        self._cache: Cache[tuple[str, Hashable], object] = Cache(budget)
 
-    def snapshot(self, name: str) -> tuple[bytes, Snapshot]:
-        """The stream's revision, and all of the stream at that revision."""
-        state, copy = self._read(name, with_nodes=True)
-        nodes = tuple(
-            copy.nodes.get(entry.key) or _decoded_node(name, entry.key, None) for entry in state.head.entries
-        )
-        pending = joined(copy.pending.parts or [no_items(state.scheme.kind.item_shape)])
-        return state.revision, Snapshot(state.scheme, state.head, nodes, pending)
+    def read(self, name: str, span: Span, use: Callable[[State, View], T]) -> T:
+        """What `use` makes of the stream's newest state.
 
-    def node(self, state: State, key: str) -> Node:
-        if node := self._copy(state.name).nodes.get(key):
-            return node
-        keys = keys_of(state.name)
-        with self._redis.client() as client:
-            data = client.hget(keys.nodes, key)
-            if data is None and client.hget(keys.state, "revision") != state.revision:
+        Parts never change, so a reader that finds all those of its head has seen exactly one commit. If a
+        writer has dropped one meanwhile, it starts again, with the parts that it has fetched still cached.
+        """
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            state, pending = self._state_and_pending(name)
+            try:
+                return use(state, self.view(state, span, pending))
+            except Outdated:
+                continue
+        raise Busy(f"the stream {name} has changed faster than it could be read for {_PATIENCE_SECONDS} s")
+
+    def view(self, state: State, span: Span, pending: Sequence[Items] | None = None) -> View:
+        """Its reads raise Outdated if they need a part that is gone."""
+        forest = Forest(state.scheme, state.head, StoredSource(self, state, pending))
+        return View(forest, span, self._scope(state.name))
+
+    def parts(self, state: State, keys: Sequence[str], keep: bool) -> Sequence[Part]:
+        cache, names = self._scope(state.name), keys_of(state.name)
+        found = {key: cache.get(key) for key in keys}
+        if lacking := [key for key, part in found.items() if part is None]:
+            with self._redis.client() as client:
+                values = client.hmget(names.parts, lacking)
+                moved_on = None in values and client.hget(names.state, "revision") != state.revision
+            for key, data in zip(lacking, values, strict=True):
+                if data is not None or not moved_on:
+                    found[key] = _decoded(state.name, key, data)
+                    if keep:
+                        _keep(cache, key, found[key], data)
+            if moved_on:
                 raise Outdated
-        return _decoded_node(state.name, key, data)
+        return [found[key] for key in keys]
 
     def pending(self, state: State) -> Sequence[Items]:
-        current, copy = self._read(state.name, with_nodes=False)
+        current, pending = self._state_and_pending(state.name)
         if current.revision != state.revision:
             raise Outdated
-        return copy.pending.parts
+        return pending
 
-    def committed(self, before: State, change: Change, revision: bytes, chunk_bytes: int) -> None:
+    def committed(self, before: State, change: Change, revision: bytes) -> None:
         """Keeps what this process has just written, so that it is never read back."""
-        copy = self._copy(before.name)
+        cache = self._scope(before.name)
+        for key in change.dropped:
+            cache.pop(key)
+        for key, made in change.made.items():
+            _keep(cache, key, made.part, made.data)
         starts_anew = change.flushed or not before.head.pending
-        pending = _Pending() if starts_anew else copy.pending
+        pending = _Pending() if starts_anew else cache.get(_PENDING) or _Pending()
         if starts_anew or pending.revision == before.revision:
             parts, mark = ([], pending.mark) if change.appended is None else ([change.appended], revision)
-            pending = pending.extended(parts, chunk_bytes, mark, revision)
-        self._keep(before.name, change.head, {**copy.nodes, **change.made}, pending)
+            pending = pending.extended(parts, mark, revision)
+            cache.put(_PENDING, pending, pending.size)
 
     def forget(self, name: str) -> None:
-        self._copies.drop(lambda key: key == name)
+        self._scope(name).clear()
 
-    def _copy(self, name: str) -> _Copy:
-        return self._copies.get(name) or _Copy()
+    def _scope(self, name: str) -> Scope:
+        return Scope(self._cache, name)
 
-    def _read(self, name: str, with_nodes: bool) -> tuple[State, _Copy]:
-        copy = self._copy(name)
-        fields, lacking, valid_chunks, chunks, mark = self._redis.run(
-            "read", name, copy.pending.chunks, copy.pending.mark, int(with_nodes), *copy.nodes
-        )
+    def _state_and_pending(self, name: str) -> tuple[State, Sequence[Items]]:
+        cache = self._scope(name)
+        known = cache.get(_PENDING) or _Pending()
+        fields, valid_chunks, chunks, mark = self._redis.run("read", name, known.chunks, known.mark)
         state = decoded_state(name, fields)
-        nodes = {key.decode(): _decoded_node(name, key.decode(), data) for key, data in lacking}
-        pending = copy.pending if valid_chunks else _Pending()
         with blaming(name, "its pending items"):
             parts = list(map(decode_items, chunks))
-            pending = pending.extended(parts, sum(map(len, chunks)), mark or b"", state.revision)
+            pending = (known if valid_chunks else _Pending()).extended(parts, mark or b"", state.revision)
             if pending.items != state.head.pending:
                 raise DamagedData(f"there are {pending.items} where there should be {state.head.pending}")
-        return state, self._keep(name, state.head, {**copy.nodes, **nodes}, pending)
-
-    def _keep(self, name: str, head: Head, nodes: Mapping[str, Node], pending: _Pending) -> _Copy:
-        entries = [entry for entry in head.entries if entry.key in nodes]
-        copy = _Copy({entry.key: nodes[entry.key] for entry in entries}, pending)
-        size = sum(entry.bytes + _id_bytes(nodes[entry.key].items) for entry in entries)
-        self._copies.put(name, copy, size + pending.size)
-        return copy
+        cache.put(_PENDING, pending, pending.size)
+        return state, pending.parts
 
 
 @dataclass(frozen=True)
 class StoredSource:
-    """The parts of one state, for a step of the tree. Raises Outdated if they are gone."""
+    """The parts of one state. Raises Outdated if they are gone."""
 
     trees: Trees
     state: State
+    known_pending: Sequence[Items] | None = None
 
-    def node(self, key: str) -> Node:
-        return self.trees.node(self.state, key)
+    def parts(self, keys: Sequence[str], keep: bool = True) -> Sequence[Part]:
+        return self.trees.parts(self.state, keys, keep)
 
     def pending(self) -> Sequence[Items]:
-        return self.trees.pending(self.state)
+        return self.trees.pending(self.state) if self.known_pending is None else self.known_pending
 
 
-def _decoded_node(name: str, key: str, data: bytes | None) -> Node:
-    with blaming(name, f"the node {key}"):
+def _decoded(name: str, key: str, data: bytes | None) -> Part:
+    with blaming(name, f"the part {key}"):
         if data is None:
             raise DamagedData("it is missing from Redis")
-        node = decode_node(data)
-        if checksum_of(data) != key:
-            raise DamagedData("its key holds another node")
-        return node
+        part = decode_part(data)
+        if not key.endswith(checksum_of(data)):
+            raise DamagedData("its key holds another part")
+        return part
 
 
-def _id_bytes(items: Items) -> int:
-    return 0 if items.ids is None else _BYTES_PER_ID * len(items)
+def _keep(cache: Scope, key: str, part: Part, data: bytes) -> None:
+    """Raw leaves and their pages are large, and only deletions and exports read them."""
+    if not isinstance(part, Items | Page):
+        cache.put(key, part, node_bytes(part) if isinstance(part, Node) else _RECORD_GROWTH * len(data))

@@ -9,8 +9,12 @@ from collections.abc import Sequence
 from itertools import chain
 
 from corestream import InvalidInput, Receipt
-from corestream.codec import encode_head, encode_items, encode_node
-from corestream.tree import Change, Prepared, step
+from corestream.codec import encode_head, encode_items
+from corestream.deletion import Deletion
+from corestream.forest import Change
+from corestream.ingest import Prepared
+from corestream.step import Idle, Write, step
+from corestream_service import metrics
 from corestream_service.errors import Busy, Unavailable
 from corestream_service.store.bookmarks import positions
 from corestream_service.store.connection import Connection
@@ -80,7 +84,7 @@ class Writer:
         self, state: State, postings: Sequence[Posting], records: dict[bytes, bytes]
     ) -> list[Outcome]:
         outcomes: dict[Posting, Outcome] = {}
-        fresh: dict[Posting, Prepared] = {}
+        fresh: dict[Posting, Write] = {}
         taken = set(records)
         bookmarks = positions(self._redis, state.name, (each.move.bookmark for each in postings if each.move))
         for posting in postings:
@@ -95,33 +99,39 @@ class Writer:
                     taken.update([posting.field] if posting.field else [])
                     bookmarks |= {posting.move.bookmark: posting.move.new} if posting.move else {}
         if fresh:
-            change = step(state.scheme, state.head, StoredSource(self._trees, state), list(fresh.values()))
+            writes = list(fresh.values())
+            change = step(state.scheme, state.head, StoredSource(self._trees, state), writes, time.time())
             receipts = dict(zip(fresh, change.receipts, strict=True))
             issued = {each.field: each.record(receipt) for each, receipt in receipts.items() if each.field}
-            self._commit(state, change, issued, bookmarks)
+            frees = all(isinstance(write, Deletion | Idle) for write in writes)
+            self._commit(state, change, issued, bookmarks, frees)
+            metrics.record_commit([receipts[each] for each in fresh if isinstance(fresh[each], Prepared)])
             outcomes, records = outcomes | receipts, records | issued
         return [outcomes.get(posting) or _repeated(posting, records) for posting in postings]
 
     def _commit(
-        self, state: State, change: Change, issued: dict[bytes, bytes], bookmarks: dict[str, str]
+        self, state: State, change: Change, issued: dict[bytes, bytes], bookmarks: dict[str, str], frees: bool
     ) -> None:
+        """A commit that only `frees` memory is made even when Redis has none left."""
         revision = new_token()
         chunk = b"" if change.appended is None else encode_items(change.appended)
-        made = [(key.encode(), encode_node(node)) for key, node in change.made.items()]
+        made = [(key.encode(), each.data) for key, each in change.made.items()]
         arguments: list[bytes | str | int] = [self._id, state.revision, revision, encode_head(change.head)]
         arguments += [int(change.flushed), chunk, KEY_SECONDS]
         moved = list(chain(*bookmarks.items()))
-        for values in (list(chain(*made)), change.dropped, list(chain(*issued.items())), moved):
+        counts = {each.version: each.count for each in change.receipts if each.version > state.head.version}
+        logged = [f"{version} {count}" for version, count in counts.items()]
+        for values in (list(chain(*made)), change.dropped, list(chain(*issued.items())), moved, logged):
             arguments += [len(values), *values]
         try:
-            applied = self._redis.run("commit", state.name, *arguments)
+            applied = self._redis.run("commit", state.name, *arguments, even_if_full=frees)
         except Unavailable as error:
             raise Unavailable(
                 f"{error}. The batch is not confirmed; sent again with its Idempotency-Key, it counts once"
             ) from error
         if not applied:
             raise Outdated
-        self._trees.committed(state, change, revision, len(chunk))
+        self._trees.committed(state, change, revision)
 
 
 def _repeated(posting: Posting, records: dict[bytes, bytes]) -> Outcome:

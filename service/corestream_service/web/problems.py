@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from corestream import CorestreamError, DamagedData, InvalidInput, TooLarge
+from corestream import CorestreamError, DamagedData, Incompatible, InvalidInput, TooLarge
 from corestream.errors import EmptyStream
 from corestream.results import Reply
 from corestream.schema import described
@@ -25,6 +25,7 @@ STATUSES: dict[type[Exception], int] = {
     UnknownStream: 404,
     Conflict: 409,
     EmptyStream: 409,
+    Incompatible: 409,
     TooLarge: 413,
     InvalidInput: 422,
     Busy: 429,

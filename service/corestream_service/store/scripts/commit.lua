@@ -18,6 +18,7 @@ local made = next_list()
 local dropped = next_list()
 local issued = next_list()
 local moved = next_list()
+local logged = next_list()
 
 if redis.call('HGET', receipts, writer) == revision then
     return 1 -- This commit was applied, and its reply was lost.
@@ -27,10 +28,10 @@ if redis.call('HGET', state, 'revision') ~= expected or (redis.call('GET', turn)
 end
 
 for _, key in ipairs(dropped) do
-    redis.call('HDEL', nodes, key)
+    redis.call('HDEL', parts, key)
 end
 for i = 1, #made, 2 do
-    redis.call('HSET', nodes, made[i], made[i + 1])
+    redis.call('HSET', parts, made[i], made[i + 1])
 end
 if flushed == '1' then
     redis.call('UNLINK', pending, marks)
@@ -44,6 +45,10 @@ for i = 1, #moved, 2 do
 end
 redis.call('HSET', state, 'revision', revision, 'head', head)
 redis.call('DEL', turn)
+if #logged > 0 then
+    redis.call('RPUSH', log, unpack(logged))
+    redis.call('LTRIM', log, -1000, -1)
+end
 
 -- Each commit clears more lapsed receipts than it can add. Those of an idle stream go with their keys.
 local now = redis.call('TIME')[1]

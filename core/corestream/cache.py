@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from cachetools import LRUCache
 
@@ -32,7 +33,31 @@ class Cache(Generic[Key, Value]):
             if size + _ENTRY_BYTES <= self._entries.maxsize:
                 self._entries[key] = (value, size + _ENTRY_BYTES)
 
+    def pop(self, key: Key) -> None:
+        with self._lock:
+            self._entries.pop(key, None)
+
     def drop(self, unwanted: Callable[[Key], bool]) -> None:
         with self._lock:
             for key in list(filter(unwanted, self._entries)):
                 del self._entries[key]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One stream's share of a cache."""
+
+    cache: Cache[tuple[str, Hashable], Any]
+    name: str = ""
+
+    def get(self, key: Hashable) -> Any:
+        return self.cache.get((self.name, key))
+
+    def put(self, key: Hashable, value: object, size: int) -> None:
+        self.cache.put((self.name, key), value, size)
+
+    def pop(self, key: Hashable) -> None:
+        self.cache.pop((self.name, key))
+
+    def clear(self) -> None:
+        self.cache.drop(lambda key: key[0] == self.name)

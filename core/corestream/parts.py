@@ -1,0 +1,83 @@
+"""The immutable parts that a head refers to, and where a step gets them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from corestream.codec import Part, checksum_of, encode_part
+from corestream.errors import DamagedData
+from corestream.head import Entry
+from corestream.items import Items
+from corestream.node import Node
+
+P = TypeVar("P", bound=Part)
+
+# What a Python object costs beyond its stored bytes.
+_BYTES_PER_ID = 56
+
+
+class Source(Protocol):
+    """The stored parts of one state of a stream."""
+
+    def parts(self, keys: Sequence[str], keep: bool = True) -> Sequence[Part]:
+        """`keep` is false for parts that are read in passing, and should not push others out of a cache."""
+
+    def pending(self) -> Sequence[Items]: ...
+
+
+def fetched(source: Source, sort: type[P], keys: Sequence[str], keep: bool = True) -> list[P]:
+    found: list[P] = [part for part in source.parts(keys, keep) if isinstance(part, sort)]
+    if len(found) < len(keys):
+        raise DamagedData(f"a key that should hold a {sort.__name__} holds something else")
+    return found
+
+
+def bytes_in_memory(items: Items) -> int:
+    ids = 0 if items.ids is None else _BYTES_PER_ID * len(items)
+    return items.values.nbytes + items.weights.nbytes + items.indices.nbytes + ids
+
+
+def node_bytes(node: Node) -> int:
+    """What a node takes in memory."""
+    arrays = (node.inclusion, node.groups, node.cover.radii, node.statistics.spread)
+    return bytes_in_memory(node.items) + bytes_in_memory(node.cover.items) + sum(a.nbytes for a in arrays)
+
+
+@dataclass(frozen=True, eq=False)
+class Made:
+    part: Part
+    data: bytes
+
+
+class Workshop:
+    """A source, and the parts that have been made on top of it."""
+
+    def __init__(self, source: Source | None = None) -> None:
+        self._source = source
+        self.made: dict[str, Made] = {}
+
+    def parts(self, keys: Sequence[str], keep: bool = True) -> Sequence[Part]:
+        lacking = [key for key in keys if key not in self.made]
+        stored = iter(self._source.parts(lacking, keep) if lacking and self._source else ())
+        return [self.made[key].part if key in self.made else next(stored) for key in keys]
+
+    def pending(self) -> Sequence[Items]:
+        return self._source.pending() if self._source else ()
+
+    def put(self, origin: str, part: Part) -> str:
+        """The part's key: its origin and checksum. So a key has one content, and one tree that uses it."""
+        data = encode_part(part)
+        key = origin + checksum_of(data)
+        self.made[key] = Made(part, data)
+        return key
+
+    def entry(self, origin: str, node: Node | None, epoch: int, level: int) -> Entry:
+        if node is None:
+            return Entry("", epoch, level)
+        key, last = self.put(origin, node), int(max(node.items.indices.max(), node.cover.items.indices.max()))
+        return Entry(
+            key, epoch, level, len(self.made[key].data), len(node.items), node.statistics.weight, last
+        )
+
+    def node(self, entry: Entry) -> Node | None:
+        return fetched(self, Node, [entry.key])[0] if entry.key else None

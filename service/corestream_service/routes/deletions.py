@@ -1,0 +1,52 @@
+"""Deleting items."""
+
+from fastapi import Request, Response
+from pydantic import TypeAdapter
+
+from corestream import Deleted
+from corestream.deletion import Deletion, deletion_for
+from corestream.schema import Model, parsed
+from corestream.scheme import Scheme
+from corestream_service.context import context_of
+from corestream_service.formats.json_documents import read_document
+from corestream_service.routes.batches import KEY_PARAMETER, idempotency_key
+from corestream_service.routes.common import Name, json_bytes, json_response, stream_router
+from corestream_service.store.posting import Posting
+from corestream_service.web.admission import read_body
+from corestream_service.web.media import body_type
+from corestream_service.web.openapi import request_body, schema_of
+
+router = stream_router("Forget")
+
+
+class Unwanted(Model):
+    """Give one of the two."""
+
+    ids: list[str | int] | None = None
+    """Every item with one of these ids is deleted."""
+    indices: list[int] | None = None
+    """As a coreset gives them."""
+
+
+_UNWANTED = TypeAdapter(Unwanted)
+_EXAMPLES = {"by id": {"ids": ["a"]}, "by index": {"indices": [0, 17]}}
+
+
+@router.post(
+    "/{name}/deletions",
+    response_model=Deleted,
+    openapi_extra={"parameters": [KEY_PARAMETER], **request_body(schema_of(Unwanted), _EXAMPLES)},
+)
+async def delete_items(request: Request, name: Name) -> Response:
+    """On a stream with `retain`. Afterwards, every read is that of the items that remain."""
+    context = context_of(request)
+    body_type(request)
+    key = idempotency_key(request)
+    receipt = await context.add(name, Posting(await read_body(request), _read, key))
+    await context.state(name)  # Seeing the deletion empties this process's caches.
+    return json_response(json_bytes(Deleted.of(receipt)))
+
+
+def _read(body: bytearray, scheme: Scheme) -> Deletion:
+    unwanted = parsed(_UNWANTED, read_document(body))
+    return deletion_for(scheme.settings, unwanted.ids, unwanted.indices)
