@@ -14,6 +14,7 @@ from starlette.middleware import Middleware
 from corestream.warmup import warm_up
 from corestream_service.config import Config
 from corestream_service.context import Context
+from corestream_service.dashboard import add_dashboard
 from corestream_service.events import Events
 from corestream_service.routes import ROUTERS
 from corestream_service.sweeper import keep_sweeping
@@ -60,6 +61,7 @@ def create_app(config: Config) -> FastAPI:
     )
     for router in ROUTERS:
         app.include_router(router)
+    add_dashboard(app)
     describe(app, secured=config.token is not None)
     return app
 

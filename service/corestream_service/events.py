@@ -131,7 +131,7 @@ class Events:
         if watch.state is not before:
             return
         # After a failover or a restored backup, the stream can be behind what its listeners have heard.
-        went_back = state.head.version <= before.head.version
+        went_back = state.head.version < before.head.version
         watch.state = state
         for listener, heard in watch.listeners.items():
             if news := [event for version, event in events if version > heard or went_back]:

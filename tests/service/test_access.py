@@ -37,24 +37,86 @@ def test_another_sites_page_cannot_read_or_write(new_stream, headers):
     assert stream.get()["version"] == 0
 
 
-def test_a_set_token_guards_every_route_with_data_and_is_never_logged(service, tmp_path):
+@pytest.fixture(scope="module")
+def guarded(service, tmp_path_factory):
     options = ("--redis-url", service.redis_url, "--allowed-hosts", "Proxy.example")
-    with Service(tmp_path, *options, until="/healthz", CORESTREAM_TOKEN="open-sesame") as guarded:
-        http = guarded.http
-        paths = http.get("/openapi.json").json()["paths"]
-        routes = [(method, path) for path in paths for method in paths[path] if path.startswith("/v1")]
-        assert len(routes) >= 9
-        for method, path in routes:
-            assert paths[path][method]["security"] == [{"token": []}]
-            for sent in ("Bearer open-sesam", "Bearer", "open-sesame", None):
-                headers = {"Authorization": sent} if sent else {}
-                response = http.request(method, path.replace("{name}", "a"), headers=headers)
-                assert "token" in refusal(response, 401)
-                assert response.headers["www-authenticate"].startswith("Bearer")
-        proxied = {"Authorization": "bearer open-sesame", "Host": "proxy.example"}
-        assert http.get("/v1/streams", headers=proxied).status_code == 200
-        assert http.get("/docs").status_code == http.get("/healthz").status_code == 200
-    assert "open-sesam" not in guarded.log
+    options += ("--allowed-origins", "HTTPS://Wall.example:443/, http://other.example:8080")
+    tokens = {"CORESTREAM_TOKEN": "open-sesame", "CORESTREAM_READ_TOKEN": "open-sesame-ajar"}
+    with Service(tmp_path_factory.mktemp("guarded"), *options, until="/healthz", **tokens) as running:
+        yield running
+    assert "open-sesam" not in running.log
+
+
+def routes_with_data(http):
+    """The method, a path and the description of each."""
+    paths = http.get("/openapi.json").json()["paths"]
+    routes = [
+        (method, path.replace("{name}", "never-made"), operation)
+        for path, operations in paths.items()
+        for method, operation in operations.items()
+        if path not in ("/healthz", "/readyz")
+    ]
+    assert len(routes) >= 11
+    return routes
+
+
+def test_a_set_token_guards_every_route_with_data(guarded):
+    http = guarded.http
+    for method, path, operation in routes_with_data(http):
+        assert operation["security"] == [{"token": []}]
+        for sent in ("Bearer open-sesam", "Bearer", "open-sesame", None):
+            response = http.request(method, path, headers={"Authorization": sent} if sent else {})
+            assert "token" in refusal(response, 401)
+            assert response.headers["www-authenticate"].startswith("Bearer")
+    proxied = {"Authorization": "bearer open-sesame", "Host": "proxy.example"}
+    assert http.get("/v1/streams", headers=proxied).status_code == 200
+    assert {http.get(path).status_code for path in ("/", "/docs", "/healthz")} == {200}
+
+
+def test_the_read_token_opens_the_routes_that_change_nothing_and_no_other(guarded, new_stream):
+    reader = {"Authorization": "Bearer open-sesame-ajar"}
+    for method, path, _ in routes_with_data(guarded.http):
+        response = guarded.http.request(method, path, headers=reader)
+        if method == "get" or path.endswith(("/evaluate", "/fit", "/trend")):
+            assert response.status_code not in (401, 403), path
+        else:
+            assert "only read" in refusal(response, 403)
+    stream = new_stream(dim=1)
+    refusal(guarded.http.post(f"{stream.path}/batches", json={"points": [[1]]}, headers=reader), 403)
+    assert guarded.http.get(stream.path, headers=reader).json()["version"] == 0
+    for method, name in (("PUT", "fit"), ("DELETE", "evaluate")):
+        refusal(guarded.http.request(method, f"/v1/streams/{name}", json={"dim": 1}, headers=reader), 403)
+
+
+@pytest.mark.parametrize("origin", ["https://wall.example", "http://other.example:8080"])
+def test_an_allowed_origin_can_see_replies_and_still_needs_a_token(guarded, origin):
+    asking = {"Access-Control-Request-Method": "GET", "Access-Control-Request-Headers": "authorization"}
+    replies = [
+        guarded.http.options("/v1/streams", headers={"Origin": origin, **asking}),
+        guarded.http.get("/v1/streams", headers={"Origin": origin, "Authorization": "Bearer open-sesame"}),
+        guarded.http.get("/v1/streams", headers={"Origin": origin}),
+    ]
+    assert [reply.status_code for reply in replies] == [200, 200, 401]
+    assert {reply.headers["access-control-allow-origin"] for reply in replies} == {origin}
+
+
+@pytest.mark.parametrize(
+    "origin", ["http://wall.example", "https://wall.example.net", "http://other.example"]
+)
+def test_an_origin_must_match_in_scheme_name_and_port(guarded, origin):
+    response = guarded.http.get(
+        "/v1/streams", headers={"Origin": origin, "Authorization": "Bearer open-sesame"}
+    )
+    assert "--allowed-origins" in refusal(response, 403)
+    assert "access-control-allow-origin" not in response.headers
+
+
+def test_without_a_token_an_allowed_origin_can_only_read(service, new_stream, tmp_path):
+    stream, page = new_stream(dim=1), {"Origin": "https://wall.example"}
+    options = ("--redis-url", service.redis_url, "--allowed-origins", page["Origin"])
+    with Service(tmp_path, *options, until="/healthz") as shared:
+        assert "only read" in refusal(shared.http.delete(stream.path, headers=page), 403)
+        assert shared.http.get(stream.path, headers=page).status_code == 200
 
 
 def test_beyond_loopback_a_token_is_made_shown_once_and_kept(service, tmp_path):
@@ -69,10 +131,21 @@ def test_beyond_loopback_a_token_is_made_shown_once_and_kept(service, tmp_path):
     assert (public.data_dir / "token").stat().st_mode & 0o077 == 0
 
 
-def test_an_empty_token_cannot_switch_the_guard_off(tmp_path):
-    command = [*COMMAND, "serve", "--port", "0", "--token", " "]
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (("--token", " "), "printable"),
+        (("--read-token", "a"), "needs --token"),
+        (("--read-token", "a", "--token", "a"), "the same as --token"),
+        (("--allowed-origins", "*"), "not an origin"),
+        (("--allowed-origins", "https://wall.example/page"), "not an origin"),
+    ],
+)
+def test_options_that_would_switch_a_guard_off_are_refused(tmp_path, options, cause):
+    command = [*COMMAND, "serve", "--port", "0", *options]
     ended = subprocess.run(
         command, capture_output=True, text=True, cwd=tmp_path, env=environment(), timeout=60
     )
-    assert ended.returncode == 2
-    assert "--token" in ended.stderr
+    assert ended.returncode != 0
+    assert cause in ended.stderr
+    assert "Traceback" not in ended.stderr

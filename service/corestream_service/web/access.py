@@ -15,11 +15,11 @@ from corestream_service.web.problems import problem
 
 HEALTH_PATHS = ("/healthz", "/readyz")
 # These hold no data. Any other path needs the token, so a new route is closed by default.
-OPEN_PATHS = (*HEALTH_PATHS, "/docs", "/openapi.json")
-OPEN_FOLDERS = ("/static-offline-docs/",)
+OPEN_PATHS = (*HEALTH_PATHS, "/", "/docs", "/openapi.json")
+OPEN_FOLDERS = ("/static-offline-docs/", "/dashboard/")
 
 # Any other POST counts as a write, so a new route is closed to readers by default.
-_READING_POST = re.compile(r"/v1/streams/[^/]+/(evaluate|fit)")
+_READING_POST = re.compile(r"/v1/streams/[^/]+/(evaluate|fit|trend)")
 _AUTHORITY = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::[0-9]+)?")
 
 

@@ -1,0 +1,80 @@
+/** The merge-reduce tree. Epoch h takes 2^(h-1) leaves, and ends as one node of level h-1. */
+
+import { svg } from "./dom.js";
+import { bytes, counted, real } from "./format.js";
+
+const [LEFT, RIGHT, TOP, BOTTOM] = [8, 292, 8, 92];
+const OPEN_SHARE = 0.55;
+const WIDEST_FINISHED = 30;
+const FEWEST_LEVELS = 2;
+const BRANCHED_LEVELS = 4;
+
+export function drawTree(figure, caption, nodes) {
+  const isRoot = (node) => node.level === node.epoch - 1;
+  const finished = nodes.filter(isRoot);
+  const open = nodes.filter((node) => node.level >= 0 && !isRoot(node));
+  const pending = nodes.find((node) => node.level < 0);
+  const epoch = (open[0] ?? pending)?.epoch ?? (finished.at(-1)?.epoch ?? 0) + 1;
+
+  const height = (level) => BOTTOM - ((BOTTOM - TOP) * (level + 1)) / Math.max(epoch, FEWEST_LEVELS);
+  const slot = Math.min(WIDEST_FINISHED, ((1 - OPEN_SHARE) * (RIGHT - LEFT)) / Math.max(1, finished.length));
+  const start = LEFT + slot * finished.length;
+  const span = (level) => (RIGHT - start) / 2 ** (epoch - 1 - level);
+  const label = (x, text) => svg("text", { x, y: BOTTOM + 18 }, text);
+  const subtree = (node, left, width) => [
+    svg("path", {
+      class: "reduced",
+      d: `M${left} ${BOTTOM}L${left + width / 2} ${height(node.level)}L${left + width} ${BOTTOM}z`,
+    }),
+    disc(node, left + width / 2, height(node.level)),
+  ];
+
+  const shapes = finished.flatMap((node, number) => subtree(node, LEFT + number * slot, slot));
+  let reached = start;
+  for (const node of open) {
+    shapes.push(...subtree(node, reached, span(node.level)));
+    reached += span(node.level);
+  }
+  if (pending) shapes.push(disc(pending, reached + span(0) / 2, BOTTOM));
+
+  const branches = [];
+  for (let level = epoch - 1; level > Math.max(0, epoch - 1 - BRANCHED_LEVELS); level--) {
+    for (let place = 0; place < 2 ** (epoch - 1 - level); place++) {
+      const [x, arm, below] = [start + (place + 0.5) * span(level), span(level) / 4, height(level - 1)];
+      const unmade = x + 2 * arm > reached + 1e-9;
+      if (unmade)
+        branches.push(
+          svg("path", { class: "edge", d: `M${x - arm} ${below}L${x} ${height(level)}L${x + arm} ${below}` }),
+        );
+    }
+  }
+  const root = svg("circle", { class: "edge", cx: (start + RIGHT) / 2, cy: height(epoch - 1), r: 4 });
+  figure.replaceChildren(
+    svg("path", { class: "edge", d: `M${LEFT} ${BOTTOM}H${RIGHT}` }),
+    ...branches,
+    root,
+    ...shapes,
+    ...finished.map((node, number) =>
+      label(LEFT + (number + 0.5) * slot, slot > 12 || number % 3 === 0 ? node.epoch : ""),
+    ),
+    label((start + RIGHT) / 2, `epoch ${epoch}`),
+  );
+  const leaves = open.reduce((sum, node) => sum + 2 ** node.level, 0);
+  const filled =
+    epoch === 1 ? "Nothing is reduced yet" : `Epoch ${epoch} has ${leaves} of ${2 ** (epoch - 1)} leaves`;
+  caption.textContent = `${filled}.${pending ? ` Waiting for a leaf to fill: ${counted(pending.items, "item")}.` : ""}`;
+}
+
+function disc(node, cx, cy) {
+  const place = node.level < 0 ? "Pending" : `Epoch ${node.epoch}, level ${node.level}`;
+  const title = svg(
+    "title",
+    {},
+    `${place}: ${counted(node.items, "item")} of weight ${real(node.weight)}, ${bytes(node.bytes)}`,
+  );
+  return svg(
+    "circle",
+    { class: node.level < 0 ? "pending" : "node", cx, cy, r: node.level < 0 ? 4 : 5 },
+    title,
+  );
+}

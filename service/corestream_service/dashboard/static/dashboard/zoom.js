@@ -1,0 +1,37 @@
+/** Dragging a box over a chart. */
+
+const SMALLEST_PIXELS = 12;
+
+/** Shows `outline` during a drag, and then calls `zoom` with the box as {x: {min, max}, y: {min, max}}. */
+export function onZoom(chart, outline, zoom) {
+  const { canvas } = chart;
+  let start = null;
+  const box = ({ offsetX, offsetY }) => ({
+    left: Math.min(start.x, offsetX),
+    top: Math.min(start.y, offsetY),
+    width: Math.abs(offsetX - start.x),
+    height: Math.abs(offsetY - start.y),
+  });
+  const values = (scale, from, to) => ({
+    min: scale.getValueForPixel(from),
+    max: scale.getValueForPixel(to),
+  });
+
+  canvas.addEventListener("pointerdown", (event) => {
+    if (event.button !== 0) return;
+    start = { x: event.offsetX, y: event.offsetY };
+    canvas.setPointerCapture(event.pointerId);
+  });
+  canvas.addEventListener("pointermove", (event) => {
+    if (!start) return;
+    for (const [side, pixels] of Object.entries(box(event))) outline.style[side] = `${pixels}px`;
+    outline.hidden = false;
+  });
+  canvas.addEventListener("pointerup", (event) => {
+    if (!start) return;
+    const { left, top, width, height } = box(event);
+    if (Math.min(width, height) < SMALLEST_PIXELS) return;
+    zoom({ x: values(chart.scales.x, left, left + width), y: values(chart.scales.y, top + height, top) });
+  });
+  canvas.addEventListener("lostpointercapture", () => ([start, outline.hidden] = [null, true]));
+}
