@@ -13,7 +13,7 @@ from corestream.numerics.sampling import Sample, inclusion_probabilities, sample
 WORST_SHARE = 1.5
 ERROR_SHARE = 6.0
 # Directions of the pool's error with less variance than this, of a mean of 1, count for less.
-MINOR_VARIANCE = 0.03
+MINOR_VARIANCE = 0.005
 # Times queries per kept item: the more there are, the less each is worth a change of weights.
 RIDGE = 0.02
 # More tries or sweeps fit the pool better, and new queries no better.
@@ -21,9 +21,6 @@ TRIES = 32
 SWEEPS = 2
 # The pool's principal errors are estimated on this many items.
 PROBES = 4096
-# Swaps steer along all of them for a small sample. A large one has its raking for the lesser ones.
-DIRECTIONS_TIMES_SIZE = 200_000
-FEWEST_DIRECTIONS = 96
 # Beside its largest cost, a smaller total would overflow single precision.
 _LEAST_TOTAL = 1e-12
 
@@ -47,7 +44,7 @@ def balanced_sample(
     sensitivity = sensitivity + WORST_SHARE * shares(weights * costs.max(0))
     costs -= 1
 
-    directions = _error_directions(costs, weights, inclusion_probabilities(sensitivity, size), size, rng)
+    directions = _error_directions(costs, weights, inclusion_probabilities(sensitivity, size), rng)
     sensitivity += ERROR_SHARE * shares(
         weights * np.sqrt(np.einsum("if,if->i", directions, directions, dtype=float))
     )
@@ -67,7 +64,7 @@ def balanced_sample(
 
 
 def _error_directions(
-    costs: Singles, weights: Floats, probabilities: Floats, size: int, rng: np.random.Generator
+    costs: Singles, weights: Floats, probabilities: Floats, rng: np.random.Generator
 ) -> Singles:
     """(n, f) the rows' costs along the pool's principal errors, each scaled to matter about equally.
 
@@ -79,8 +76,7 @@ def _error_directions(
     covariance = (errors @ errors.T).astype(float)
     deviations = np.sqrt(covariance.diagonal() + 1e-12 * covariance.diagonal().max() + 1e-30)
     values, vectors = np.linalg.eigh(covariance / np.outer(deviations, deviations))
-    main = slice(-max(FEWEST_DIRECTIONS, DIRECTIONS_TIMES_SIZE // size), None)
-    whitening = vectors[:, main] / np.sqrt(values[main].clip(0) + MINOR_VARIANCE) / deviations[:, None]
+    whitening = vectors / np.sqrt(values.clip(0) + MINOR_VARIANCE) / deviations[:, None]
     return np.asarray(costs.T @ whitening.astype(np.float32))
 
 

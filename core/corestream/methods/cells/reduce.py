@@ -37,7 +37,8 @@ def _node(job: Reduction) -> Sample:
 def _served(job: Reduction) -> Sample:
     """Samples along a finer order, and balances the sample against a pool of queries."""
     rows = narrowed(job.values, job.rng)
-    partition = partition_of(rows, job.weights, job.size, job.k, job.rng)
+    # These cells are not raked, so they can be as fine as a node's however small the coreset is.
+    partition = partition_of(rows, job.weights, len(rows), job.k, job.rng)
     sample = balanced_sample(
         pool_costs(rows[partition.order], partition.weights, partition.frame, job.k, job.rng),
         partition.weights,
