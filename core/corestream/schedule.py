@@ -20,8 +20,8 @@ LARGEST_NODE = 2 * MAX_SIZE
 
 # The constants were fitted on coresets of at least this size.
 SMALLEST_SERVED = 200
-# The c of Theorem B.5 for each method, as fitted by benchmarks/epsilon.py.
-SIZE_CONSTANTS = {"cells": 0.15, "projective": 1.5, "dense": 2.0, "sensitivity": 16.0, "uniform": 16.0}
+# The c of Theorem B.5 for each method, from `benchmarks/epsilon.py --calibrate`.
+SIZE_CONSTANTS = {"cells": 0.16, "projective": 3.0, "dense": 1.0, "sensitivity": 16.0, "uniform": 16.0}
 
 
 class Schedule(Protocol):

@@ -10,7 +10,7 @@ from corestream.methods.framework import framework_sample
 from corestream.numerics.flats import Flats, Geometry
 from corestream.numerics.sampling import Sample
 
-# The proof's constants shrink every group to one set, which is uniform sampling. These were measured instead:
+# The proof's constants soon shrink a group to one set, which is uniform sampling. These were measured:
 # a larger share sweeps outliers into groups, and a second round costs time and gains nothing.
 GROUP_SHARE = 1 / 32
 ROUNDS = 1
