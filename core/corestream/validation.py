@@ -92,6 +92,11 @@ def checked_ids(data: Any, count: int) -> Objects | None:
         raise InvalidInput(f"ids has {len(data)} values; the batch has {count} items")
     if type(data) is np.ndarray and data.dtype.kind in "iu":
         return data.astype(object)
+    plain = data.tolist() if isinstance(data, np.ndarray) else data
+    types = set(map(type, plain))
+    short_text = types == {str} and max(map(len, plain)) <= MAX_ID_LENGTH and "".join(plain).isascii()
+    if short_text or (types == {int} and min(plain) >= -(2**63) and max(plain) < 2**64):
+        return np.fromiter(plain, object, count)
     return np.fromiter((_checked_id(i, value) for i, value in enumerate(data)), object, count)
 
 

@@ -53,7 +53,9 @@ async def export_stream(request: Request, name: Name) -> Response:
     openapi_extra={
         "parameters": [KEY_PARAMETER],
         **request_body(
-            schema_of(Sources), {"two streams": {"streams": ["north", "south"]}}, {EXPORT: BINARY}
+            schema_of(Sources),
+            {"two streams; make them first, with the same settings": {"streams": ["north", "south"]}},
+            {EXPORT: BINARY},
         ),
     },
 )

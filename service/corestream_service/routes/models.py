@@ -35,6 +35,7 @@ _QUERIES = {
     "k-means": {"type": "kmeans", "centers": _CENTERS},
     "k-center": {"type": "kcenter", "centers": _CENTERS},
 }
+_SUMS = {name: query for name, query in _QUERIES.items() if query["type"] != "kcenter"}
 _FITS = {
     "Gaussian mixture": {"type": "gmm", "k": 2},
     "k-means": {"type": "kmeans", "k": 2},
@@ -50,7 +51,7 @@ async def evaluate(request: Request, name: Name, since: Since = None, until: Unt
     return await _priced(request, name, since, until, _evaluation)
 
 
-@router.post("/{name}/trend", response_model=Trend, openapi_extra=request_body(schema_of(AnyQuery), _QUERIES))
+@router.post("/{name}/trend", response_model=Trend, openapi_extra=request_body(schema_of(AnyQuery), _SUMS))
 async def trend(request: Request, name: Name, since: Since = None, until: Until = None) -> Response:
     """The cost of one model on each bucket of the stream's window, which shows drift."""
     return await _priced(request, name, since, until, View.trend)

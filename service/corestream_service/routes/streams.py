@@ -22,6 +22,14 @@ from corestream_service.web.openapi import request_body, schema_of
 
 router = stream_router("Streams")
 
+_EXAMPLES = {
+    "two columns, with a window and deletion": {
+        "columns": ["x", "y"],
+        "window": {"bucket_seconds": 60, "keep_buckets": 1440},
+        "retain": True,
+    }
+}
+
 
 class StreamInfo(Info):
     name: str
@@ -61,7 +69,7 @@ async def _info(context: Context, state: State) -> StreamInfo:
     status_code=201,
     response_model=StreamInfo,
     responses={200: {"model": StreamInfo, "description": "It exists with the same settings"}},
-    openapi_extra=request_body(schema_of(Settings), {"two columns": {"columns": ["x", "y"]}}),
+    openapi_extra=request_body(schema_of(Settings), _EXAMPLES),
 )
 async def create_stream(request: Request, name: Name) -> Response:
     """Safe to repeat. If the stream exists with other settings, the reply is a 409 that names one."""

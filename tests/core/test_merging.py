@@ -1,0 +1,264 @@
+"""Merging keeps what a single stream would, and never counts an item twice."""
+
+import copy
+import pickle
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+from brute_sets import KINDS, case
+from forests import LEAF, QUICK, SMALL, Clock, assert_holds, assert_tight, rows, worst_error
+
+from corestream import Incompatible, InvalidInput, Stream, codec, numbering
+
+GOLDEN = Path(__file__).parent / "golden" / "v1" / "export.bin"
+
+
+def filled(points, settings=QUICK, **more):
+    stream = Stream(**settings | more)
+    stream.add(points)
+    return stream
+
+
+def test_a_merge_keeps_weights_ids_statistics_and_bounds_and_numbers_items_after_the_existing_ones():
+    points, weights = rows(40_000) * np.linspace(1, 3, 40_000)[:, None], np.arange(40_000) % 4 / 2
+    centre, north, south = (Stream(**QUICK, seed=seed) for seed in range(3))
+    for stream, part in ((centre, np.r_[:100]), (north, np.r_[100:30_000]), (north, np.r_[30_000:30_500])):
+        stream.add(points[part], weights[part], [f"item-{i}" for i in part])
+    south.add(points[30_500:39_000], weights[30_500:39_000], [f"item-{i}" for i in range(30_500, 39_000)])
+    receipt = centre.merge(north, south.export())
+    assert (receipt.version, receipt.accepted, receipt.count) == (2, 38_900, 39_000)
+    centre.add(points[39_000:], weights[39_000:], [f"item-{i}" for i in range(39_000, 40_000)])
+    assert_holds(centre, points, weights)
+    assert_tight(centre)
+    coreset = centre.coreset()
+    assert coreset.ids == [f"item-{i}" for i in coreset.indices]
+
+
+@pytest.mark.parametrize("retain", [False, True])
+def test_a_restored_backup_gives_the_same_reads(retain):
+    stream = filled(rows(3 * LEAF), SMALL, retain=retain)
+    stream.add(rows(3000, 1))
+    restored, query = Stream.restore(stream.export()), {"type": "kmeans", "centers": [[0, 1], [1, 0]]}
+    assert restored.settings == stream.settings
+    np.testing.assert_array_equal(restored.coreset().indices, stream.coreset().indices)
+    np.testing.assert_array_equal(restored.coreset().weights, stream.coreset().weights)
+    assert restored.summary().covariance == stream.summary().covariance
+    assert restored.evaluate(query).cost == stream.evaluate(query).cost
+
+
+def test_small_and_empty_streams_merge_exactly():
+    centre = Stream(**QUICK)
+    assert centre.merge(Stream(**QUICK)).version == 0
+    centre.merge(filled(rows(3)), filled(rows(4, 1)))
+    assert centre.coreset().exact
+    np.testing.assert_array_equal(centre.coreset().points, np.vstack([rows(3), rows(4, 1)]))
+
+
+def test_a_newer_export_replaces_the_earlier_one_and_an_older_one_changes_nothing():
+    first, other, later = rows(10_000), rows(500, 1, 5), rows(20_000, 2, -5)
+    edge, centre = filled(first), Stream(**QUICK)
+    centre.merge(old := edge.export(), filled(other))
+    edge.add(later)
+    version = centre.merge(edge).version
+    for repeat in (old, edge):
+        assert centre.merge(repeat).model_dump(exclude_none=True) == {
+            "version": version,
+            "accepted": 0,
+            "count": 30_500,
+        }
+    assert_holds(centre, np.vstack([first, other, later]))
+    assert_tight(centre)
+
+
+def test_items_that_come_by_two_ways_or_come_back_count_once():
+    a, b, c = (filled(rows(100 * (i + 1), i)) for i in range(3))
+    b.merge(a)
+    a.add(rows(7, 9))
+    assert c.merge(a, b).count == 607
+    assert a.merge(c).count == 607
+    assert b.merge(a).count == 607
+    assert a.summary().mean == pytest.approx(b.summary().mean)
+
+
+def test_a_restored_backup_that_goes_on_neither_doubles_nor_hides_what_the_original_sent():
+    edge, centre = filled(rows(100)), Stream(**QUICK)
+    backup = edge.export()
+    edge.add(rows(20, 1))
+    centre.merge(edge)
+    restored = Stream.restore(backup)
+    restored.add(rows(3, 2))
+    centre.merge(restored)
+    assert_holds(centre, np.vstack([rows(100), rows(20, 1), rows(3, 2)]))
+
+
+def test_a_stream_that_was_rolled_back_and_went_on_replaces_its_lost_state():
+    edge, centre = filled(rows(100)), Stream(**QUICK)
+    checkpoint = pickle.dumps(edge)
+    edge.merge(filled(rows(5, 3)))
+    edge.add(rows(20, 1))
+    centre.merge(edge)
+    edge = pickle.loads(checkpoint)
+    edge.add(rows(8, 2))
+    centre.merge(edge)
+    expected = np.vstack([rows(100), rows(5, 3), rows(8, 2)])
+    assert_holds(centre, expected, indices=[*range(105), *range(125, 130), *range(105, 108)])
+
+
+def test_copies_of_an_unused_stream_are_separate_sources_even_with_equal_rows():
+    template, centre = Stream(**QUICK), Stream(**QUICK)
+    for shard in (copy.deepcopy(template) for _ in range(3)):
+        shard.add(rows(LEAF))
+        centre.merge(shard)
+    shard.add(rows(LEAF, 1))
+    centre.merge(shard)
+    assert_holds(centre, np.vstack([*[rows(LEAF)] * 3, rows(LEAF, 1)]))
+    assert_tight(centre)
+
+
+def test_sources_that_take_turns_for_long_are_renumbered_so_that_the_shelf_stays_small(monkeypatch):
+    monkeypatch.setattr(numbering, "MOST_RUNS", 4)
+    edges, centre = [Stream(**QUICK), Stream(**QUICK)], Stream(**QUICK)
+    for turn in range(40):
+        edges[turn % 2].add([[turn, 0]])
+        centre.merge(edges[turn % 2])
+        coreset = centre.coreset()
+        assert sorted(coreset.points[:, 0]) == list(range(turn + 1))
+        assert len(set(coreset.indices)) == turn + 1
+    assert max(len(origin.runs) for origin in centre._view().forest.origins.values()) <= 4
+
+
+@pytest.mark.parametrize("apart", [0, 6])
+def test_sixteen_shards_are_about_as_accurate_as_one_stream(apart):
+    rng, errors = np.random.default_rng(0), []
+    middles = rng.normal(size=(16, 2)) * apart
+    shards = [rows(3 * LEAF // 2 + 500, i, middle) for i, middle in enumerate(middles)]
+    points = np.vstack(shards)
+    queries = [rng.choice(points, 3) for _ in range(8)]
+    for seed in range(5):
+        one, centre = Stream(**SMALL, seed=seed), Stream(**SMALL, seed=seed)
+        for shard in shards:
+            edge = Stream(**SMALL, seed=seed)
+            for batch in np.split(shard, [LEAF + 100]):
+                edge.add(batch)
+                one.add(batch)
+            centre.merge(edge)
+        errors.append([worst_error(each.coreset(), points[:], queries) for each in (centre, one)])
+    merged, single = np.mean(errors, 0)
+    assert merged <= 1.5 * single
+
+
+def test_many_sources_are_read_through_few_nodes():
+    parts, centre = [rows(300, i, i / 10) for i in range(70)], Stream(**QUICK)
+    centre.merge(*map(filled, parts))
+    assert len(centre.snapshot().nodes) == 7
+    assert_holds(centre, np.vstack(parts))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_merges_with_certain_bounds(kind):
+    data = case(kind, 2 * LEAF + 500, rng := np.random.default_rng(0))
+    settings = data.settings | {"size": 50, "k": 3, "method": "uniform"}
+    centre = Stream(**settings)
+    centre.merge(filled(data.values[:500], settings), filled(data.values[500:], settings))
+    coreset, query = centre.coreset(), data.query(rng, type="kcenter")
+    np.testing.assert_array_equal(coreset.values, data.values[coreset.indices])
+    assert centre.evaluate(query).lower <= data.cost(query) <= centre.evaluate(query).upper
+    assert centre.summary().mean == pytest.approx(filled(data.values, settings).summary().mean)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "fault"),
+    [
+        ({"dim": 3}, "dim is 3"),
+        ({"size": 60}, "size is 60"),
+        ({"columns": ["x", "y"]}, "columns"),
+        ({"window": {"bucket_seconds": 5}}, "bucket_seconds is 5"),
+        ({"retain": False}, "retain"),
+    ],
+)
+def test_other_settings_are_refused_by_name_and_nothing_is_merged(theirs, fault):
+    centre = Stream(**QUICK, retain=True)
+    with pytest.raises(Incompatible, match=fault):
+        centre.merge(filled(rows(5), retain=True), Stream(**QUICK | {"retain": True} | theirs))
+    assert centre.info().count == 0
+
+
+def test_a_stream_is_not_merged_into_itself():
+    stream = filled(rows(5))
+    with pytest.raises(Incompatible, match="itself"):
+        stream.merge(stream.export())
+
+
+def test_damaged_bytes_are_refused():
+    data = filled(rows(5)).export()
+    for bad in (
+        b"",
+        data[:-1],
+        data[:50] + b"?" + data[51:],
+        data + b"\0",
+        codec.encode_settings(Stream(**QUICK).settings),
+        "text",
+    ):
+        with pytest.raises(InvalidInput, match="export"):
+            Stream(**QUICK).merge(bad)
+
+
+def test_the_golden_export_keeps_its_meaning():
+    stream = Stream.restore(GOLDEN.read_bytes(), Clock())
+    coreset = stream.coreset(since="-1m")
+    assert (stream.info().count, stream.settings.retain) == (3, True)
+    assert (coreset.points.tolist(), coreset.weights.tolist()) == ([[3, 4], [7, 8]], [2, 0.5])
+    assert (coreset.indices.tolist(), coreset.ids) == ([1, 3], [7, "größe"])
+
+
+def _forgeries(value, rng):
+    """Copies of a decoded record, each with one value changed and every checksum made good again."""
+    if isinstance(value, bytes) and value.startswith(b"CSTR"):
+        yield from map(codec._framed, _forgeries(msgspec.msgpack.decode(value[22:]), rng))
+    elif isinstance(value, list) and len(value) == 2 and isinstance(value[1], bytes):
+        shape, data = value
+        yield from ([[*shape, 1], data], [shape[::-1], data], [[], data[:8]], [[0, *shape[1:]], b""])
+        yield [[*shape[:-1], 0], b""]
+        for number in (np.nan, np.inf, -1.0, 0.0, 1e300) if data else ():
+            at = 8 * rng.integers(len(data) // 8)
+            yield [shape, data[:at] + np.float64(number).tobytes() + data[at + 8 :]]
+    elif isinstance(value, list | dict):
+        yield type(value)()
+        for key in range(len(value)) if isinstance(value, list) else value.keys() - {"settings"}:
+            for forged in _forgeries(value[key], rng):
+                yield (changed := copy.copy(value), changed.__setitem__(key, forged))[0]
+        if isinstance(value, list) and value:
+            yield [*value, value[-1]]
+    else:
+        yield from (None, -1, 0, 2**64 - 1, np.nan, "x" * 300)
+
+
+@pytest.mark.parametrize(
+    ("kind", "retain"), [("points", True), *((kind, False) for kind in ["points", *KINDS])]
+)
+def test_a_forged_export_is_refused_or_else_gives_a_stream_that_works(kind, retain):
+    rng = np.random.default_rng(0)
+    data = case("line_sets" if kind == "points" else kind, 6, rng)
+    settings = (QUICK if kind == "points" else data.settings | {"size": 50}) | {"retain": retain}
+    values = rows(6) if kind == "points" else data.values
+    query = {"type": "kcenter", "centers": [[0, 0]]} if kind == "points" else data.query(rng, type="kcenter")
+    refused = 0
+    for forged in _forgeries(filled(values, settings).export(), rng):
+        centre = Stream(**settings)
+        try:
+            centre.merge(forged)
+        except InvalidInput:
+            refused += 1
+            assert centre.info().version == 0
+            continue
+        centre.add(values)
+        held = centre.snapshot()
+        for node in held.nodes:
+            held.scheme.merged([node, node], 100)
+        assert held.coreset().weights.sum() == pytest.approx(held.head.total_weight)
+        assert len(set(held.coreset().indices)) == len(held.coreset())
+        assert np.isfinite([*held.summary().variance, held.evaluate(query).upper]).all()
+        centre.export()
+    assert refused > 100
