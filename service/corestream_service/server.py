@@ -8,6 +8,7 @@ import secrets
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -33,8 +34,11 @@ _KEEP_ALIVE_SECONDS = 75
 _SWITCH_SECONDS = 0.001
 
 
-def serve(config: Config) -> None:
-    """Runs until SIGTERM or SIGINT, then finishes the requests in flight and stops the embedded Redis."""
+def serve(config: Config, listening: Callable[[int], object] = lambda port: None) -> None:
+    """Runs until SIGTERM or SIGINT, then finishes the requests in flight and stops the embedded Redis.
+
+    `listening` gets the port, once that is this service's own.
+    """
     _set_up_process()
     with ExitStack() as stack:
         listener = stack.enter_context(_listener(config))
@@ -49,6 +53,7 @@ def serve(config: Config) -> None:
         check_at_start(config.redis_url)
         host = f"[{config.host}]" if ":" in config.host else config.host
         log.info("Serving on http://%s:%d; try it at /docs", host, listener.getsockname()[1])
+        listening(listener.getsockname()[1])
         if config.workers == 1:
             _run(config, listener)
             return

@@ -35,7 +35,7 @@ _QUERIES = {
     "k-means": {"type": "kmeans", "centers": _CENTERS},
     "k-center": {"type": "kcenter", "centers": _CENTERS},
 }
-_SUMS = {name: query for name, query in _QUERIES.items() if query["type"] != "kcenter"}
+_SUMS = {name: query for name, query in _QUERIES.items() if name != "k-center"}
 _FITS = {
     "Gaussian mixture": {"type": "gmm", "k": 2},
     "k-means": {"type": "kmeans", "k": 2},
