@@ -76,7 +76,7 @@ class TableOptions:
     decimal: str | None = _option(_decimal, "MARK", "CSV: point or comma. The other may group thousands.")
     encoding: str | None = _option(_encoding, "NAME", "CSV: such as cp1252 or utf-16. The default is UTF-8.")
     header_row: int | None = _option(_count, "N", "CSV: the row that has the names, from 1; 0 if none has.")
-    footer_rows: int = _option(_count, "N", "CSV: lines to leave out at the end, empty ones aside.", 0)
+    footer_rows: int | None = _option(_count, "N", "CSV: lines to leave out at the end, empty ones aside.")
     strip: str = _option(
         str, "CHARS", "CSV: characters to take off both ends of numbers, such as $ or %.", ""
     )

@@ -114,6 +114,13 @@ def _keys(column: pa.Array) -> Keys:
             return np.asarray(_keys(column.dictionary.take(pa.array(used, mask=used < 0)))[places])
         except _BadCell as error:
             raise _BadCell(rows[error.args[0]], error.args[1]) from None
+    if pa.types.is_floating(column.type):  # As pandas and NumPy hold integers beside other numbers.
+        values = floats(column)
+        if (strays := (values != np.trunc(values)) & ~np.isnan(values) | (np.abs(values) > 2**53)).any():
+            raise _BadCell(
+                strays.argmax(), f"is {values[strays.argmax()]}; it must be a string or an integer"
+            )
+        column = pa.array(values, from_pandas=True).cast(pa.int64())
     if pa.types.is_integer(column.type) and not column.null_count:
         return np.asarray(column.to_numpy())
     if _is_text(column.type):

@@ -16,6 +16,7 @@ from corestream.tables.rows import Block
 from corestream.validation import shown
 from corestream_service.formats.arrow_sizes import FILE_MAGIC, unpacked_sizes
 from corestream_service.formats.limits import check_table_size, check_unpacked
+from corestream_service.formats.parquet_sizes import page_sizes
 from corestream_service.formats.source import BLOCK_BYTES, Columns
 
 _BLOCK_NUMBERS = 2**19
@@ -95,33 +96,39 @@ class ParquetTable:
         return self._columns
 
     def blocks(self, layout: Layout) -> Iterator[Block]:
-        for at in layout.used:  # Their sizes are not known until they are read.
+        for at in layout.used:  # A column that will be refused is not worth unpacking.
             kind, keyed = self._schema.field(at).type, at in (layout.id, layout.set, layout.time)
-            if kind.num_fields or pa.types.is_fixed_size_binary(kind):
-                needs = "single values" if keyed else "numbers"
+            single = not (kind.num_fields or "binary" in str(kind))
+            if not (is_numeric(kind) or kind == pa.null() or (keyed and single)):
+                needs = "numbers or text" if keyed else "numbers"
                 raise InvalidInput(
                     f"column {shown(layout.names[at])} has the type {kind}; it must hold {needs}"
                 )
-        names = [self._schema.names[at] for at in layout.used]
+        names, bounded = [self._schema.names[at] for at in layout.used], self._most_bytes is not None
         with _refusing_damage("Parquet"):
-            if self._most_bytes is not None:
-                self._check_sizes(set(names), layout, self._most_bytes)
-            # As dictionaries, texts that repeat take their room once.
             reader = parquet.ParquetFile(
                 self._file,
                 metadata=self._metadata,
-                read_dictionary=names if self._most_bytes else None,
+                read_dictionary=self._checked(names, layout),
                 buffer_size=BLOCK_BYTES,
                 pre_buffer=False,
                 page_checksum_verification=True,
             )
             batches = reader.iter_batches(_block_rows(layout), columns=names, use_threads=False)
-            yield from _blocks((batch.select(names) for batch in batches), layout, bool(self._most_bytes))
+            yield from _blocks((batch.select(names) for batch in batches), layout, bounded)
 
-    def _check_sizes(self, names: set[str], layout: Layout, most_bytes: int) -> None:
+    def _checked(self, names: list[str], layout: Layout) -> list[str]:
+        """Checks the sizes, and returns the columns to keep as dictionaries: a long text that repeats then
+        takes its room once."""
+        if self._most_bytes is None:
+            return []
         groups = list(map(self._metadata.row_group, range(self._metadata.num_row_groups)))
         check_table_size(sum(group.num_rows for group in groups), layout)
-        chunks = (group.column(at) for group in groups for at in range(group.num_columns))
+        leaves, wanted = self._metadata.schema, set(names)
+        paths = {at: path for at in range(len(leaves)) if (path := leaves.column(at).path) in wanted}
+        chunks = [(path, group.column(at)) for group in groups for at, path in paths.items()]
         check_unpacked(
-            (each.total_uncompressed_size for each in chunks if each.path_in_schema in names), most_bytes
+            (size for _, each in chunks for size in page_sizes(self._file, each)), self._most_bytes
         )
+        deltas = {path for path, each in chunks if any(name.startswith("DELTA") for name in each.encodings)}
+        return sorted({path for path, each in chunks if each.has_dictionary_page} - deltas)

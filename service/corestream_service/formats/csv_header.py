@@ -37,7 +37,8 @@ def header_of(start: bytes, expected: Sequence[str], options: TableOptions) -> H
         rows = samples[mark] = []
         for row in islice(cells_of(start, mark), (given or 0) + _SAMPLE_ROWS):
             rows.append(row)
-            if wanted and given in (None, len(rows)) and len(row) >= len(wanted):
+            by_name = wanted and (mark != " " or options.delimiter)  # Names and titles have spaces.
+            if by_name and given in (None, len(rows)) and len(row) >= len(wanted):
                 names = _names(row)
                 if wanted <= set(map(folded, names)):
                     if given is None:
@@ -94,7 +95,7 @@ def _check_titles(rows: list[Row], width: int, numbers: Numbers, options: TableO
     """Rows above the header are passed over only if they cannot be data."""
     for number, row in enumerate(rows, 1):
         count = sum(map(numbers.is_number, row))
-        if count and (count == len(_filled(row)) > 1 or len(_filled(row)) >= width) and 2 * count > width:
+        if count and (count == len(_filled(row)) > 1 or len(_filled(row)) >= width):
             raise InvalidInput(
                 f"row {number} holds numbers, but the header is row {len(rows) + 1}; to leave out the rows "
                 f"above it, give {options.spell('header_row', str(len(rows) + 1))}"
@@ -113,7 +114,9 @@ def _header_row(rows: list[Row], named: bool, numbers: Numbers, options: TableOp
         above_names = (
             below is not None and len(below) > len(filled) and not any(map(numbers.is_number, below))
         )
-        return above_names or len(filled) == 1 < usual or 2 * len(filled) < usual
+        return (
+            above_names or (len(filled) == 1 < usual and filled[0] == rows[at][0]) or 2 * len(filled) < usual
+        )
 
     at = next((at for at in range(len(rows)) if not is_title(at)), 0)
     first, columns = _names(rows[at]), zip_longest(*rows[at + 1 :], fillvalue="")

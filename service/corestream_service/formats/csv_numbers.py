@@ -22,11 +22,10 @@ def _grammar(decimal: str, other: str) -> str:
     """Thousands come in threes, or as in India, so that 1,5 is never read as 15."""
     marks = (re.escape(other), "[ \u00a0\u202f]", "['’]")
     groups = "|".join(f"(?:{mark}[0-9]{{3}})+" for mark in marks)
-    whole = (
-        f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{groups})|[1-9][0-9]?(?:{marks[0]}[0-9]{{2}})+{marks[0]}[0-9]{{3}})"
-    )
+    grouped = f"[1-9][0-9]{{0,2}}(?:{groups})|[1-9][0-9]?(?:{marks[0]}[0-9]{{2}})+{marks[0]}[0-9]{{3}}"
     point = re.escape(decimal)
-    return f"^[-+{_MINUS}]?(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][-+]?[0-9]+)?$"
+    plain = f"(?:[0-9]+(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][-+]?[0-9]+)?"
+    return f"^[-+{_MINUS}]?(?:{plain}|(?:{grouped})(?:{point}[0-9]*)?)$"
 
 
 OTHER_MARK = {".": ",", ",": "."}
@@ -53,13 +52,24 @@ class Numbers:
         marks = {cell for cell in filled if not self.is_number(cell)}
         return bool(numbers) and (2 * numbers >= len(filled) or len(marks) == 1)
 
-    def marks_shown(self, columns: Sequence[pa.Array]) -> tuple[dict[str, int], NDArray[np.bool_]]:
-        """How many cells can only have each decimal mark, and the cells (column, row) that either fits."""
-        texts = self._trimmed(pa.concat_arrays(columns))
-        point, comma = (_matches(texts, _GRAMMARS[mark]) for mark in ".,")
-        either = point & comma & _matches(texts, "[.,]")
-        counts = {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
-        return counts, either.reshape(len(columns), -1)
+    def decimal_of(self, columns: Sequence[pa.Array], delimiter: str) -> tuple[str | None, NDArray[np.bool_]]:
+        """The decimal mark if the cells show it, and the cells (column, row) that stay in doubt."""
+        texts, shape = self._trimmed(pa.concat_arrays(columns)), (len(columns), -1)
+        fits = {mark: _matches(texts, _GRAMMARS[mark]).reshape(shape) for mark in ".,"}
+        has = {mark: _matches(texts, re.escape(mark)).reshape(shape) for mark in ".,"}
+        only = {mark: fits[mark] & ~fits[other] for mark, other in OTHER_MARK.items()}
+        either = {mark: fits["."] & fits[","] & has[mark] for mark in ".,"}
+        mark = max(only, key=lambda mark: int(only[mark].sum()))
+        if only[mark].any():
+            # One stray 1,5 must not turn every 1.234 into a thousand; a cell such as 1.234,5 may.
+            grouped, proven = either[OTHER_MARK[mark]], (only[mark] & has[OTHER_MARK[mark]]).any()
+            outweighs = mark != delimiter and only[mark].sum() >= grouped.sum()
+            return mark, grouped & (not (proven or outweighs))
+        # Where commas separate cells, a point is a decimal point. Where semicolons do, it seldom is.
+        doubts = either[","] | (either["."] & (delimiter == ";"))
+        if delimiter != ",":  # As in a column of 950 and 1.234.
+            doubts |= either["."] & (fits["."] & ~has["."]).any(axis=1, keepdims=True)
+        return "." if either["."].any() else None, doubts
 
     def parsed(self, column: pa.Array, decimal: str) -> tuple[Floats, NDArray[np.bool_]]:
         """The values, with NaN where there is none, and which cells are neither a number nor missing."""

@@ -23,6 +23,7 @@ from corestream.validation import shown
 from corestream_service.formats.csv_header import Header, header_of
 from corestream_service.formats.csv_numbers import OTHER_MARK, Numbers
 from corestream_service.formats.csv_text import (
+    FIRST_BYTES,
     Fault,
     cells_of,
     length_of_rows,
@@ -30,10 +31,12 @@ from corestream_service.formats.csv_text import (
     utf8_pieces,
     without_footer,
 )
-from corestream_service.formats.source import BLOCK_BYTES, Columns, Readable, check_row_length
+from corestream_service.formats.csv_totals import Totals
+from corestream_service.formats.source import Columns, Readable, check_row_length
 from corestream_service.table_options import TableOptions
 
 _MARK_NAMES = {".": "point", ",": "comma"}
+_SHARE_BYTES = 2**19  # What one of pyarrow's threads parses at a time.
 _SAMPLE_ROWS = 1000
 _SAMPLE_CELLS = 20_000
 
@@ -50,14 +53,14 @@ class CsvTable:
         self._header = Header(",", 0, [])
         self._start, ended = b"", False
         try:
-            while not ended and (len(self._start) <= BLOCK_BYTES or len(self._start.splitlines()) < 3):
+            while not ended and not _is_sample(self._start, (options.header_row or 1) + 2):
                 check_row_length(len(self._start), 1)
                 piece = next(self._pieces, None)
                 self._start, ended = self._start + (piece or b""), piece is None
         except Fault as fault:
             raise Fault(self._start + fault.before, fault.text).at(1) from None
         self._start = self._start.removeprefix(codecs.BOM_UTF8)
-        self._sample = self._start[: without_footer(self._start, options.footer_rows if ended else 0)]
+        self._sample = self._start[: without_footer(self._start, (options.footer_rows or 0) * ended)]
 
     def columns(self, expected: Sequence[str]) -> Columns:
         header = self._header = header_of(self._sample, expected, self._options)
@@ -72,26 +75,32 @@ class CsvTable:
         return Columns(header.names, numeric)
 
     def blocks(self, layout: Layout) -> Iterator[Block]:
-        header, row = self._header, self._header.rows + 1
-        above = length_of_rows(self._sample, header.delimiter, header.rows)
+        header, footer, row = self._header, self._options.footer_rows, 1
+        totals = Totals(self._options) if footer is None and header.rows else None
         try:
-            for text in row_blocks(
-                self._start[above:], self._pieces, header.delimiter, self._options.footer_rows
-            ):
+            above = length_of_rows(self._sample, header.delimiter, header.rows)
+            row += header.rows
+            for text in row_blocks(self._start[above:], self._pieces, header.delimiter, footer or 0):
                 block, count = self._plain(text, row, layout) or self._as_text(text, row, layout)
                 row += count
+                if totals:
+                    totals.add(block, text)
                 yield block
         except Fault as fault:
             raise fault.at(row) from None
+        if totals:
+            totals.check(header.delimiter)
 
     def _parsed(self, text: bytes, types: dict[int, Any]) -> Cells:
         """Raises ArrowInvalid if a row has another number of cells, or a cell is not of its type."""
         names = [str(position) for position in range(len(self._header.names))]
         table = csv.read_csv(
             pa.BufferReader(text),
-            csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+            csv.ReadOptions(
+                use_threads=len(text) > _SHARE_BYTES, block_size=_SHARE_BYTES, column_names=names
+            ),
             csv.ParseOptions(
-                delimiter=self._header.delimiter, newlines_in_values=True, ignore_empty_lines=False
+                delimiter=self._header.delimiter, newlines_in_values=b'"' in text, ignore_empty_lines=False
             ),
             csv.ConvertOptions(
                 check_utf8=False,
@@ -101,7 +110,10 @@ class CsvTable:
                 decimal_point=self._decimal or ".",
             ),
         )
-        return {position: column.chunk(0) for position, column in zip(types, table.columns, strict=True)}
+        return {
+            position: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            for position, column in zip(types, table.columns, strict=True)
+        }
 
     def _plain(self, text: bytes, row: int, layout: Layout) -> tuple[Block, int] | None:
         numeric, textual = _numeric_and_textual(layout)
@@ -189,25 +201,15 @@ class CsvTable:
         """The decimal mark. The first cells that show it settle it for the file."""
         if self._decimal is not None or not len(numbers):
             return self._decimal or "."
-        counts, either = self._numbers.marks_shown(texts)
-        if any(counts.values()):
-            self._decimal = max(counts, key=lambda mark: counts[mark])
-            return self._decimal
-        for column, cells, rows in zip(columns, texts, either, strict=True):
-            commas = rows & pc.match_substring(cells, ",").to_numpy(False)
-            # Where commas separate cells, a point is a decimal point. Where semicolons do, it seldom is.
-            delimiter, mixed = self._header.delimiter, not rows.all()
-            doubts = rows if delimiter == ";" or (delimiter != "," and mixed) else commas
-            if doubts.any():
-                at, spell = int(doubts.argmax()), self._options.spell
-                raise InvalidInput(
-                    f"{layout.place(numbers[at], column)} is {shown(cells[at].as_py())}, whose mark may be a "
-                    f"decimal mark or group thousands; give {spell('decimal', 'point')} or "
-                    f"{spell('decimal', 'comma')}"
-                )
-        if either.any():
-            self._decimal = "."
-        return "."
+        self._decimal, doubts = self._numbers.decimal_of(texts, self._header.delimiter)
+        if doubts.any():
+            (at, column), spell = np.argwhere(doubts.T)[0], self._options.spell
+            raise InvalidInput(
+                f"{layout.place(numbers[at], columns[column])} is {shown(texts[column][at].as_py())}, whose mark "
+                f"may be a decimal mark or group thousands; give {spell('decimal', 'point')} or "
+                f"{spell('decimal', 'comma')}"
+            )
+        return self._decimal or "."
 
     def _advice(self, cell: str, decimal: str, layout: Layout, column: int) -> str:
         spell, bare = self._options.spell, cell.strip()
@@ -225,6 +227,10 @@ class CsvTable:
         return f"which is not a number; {spell('missing', 'TEXT')} names a mark of missing values, and {skip}"
 
 
+def _is_sample(text: bytes, lines: int) -> bool:
+    return len(text) > FIRST_BYTES and max(text.count(b"\n"), text.count(b"\r")) >= lines
+
+
 def _numeric_and_textual(layout: Layout) -> tuple[list[int], list[int]]:
     numeric = dict.fromkeys([*layout.coordinates, layout.weight])
     textual = dict.fromkeys([layout.id, layout.set, layout.time])
@@ -232,4 +238,5 @@ def _numeric_and_textual(layout: Layout) -> tuple[list[int], list[int]]:
 
 
 def _keys(texts: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(texts, ""), None, texts)
+    empty = pc.equal(texts, "")
+    return pc.if_else(empty, None, texts) if empty.true_count else texts

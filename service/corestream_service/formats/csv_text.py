@@ -7,11 +7,16 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from functools import cache
-from itertools import islice
+from itertools import chain, islice, repeat
 
 from corestream import InvalidInput
-from corestream_service.formats.source import BLOCK_BYTES, MAX_ROW_BYTES, Readable
+from corestream_service.formats.source import MAX_ROW_BYTES, Readable
 from corestream_service.table_options import TableOptions
+
+# The first pieces are small, since they are read with more care, to learn the file's habits.
+FIRST_BYTES = 2**16
+_PIECE_BYTES = 2**22
+_UNCLOSED = 'has a quote that is not closed where its cell ends; within quotes, write a quote as ""'
 
 csv.field_size_limit(2 * MAX_ROW_BYTES)
 
@@ -29,8 +34,8 @@ class Fault(Exception):
 def utf8_pieces(file: Readable, options: TableOptions) -> Iterator[bytes]:
     encoding = options.encoding or "utf-8"
     decoder, plain = codecs.getincrementaldecoder(encoding)(), codecs.lookup(encoding).name == "utf-8"
-    while True:
-        piece = file.read(BLOCK_BYTES)
+    for size in chain([FIRST_BYTES] * 2, repeat(_PIECE_BYTES)):
+        piece = file.read(size)
         try:
             skip = plain and piece.isascii() and not decoder.getstate()[0]
             text = piece if skip else decoder.decode(piece, not piece).encode()
@@ -54,7 +59,10 @@ def length_of_rows(text: bytes, delimiter: str, rows: int) -> int:
     """The bytes that the first rows take."""
     reader = csv.reader(_lines(text), delimiter=delimiter)
     deque(islice(reader, rows), 0)
-    return len("".join(islice(_lines(text), reader.line_num)).encode())
+    above = "".join(islice(_lines(text), reader.line_num)).encode()
+    if reader.line_num > rows or not text[len(above) :].strip():
+        _check_quotes(above + b"\n", delimiter)
+    return len(above)
 
 
 def _lines(text: bytes) -> Iterator[str]:
@@ -62,27 +70,27 @@ def _lines(text: bytes) -> Iterator[str]:
 
 
 @cache
-def _rows_pattern(delimiter: str) -> re.Pattern[bytes]:
-    """Any number of whole rows. A quote inside a plain cell is text."""
-    mark = re.escape(delimiter).encode()
-    quoted = rb'"[^"]*+(?:""[^"]*+)*+"'
-    cell = rb"(?<![^%s\r\n])%s *+(?=[%s\r\n])" % (mark, quoted, mark)
-    row = rb'[^"\r\n]*+(?:(?:%s|(?<=[^%s\r\n])")[^"\r\n]*+)*+[\r\n]' % (cell, mark)
-    return re.compile(rb"(?:%s)*+" % row)
+def _patterns(delimiter: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    """Text whose quotes are all sound; and any number of whole rows, which is slower to match."""
+    ends = re.escape(delimiter).encode() + rb"\r\n"
+    quoted = rb'(?<![^%s])"[^"]*+(?:""[^"]*+)*+" *+(?=[%s])' % (ends, ends)
+    quote = rb'(?:%s|(?<=[^%s])")' % (quoted, ends)  # One inside a plain cell is text.
+    return (
+        re.compile(rb'[^"]*+(?:%s[^"]*+)*+' % quote),
+        re.compile(rb'(?:[^"\r\n]*+(?:%s[^"\r\n]*+)*+[\r\n])*+' % quote),
+    )
 
 
 def whole_rows(text: bytes, delimiter: str) -> int:
     """The length of the whole rows at the start. The parser would let a stray quote swallow rows."""
     limit = len(text) - text.endswith(b"\r")  # Its \n may be in the next piece.
-    last_quote = text.rfind(b'"')
-    if last_quote >= 0:
-        after = re.compile(rb"[\r\n]").search(text, last_quote, limit)
-        stop = after.end() if after else limit
-        rows = _rows_pattern(delimiter).match(text, 0, stop)
-        assert rows is not None
-        if rows.end() < stop:
-            return rows.end()
-    return max(text.rfind(b"\n", 0, limit), text.rfind(b"\r", 0, limit)) + 1
+    end = text.rfind(b"\n", 0, limit) + 1
+    end = max(end, text.rfind(b"\r", end, limit) + 1)
+    sound, rows = _patterns(delimiter)
+    if b'"' not in text or sound.fullmatch(text, 0, end):
+        return end
+    found = rows.match(text, 0, end)
+    return found.end() if found else 0
 
 
 def without_footer(text: bytes, lines: int) -> int:
@@ -105,16 +113,17 @@ def row_blocks(start: bytes, pieces: Iterator[bytes], delimiter: str, footer: in
         if end:
             yield text[:end]
         text = text[end:] + piece
-        if len(text) > MAX_ROW_BYTES + BLOCK_BYTES:
+        if len(text) > MAX_ROW_BYTES + 2 * _PIECE_BYTES:
             raise Fault(b"", _UNCLOSED if b'"' in text else f"is longer than {MAX_ROW_BYTES >> 20} MB")
     text = text[: without_footer(text, footer)].removesuffix(b"\x1a")
     text += b"" if text.endswith(b"\n") else b"\n"
-    if (end := whole_rows(text, delimiter)) < len(text):
-        raise Fault(text[:end], _UNCLOSED)
+    _check_quotes(text, delimiter)
     yield text
 
 
-_UNCLOSED = 'has a quote that is not closed where its cell ends; within quotes, write a quote as ""'
+def _check_quotes(text: bytes, delimiter: str) -> None:
+    if (end := whole_rows(text, delimiter)) < len(text):
+        raise Fault(text[:end], _UNCLOSED)
 
 
 def _or_fault(pieces: Iterator[bytes]) -> Iterator[bytes | Fault]:

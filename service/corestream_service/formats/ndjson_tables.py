@@ -29,7 +29,7 @@ _NEEDS = {_NUMBER: "a finite number", _KEY: "a string or an integer", _TIME: "a 
 class NdjsonTable:
     def __init__(self, file: Readable, options: TableOptions) -> None:
         self.skipped, self._options = 0, options
-        self.late_columns: Sequence[str] = []
+        self.late_columns: list[str] = []
         self._texts = _whole_lines(file)
         self._start = next(self._texts).removeprefix(codecs.BOM_UTF8)
 
@@ -103,7 +103,7 @@ class NdjsonTable:
             key = folded(name)
             if key not in self._positions:
                 self._positions[key] = None
-                self.late_columns = [*self.late_columns, name]
+                self.late_columns.append(name)
             self._unseen.pop(key, None)
             if (at := self._positions[key]) is None or at not in used:
                 continue
@@ -134,7 +134,11 @@ def _fields(line: bytes, number: int) -> dict[str, msgspec.Raw]:
         return _FIELDS.decode(line)
     except _FAULTS as error:
         start = shown(line[:50].decode(errors="replace").strip())
-        reason = "null stands for a missing value, not NaN" if b"NaN" in line else error
+        reason = str(error)
+        if line.lstrip().startswith(b"["):
+            reason = 'write each row on a line of its own, as in {"x": 1, "y": 2}, with no list around them'
+        elif b"NaN" in line or b"Infinity" in line:
+            reason = "JSON has only finite numbers, and null for a missing value"
         raise InvalidInput(f"row {number} ({start}) is not one JSON object in UTF-8: {reason}") from None
 
 

@@ -9,7 +9,6 @@ from corestream.tables.layout import Layout
 from corestream.tables.rows import Block
 
 BLOCK_BYTES = 2**20
-"""Text is parsed in pieces of about this size."""
 MAX_ROW_BYTES = 2**24
 MAX_COLUMNS = 20_000
 
@@ -35,8 +34,10 @@ class Source(Protocol):
 
     skipped: int
     """Rows that could not be read, and were left out as the user asked."""
-    late_columns: Sequence[str]
-    """Ignored columns that first appeared after the start."""
+
+    @property
+    def late_columns(self) -> Sequence[str]:
+        """Ignored columns that first appeared after the start."""
 
     def columns(self, expected: Sequence[str]) -> Columns:
         """The columns. Names that the table is expected to have help to find its header."""

@@ -1,0 +1,66 @@
+"""What a Parquet column will take in memory. pyarrow allocates what each page's header asks for, whatever
+the file's footer says, and does not show those headers.
+
+Field numbers are those of PageHeader in parquet.thrift, in Thrift's compact protocol.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+_UNPACKED, _PACKED, _DICTIONARY, _DICTIONARY_VALUES = 2, 3, 7, 1
+_BOOLEANS, _INTEGERS, _BINARY, _STRUCT = (1, 2), (4, 5, 6), 8, 12
+_MOST_FIELDS, _DEEPEST = 16, 3
+_LEAST_PAGE_BYTES = 1024  # So that the limit on bytes also bounds the time spent here.
+_VALUE_BYTES = 8
+
+
+def page_sizes(body: pa.Buffer, chunk: Any) -> Iterator[int]:
+    """The size of each page of a column chunk after decompression."""
+    data, at = memoryview(body).cast("B"), chunk.data_page_offset
+    if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < at:
+        at = chunk.dictionary_page_offset
+    end = at + chunk.total_compressed_size if chunk.num_values else at
+    while at < end:
+        try:
+            header, at = _struct(data, at, _DEEPEST)
+            values = header.get(_DICTIONARY, {}).get(_DICTIONARY_VALUES, 0)
+            at += max(header[_PACKED], 0)
+            yield max(header[_UNPACKED], values * _VALUE_BYTES, _LEAST_PAGE_BYTES)
+        except (LookupError, TypeError, AttributeError):
+            raise pa.ArrowInvalid(f"the page header near byte {at} cannot be read") from None
+
+
+def _struct(data: memoryview, at: int, depth: int) -> tuple[dict[int, Any], int]:
+    fields: dict[int, Any] = {}
+    number = 0
+    for _ in range(_MOST_FIELDS if depth else 0):
+        step, kind, at = data[at] >> 4, data[at] & 15, at + 1
+        if not kind:
+            return fields, at
+        number, at = (number + step, at) if step else _signed(data, at)
+        if kind in _INTEGERS:
+            fields[number], at = _signed(data, at)
+        elif kind == _BINARY:
+            length, at = _unsigned(data, at)
+            at += length
+        elif kind == _STRUCT:
+            fields[number], at = _struct(data, at, depth - 1)
+        elif kind not in _BOOLEANS:
+            break
+    raise LookupError
+
+
+def _unsigned(data: memoryview, at: int) -> tuple[int, int]:
+    value = 0
+    for place in range(10):
+        value |= (data[at + place] & 127) << 7 * place
+        if data[at + place] < 128:
+            return value, at + place + 1
+    raise LookupError
+
+
+def _signed(data: memoryview, at: int) -> tuple[int, int]:
+    value, at = _unsigned(data, at)
+    return (value >> 1) ^ -(value & 1), at
