@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 from corestream import codec
 from corestream.cache import Cache, Scope
 from corestream.deletion import deletion_for
+from corestream.errors import InvalidInput
 from corestream.exports import exported, settings_of
 from corestream.fits import Fitted
 from corestream.forest import Forest
@@ -22,6 +23,7 @@ from corestream.scheme import scheme_for
 from corestream.settings import Settings, parse_settings
 from corestream.snapshot import Snapshot, checked_size
 from corestream.step import Write, step
+from corestream.tables import is_table, table_rows
 from corestream.times import Moment
 from corestream.view import View
 from corestream.windows import is_untidy, span_of
@@ -83,8 +85,19 @@ class Stream:
     def settings(self) -> Settings:
         return self._scheme.settings
 
-    def add(self, items: Any, weights: Any = None, ids: Any = None, time: Any = None) -> Receipt:
-        """Adds a batch whole, or raises InvalidInput and adds nothing. `time` is one, or one per item."""
+    def add(
+        self, items: Any, weights: Any = None, ids: Any = None, time: Any = None, *, sets: str | None = None
+    ) -> Receipt:
+        """Adds a batch whole, or raises InvalidInput and adds nothing. `time` is one, or one per item.
+
+        A pandas, Polars or Arrow table is matched by name, and the other arguments may name its columns.
+        """
+        if is_table(items):
+            rows = table_rows(items, self.settings, weights, ids, sets, time)
+            receipt = self.add(rows.values, rows.weights, rows.ids, rows.times)
+            return receipt.model_copy(update={"ignored_columns": rows.ignored_columns})
+        if sets is not None:
+            raise InvalidInput("sets names a column, so the items must be a table")
         batch = self._scheme.batch(items, weights, ids, time)
         return self.apply(prepare(self._scheme, batch, self._memory.head, self._clock()))[0]
 

@@ -1,6 +1,7 @@
 """The cells of Arrow tables, and of the data frames that convert to them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -144,5 +145,18 @@ def _byte_lengths(column: pa.Array) -> Any:
     return views[4 * column.offset :: 4] * column.is_valid().to_numpy(zero_copy_only=False)
 
 
-def _seconds(column: pa.Array) -> Floats:
-    raise TypeError
+def _seconds(column: pa.Array) -> Keys:
+    """Unix seconds; or the texts, if Arrow cannot read them all. A time without a zone is in UTC."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if _is_text(kind):
+        texts = _keys(column)
+        for target in (pa.float64(), pa.timestamp("us", "UTC"), pa.timestamp("us")):
+            with suppress(pa.ArrowInvalid):
+                column.slice(0, 1).cast(pa.large_string()).cast(target)  # A cast that fails is slow.
+                return _seconds(column.cast(pa.large_string()).cast(target))
+        return texts
+    if pa.types.is_date(kind):
+        return _seconds(column.cast(pa.timestamp("ms")))
+    if pa.types.is_timestamp(kind):
+        return floats(column.cast(kind).cast(pa.int64())) / _TICKS_PER_SECOND[kind.unit]
+    return floats(column)

@@ -13,6 +13,7 @@ from corestream.errors import InvalidInput, TooLarge
 from corestream.kinds import kind_for
 from corestream.limits import MAX_PADDED_NUMBERS
 from corestream.tables.layout import Layout
+from corestream.times import checked_times
 from corestream.validation import checked_ids, checked_weights, shown
 
 Keys = NDArray[Any]
@@ -31,7 +32,8 @@ class Block:
     weights: Floats | None = None
     ids: Keys | None = None
     sets: Keys | None = None
-    times: Floats | None = None
+    times: Keys | None = None
+    """Unix seconds, or objects that are yet to be checked."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -72,12 +74,10 @@ def gaps(block: Block, layout: Layout) -> dict[int, NDArray[np.bool_]]:
     found = {}
     if layout.settings.kind != "incomplete_points" and np.isnan(block.coordinates.min(initial=0)):
         found = dict(zip(layout.coordinates, np.isnan(block.coordinates).T, strict=True))
-    for column, cells in ((layout.weight, block.weights), (layout.time, block.times)):
+    others = (layout.weight, layout.id, layout.set, layout.time)
+    for column, cells in zip(others, (block.weights, block.ids, block.sets, block.times), strict=True):
         if column is not None and cells is not None:
-            found[column] = np.isnan(cells)
-    for column, keys in ((layout.id, block.ids), (layout.set, block.sets)):
-        if column is not None and keys is not None and keys.dtype == object:
-            found[column] = np.equal(keys, np.array(None))
+            found[column] = np.equal(cells, np.array(None)) if cells.dtype == object else np.isnan(cells)
     return {column: rows for column, rows in found.items() if rows.any()}
 
 
@@ -102,9 +102,10 @@ def rows_of(block: Block, layout: Layout) -> Rows:
             checked_weights(heads.weights, len(heads))
         if heads.ids is not None and heads.ids.dtype == object:
             checked_ids(heads.ids, len(heads))
+        times = checked_times(heads.times, len(heads))
     except InvalidInput as error:
         raise type(error)(_in_table(str(error), numbers, layout)) from None
-    return Rows(values, heads.weights, heads.ids, heads.times, layout.ignored)
+    return Rows(values, heads.weights, heads.ids, times, layout.ignored)
 
 
 def set_labels(keys: Keys) -> tuple[Ints, Ints]:
@@ -157,7 +158,8 @@ def _in_table(message: str, numbers: Ints, layout: Layout) -> str:
         return message
     name, item, inner, part, last = found.groups()
     element, coordinate = (inner or 0, last) if layout.settings.set_size else (0, inner)
-    row, column = numbers[int(item), int(element)], {"weights": layout.weight, "ids": layout.id}.get(name)
+    columns = {"weights": layout.weight, "ids": layout.id, "time": layout.time}
+    row, column = numbers[int(item), int(element)], columns.get(name)
     if coordinate is not None:
         column = layout.coordinates[int(coordinate) + layout.settings.dim * (part == ".direction")]
     place = f"the {(part or '.item')[1:]} in row {row}" if column is None else layout.place(row, column)

@@ -52,6 +52,12 @@ def _blocks(batches: Iterable[pa.RecordBatch], layout: Layout, bounded: bool) ->
         done += batch.num_rows
 
 
+def _to_the_end(reader: Iterable[pa.RecordBatch], file: Any) -> Iterator[pa.RecordBatch]:
+    yield from reader
+    if file.read(1):
+        raise InvalidInput("the data goes on after the end of the Arrow stream; send each stream by itself")
+
+
 class ArrowTable:
     """In the stream or the file format. With `most_bytes`, `file` is a buffer that may unpack to no more."""
 
@@ -66,9 +72,13 @@ class ArrowTable:
             options = pa.ipc.IpcReadOptions(use_threads=False)
             if start.startswith(FILE_MAGIC):
                 reader = pa.ipc.open_file(file, options=options)
-                self._batches = map(reader.get_batch, range(reader.num_record_batches))
+                self._batches: Iterator[pa.RecordBatch] = map(
+                    reader.get_batch, range(reader.num_record_batches)
+                )
             else:
-                self._batches = reader = pa.ipc.open_stream(file, options=options)
+                file = pa.BufferReader(file) if self._bounded else file
+                reader = pa.ipc.open_stream(file, options=options)
+                self._batches = _to_the_end(reader, file)
             self._columns = _columns(reader.schema)
 
     def columns(self, expected: Sequence[str]) -> Columns:

@@ -58,7 +58,9 @@ class BodyReader:
             return numpy_files.read_archive(body, scheme, self.time, self.most_bytes)
         table = Table(self._source(body), self.options)
         rows = table.whole(scheme.settings)
-        batch = scheme.batch(rows.values, rows.weights, rows.ids)
+        batch = scheme.batch(
+            rows.values, rows.weights, rows.ids, json_batches.one_time(rows.times, self.time)
+        )
         remarks: dict[str, Any] = {"ignored_columns": table.ignored_columns}
         if self.options.skip_bad_rows:
             remarks["skipped_rows"] = table.skipped_rows
@@ -69,7 +71,7 @@ class BodyReader:
         found = format_of(start)
         if found == "npz":
             raise InvalidInput("the body is a zip archive, such as a workbook; save the sheet as CSV")
-        if found not in (self.format, "csv"):
+        if found not in (self.format, "csv") and (found, self.format) != ("json", "ndjson"):
             raise InvalidInput(
                 f"the Content-Type says {self.format}, but the body begins as {found} does; "
                 f"send it as {MEDIA_TYPES[found]}"

@@ -9,7 +9,7 @@ from corestream import InvalidInput
 from corestream.tables.layout import folded, listed
 from corestream_service.formats.csv_numbers import Numbers
 from corestream_service.formats.csv_text import cells_of
-from corestream_service.formats.source import check_width
+from corestream_service.formats.source import MAX_COLUMNS, check_width
 from corestream_service.table_options import TableOptions
 
 # On a tie the first wins: a comma may be a decimal mark, and the others are never part of a number.
@@ -36,6 +36,8 @@ def header_of(start: bytes, expected: Sequence[str], options: TableOptions) -> H
             continue
         rows = samples[mark] = []
         for row in islice(cells_of(start, mark), (given or 0) + _SAMPLE_ROWS):
+            del row[MAX_COLUMNS + 1 :]
+            del row[: mark == " " and row[:1] == ["#"]]  # Before the header that NumPy writes.
             rows.append(row)
             by_name = wanted and (mark != " " or options.delimiter)  # Names and titles have spaces.
             if by_name and given in (None, len(rows)) and len(row) >= len(wanted):

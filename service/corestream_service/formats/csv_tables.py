@@ -29,14 +29,16 @@ from corestream_service.formats.csv_text import (
     length_of_rows,
     row_blocks,
     utf8_pieces,
+    whole_rows,
     without_footer,
 )
 from corestream_service.formats.csv_totals import Totals
-from corestream_service.formats.source import Columns, Readable, check_row_length
+from corestream_service.formats.source import Columns, Readable, check_row_length, divided, most_rows
 from corestream_service.table_options import TableOptions
 
 _MARK_NAMES = {".": "point", ",": "comma"}
 _SHARE_BYTES = 2**19  # What one of pyarrow's threads parses at a time.
+_NARROW = 16
 _SAMPLE_ROWS = 1000
 _SAMPLE_CELLS = 20_000
 
@@ -80,7 +82,8 @@ class CsvTable:
         try:
             above = length_of_rows(self._sample, header.delimiter, header.rows)
             row += header.rows
-            for text in row_blocks(self._start[above:], self._pieces, header.delimiter, footer or 0):
+            texts = row_blocks(self._start[above:], self._pieces, header.delimiter, footer or 0)
+            for text in divided(texts, len(layout.names), lambda part: whole_rows(part, header.delimiter)):
                 block, count = self._plain(text, row, layout) or self._as_text(text, row, layout)
                 row += count
                 if totals:
@@ -94,6 +97,8 @@ class CsvTable:
     def _parsed(self, text: bytes, types: dict[int, Any]) -> Cells:
         """Raises ArrowInvalid if a row has another number of cells, or a cell is not of its type."""
         names = [str(position) for position in range(len(self._header.names))]
+        if len(names) > _NARROW and most_rows(text) * len(names) > _NARROW * len(text):
+            raise pa.ArrowInvalid("mostly empty lines, each of which would be filled with cells")
         table = csv.read_csv(
             pa.BufferReader(text),
             csv.ReadOptions(
@@ -205,9 +210,9 @@ class CsvTable:
         if doubts.any():
             (at, column), spell = np.argwhere(doubts.T)[0], self._options.spell
             raise InvalidInput(
-                f"{layout.place(numbers[at], columns[column])} is {shown(texts[column][at].as_py())}, whose mark "
-                f"may be a decimal mark or group thousands; give {spell('decimal', 'point')} or "
-                f"{spell('decimal', 'comma')}"
+                f"{layout.place(numbers[at], columns[column])} is {shown(texts[column][at].as_py())}, "
+                f"whose mark may be a decimal mark or group thousands; give "
+                f"{spell('decimal', 'point')} or {spell('decimal', 'comma')}"
             )
         return self._decimal or "."
 
@@ -222,7 +227,11 @@ class CsvTable:
             )
         if bare.casefold() == layout.names[column].casefold():
             return f"which repeats the header; {skip}"
-        if 0 < len(signs) <= 3 and "(" not in signs and self._numbers.is_number(bare.strip(signs)):
+        if (
+            0 < len(signs) <= 3
+            and "(" not in signs
+            and self._numbers.is_number(bare.lstrip("+-").strip(signs))
+        ):
             return f"which is not a plain number; to read it without {signs}, give {spell('strip', signs)}"
         return f"which is not a number; {spell('missing', 'TEXT')} names a mark of missing values, and {skip}"
 

@@ -4,29 +4,21 @@ import io
 import os
 import shutil
 import tempfile
-import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-
-from corestream import InvalidInput, Settings
-from corestream.kinds import Kind, kind_for
-from corestream.tables import Rows
-from corestream.validation import checked_ids, checked_weights
-from corestream_service.formats import OUTPUTS, numpy_files
+from corestream import InvalidInput
+from corestream_service.formats import OUTPUTS
 from corestream_service.formats.arrow_sizes import FILE_MAGIC
 from corestream_service.formats.arrow_tables import ArrowTable, ParquetTable
+from corestream_service.formats.batch_files import Arrays, Document
 from corestream_service.formats.compression import GZIP_MAGIC, Gunzipped
 from corestream_service.formats.csv_tables import CsvTable
-from corestream_service.formats.json_batches import renumbered
 from corestream_service.formats.ndjson_tables import NdjsonTable
-from corestream_service.formats.numpy_files import ArrayReader
 from corestream_service.formats.signatures import START_BYTES, format_of
-from corestream_service.formats.source import Source
-from corestream_service.formats.tables import Table, chunk_items
+from corestream_service.formats.tables import Table
 from corestream_service.table_options import TableOptions
 
 _SUFFIXES = {name: name for name in OUTPUTS} | {"arrows": "arrow", "pq": "parquet"}
@@ -57,76 +49,34 @@ class _Counted(io.RawIOBase):
         return done
 
 
-class TableFile(Table):
-    def __init__(self, source: Source, options: TableOptions, counted: _Counted) -> None:
-        super().__init__(source, options)
-        self._counted = counted
+class TableFile:
+    """A file of items, which can be read once."""
+
+    def __init__(self, table: Table | Arrays | Document, counted: _Counted) -> None:
+        self._table, self._counted = table, counted
+        self.numeric_columns = table.numeric_columns
+        self.shape_settings = table.shape_settings
+        self.chunks = table.chunks
+
+    @property
+    def ignored_columns(self) -> list[str]:
+        return self._table.ignored_columns if isinstance(self._table, Table) else []
+
+    @property
+    def skipped_rows(self) -> int:
+        return self._table.skipped_rows if isinstance(self._table, Table) else 0
 
     @property
     def bytes_read(self) -> int:
+        """Of the file as it is stored."""
         return self._counted.count
-
-
-class ArrayFile:
-    """An npy or npz file, which has the shapes of a batch and no names of columns."""
-
-    skipped_rows = 0
-
-    def __init__(self, arrays: dict[str, ArrayReader], counted: _Counted) -> None:
-        self._arrays, self._counted = arrays, counted
-        self.ignored_columns: list[str] = []
-
-    @property
-    def bytes_read(self) -> int:
-        return self._counted.count
-
-    def numeric_columns(self) -> list[str]:
-        return [""] * self._arrays["items"].shape[-1]
-
-    def shape_settings(self, kind: str = "points") -> dict[str, Any]:
-        shape = self._arrays["items"].shape
-        if len(shape) < 2:
-            raise InvalidInput(f"the array has the shape {shape}; it must have one row per item")
-        return {"dim": shape[-1]}
-
-    def chunks(self, settings: Settings) -> Iterator[Rows]:
-        kind, step, arrays = kind_for(settings), chunk_items(settings), dict(self._arrays)
-        with numpy_files.refusing_damaged_zip():
-            lengths = {name: array.shape[0] for name, array in arrays.items()}
-            parts: dict[str, Iterator[Any]] = {name: array.slices(step) for name, array in arrays.items()}
-            if "ids_json" in arrays:
-                ids = numpy_files.json_ids(np.concatenate([np.empty(0, np.uint8), *parts.pop("ids_json")]))
-                parts["ids"] = (ids[start : start + step] for start in range(0, len(ids), step))
-                lengths["ids"] = len(ids)
-            for name in parts:
-                if lengths[name] != lengths["items"]:
-                    raise InvalidInput(f"{name} has {lengths[name]} values, for {lengths['items']} items")
-            for number, slices in enumerate(zip(*parts.values(), strict=True)):
-                try:
-                    yield _checked(dict(zip(parts, slices, strict=True)), kind)
-                except InvalidInput as error:
-                    raise type(error)(renumbered(str(error), number * step)) from None
-
-
-def _checked(arrays: dict[str, Any], kind: Kind) -> Rows:
-    values = kind.values(arrays["items"])
-    weights = checked_weights(arrays["weights"], len(values)) if "weights" in arrays else None
-    return Rows(values, weights, checked_ids(arrays.get("ids"), len(values)))
-
-
-def _archived(file: IO[bytes], stack: ExitStack) -> dict[str, ArrayReader]:
-    with numpy_files.refusing_damaged_zip():
-        archive = stack.enter_context(zipfile.ZipFile(file))
-        key = next((key for key in numpy_files.ITEM_KEYS if f"{key}.npy" in archive.namelist()), "points")
-        members = numpy_files.members(archive, key).items()
-        return {name: ArrayReader(stack.enter_context(archive.open(each)), name) for name, each in members}
 
 
 @contextmanager
 def open_table(
     source: str | os.PathLike[str] | IO[bytes], options: TableOptions | None = None
-) -> Iterator[TableFile | ArrayFile]:
-    """CSV, NDJSON, Arrow, Parquet, npy or npz, with or without gzip, to be read in bounded memory."""
+) -> Iterator[TableFile]:
+    """CSV, NDJSON, Arrow, Parquet, npy, npz or a JSON batch, with or without gzip."""
     options = options or TableOptions(as_flags=True)
     with ExitStack() as stack:
         stored = stack.enter_context(open(source, "rb")) if isinstance(source, str | os.PathLike) else source
@@ -145,21 +95,19 @@ def open_table(
             file, piped = stack.enter_context(tempfile.TemporaryFile()), file
             shutil.copyfileobj(piped, file)
             file.seek(0)
-        if format in ("npy", "npz"):
-            arrays = _archived(file, stack) if format == "npz" else {"items": ArrayReader(file)}
-            if options != TableOptions(as_flags=options.as_flags):
-                raise InvalidInput(
-                    f"an {format} file has no named columns, so the options for tables do not apply"
-                )
-            yield ArrayFile(arrays, counted)
-        elif format in ("arrow", "parquet"):
-            yield TableFile(
-                (ArrowTable if format == "arrow" else ParquetTable)(file, start), options, counted
-            )
-        else:
-            yield TableFile(
-                (NdjsonTable if format == "ndjson" else CsvTable)(file, options), options, counted
-            )
+        yield TableFile(_items(file, start, options, stack), counted)
+
+
+def _items(file: Any, start: bytes, options: TableOptions, stack: ExitStack) -> Table | Arrays | Document:
+    format = format_of(start)
+    if format in ("arrow", "parquet"):
+        return Table((ArrowTable if format == "arrow" else ParquetTable)(file, start), options)
+    if format in ("csv", "ndjson"):
+        return Table((NdjsonTable if format == "ndjson" else CsvTable)(file, options), options)
+    items = Document(file) if format == "json" else Arrays(file, format == "npz", stack)
+    if options != TableOptions(as_flags=options.as_flags):
+        raise InvalidInput(f"this {format} file has no named columns, so the options for tables do not apply")
+    return items
 
 
 def output_for(path: str | os.PathLike[str]) -> str:

@@ -2,13 +2,17 @@
 
 import math
 import re
-from functools import cache
-from typing import Any
+from datetime import datetime
+from functools import cache, lru_cache
+from itertools import chain
+from types import GenericAlias
+from typing import Any, get_args
 
 import msgspec
 import numpy as np
 
 from corestream import Coreset, InvalidInput, Settings
+from corestream.arrays import Floats
 from corestream.items import Batch
 from corestream.kinds import Kind, kind_for
 from corestream.scheme import Scheme
@@ -19,6 +23,8 @@ from corestream_service.formats.limits import check_batch_size, check_numbers
 # Items become Python objects this many numbers at a time. That bounds their memory, and lets other threads
 # have the GIL in between.
 _SLICE_NUMBERS = 16_384
+_SLICE_BYTES = 65_536
+_BETWEEN_ROWS = re.compile(rb"\]\s*+,")
 
 _NOT_FINITE = re.compile(rb"-?(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
 _TYPE_NAMES = {"float": "a number", "int": "an integer", "str": "a string", "bool": "a boolean"}
@@ -26,21 +32,63 @@ _TYPE_NAMES |= {"array": "a list", "object": "an object"}
 
 
 def read_batch(body: bytearray, scheme: Scheme, time: Any = None) -> Batch:
-    kind, text = scheme.kind, json_text(body)
+    values, weights, ids, own_time = read_fields(body, scheme.settings, scheme.kind)
+    return scheme.batch(values, weights, ids, one_time(own_time, time))
+
+
+def read_fields(body: bytearray, settings: Settings, kind: Kind) -> tuple[Any, Any, Any, Any]:
+    """The items, weights, ids and time, in forms that `Scheme.batch` takes."""
+    text = json_text(body)
     check_numbers(occurrences(text, b","))
+    document = _document(text, _document_decoder(kind.key), settings, kind)
+    _check_no_repeats(text, document)
+    values = None if settings.set_size else _rows(document.items, kind)
+    if values is None:
+        items = _document(text, _batch_decoder(kind.key, msgspec.Raw), settings, kind).items
+        check_batch_size(len(items), kind)
+        values = _values(items, settings, kind)
+    return values, document.weights, document.ids, document.time
+
+
+def one_time(own: Any, given: Any) -> Any:
+    """A body's own time, or the one that came with it."""
+    if own is not None and given is not None:
+        raise InvalidInput("time is given both in the body and as a parameter; leave one out")
+    return given if own is None else own
+
+
+def _document(text: bytearray, decoder: msgspec.json.Decoder[Any], settings: Settings, kind: Kind) -> Any:
     try:
-        document = _batch_decoder(kind.key, msgspec.Raw).decode(text)
+        return decoder.decode(text)
     except msgspec.ValidationError as error:
-        raise InvalidInput(_mismatch(error, scheme)) from None
+        raise InvalidInput(_mismatch(error, settings, kind)) from None
     except msgspec.DecodeError as error:
         raise InvalidInput(_malformed(error, text, kind)) from None
     except UnicodeDecodeError:
         raise InvalidInput("the body is not valid UTF-8, which JSON must be") from None
     except RecursionError:
         raise InvalidInput("the body's lists or objects are nested too deeply") from None
-    _check_no_repeats(text, document)
-    check_batch_size(len(document.items), kind)
-    return scheme.batch(_values(document.items, scheme), document.weights, document.ids)
+
+
+def _rows(items: msgspec.Raw, kind: Kind) -> Floats | None:
+    """A list of rows of the right length as an array, or None for anything else, which `_values` names."""
+    text, (dim,), (cell,) = memoryview(items), kind.item_shape, get_args(kind.json_type)
+    count = occurrences(text, b"[") - 1
+    if text[0] != ord("[") or not 0 < count <= len(text) // (2 * dim):
+        return None
+    check_batch_size(count, kind)
+    numbers, done, start, decode = np.empty(count * dim), 0, 1, _rows_decoder(cell, dim).decode
+    while start < len(text):
+        gap = _BETWEEN_ROWS.search(text, start + _SLICE_BYTES)
+        end = gap.end() - 1 if gap else len(text) - 1
+        try:
+            rows = decode(b"[%s]" % text[start:end])
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return None
+        size, start = len(rows) * dim, end + 1
+        numbers[done : done + size] = np.fromiter(chain.from_iterable(rows), np.float64, size)
+        done += size
+    return numbers.reshape(count, dim)
 
 
 def write_coreset(coreset: Coreset, settings: Settings) -> bytes:
@@ -54,6 +102,8 @@ def write_coreset(coreset: Coreset, settings: Settings) -> bytes:
         weights=coreset.weights.tolist(),
         indices=coreset.indices.tolist(),
         ids=coreset.ids,
+        since=coreset.since,
+        until=coreset.until,
     )
     return msgspec.json.encode(reply)
 
@@ -69,18 +119,36 @@ def coreset_type(key: str, item: Any) -> Any:
         ("weights", list[float]),
         ("indices", list[int]),
         ("ids", list[str | int | None] | None, None),
+        ("since", datetime | None, None),
+        ("until", datetime | None, None),
     ]
     return msgspec.defstruct("Coreset", fields, rename={"items": key}, omit_defaults=True)
 
 
 @cache
 def batch_type(key: str, item: Any) -> Any:
+    return _batch_struct(key, list[item])
+
+
+def _batch_struct(key: str, items: Any) -> Any:
     fields: list[Any] = [
-        ("items", list[item]),
+        ("items", items),
         ("weights", list[float] | None, None),
         ("ids", list[str | int] | None, None),
+        ("time", str | float | list[str | float] | None, None),
     ]
     return msgspec.defstruct("Batch", fields, rename={"items": key}, forbid_unknown_fields=True)
+
+
+@cache
+def _document_decoder(key: str) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(_batch_struct(key, msgspec.Raw))
+
+
+@lru_cache(64)
+def _rows_decoder(cell: Any, dim: int) -> msgspec.json.Decoder[Any]:
+    row: Any = GenericAlias(tuple, (cell,) * dim)
+    return msgspec.json.Decoder(list[row])
 
 
 @cache
@@ -102,28 +170,27 @@ def _check_no_repeats(text: bytearray, document: Any) -> None:
             raise InvalidInput(f"the field {field} is given more than once; join its lists")
 
 
-def _values(items: list[msgspec.Raw], scheme: Scheme) -> Any:
+def _values(items: list[msgspec.Raw], settings: Settings, kind: Kind) -> Any:
     """The items in a form that `scheme.batch` takes."""
-    kind = scheme.kind
     step = max(1, _SLICE_NUMBERS // math.prod(kind.item_shape))
     if len(items) <= step:
-        return _decoded(items, scheme)
+        return _decoded(items, settings, kind)
     values = np.empty((len(items), *kind.item_shape))
     for start in range(0, len(items), step):
         try:
-            values[start : start + step] = kind.values(_decoded(items[start : start + step], scheme))
+            values[start : start + step] = kind.values(_decoded(items[start : start + step], settings, kind))
         except InvalidInput as error:
             raise type(error)(renumbered(str(error), start)) from None
     return values
 
 
-def _decoded(items: list[msgspec.Raw], scheme: Scheme) -> Any:
+def _decoded(items: list[msgspec.Raw], settings: Settings, kind: Kind) -> Any:
     try:
-        return _items_decoder(scheme.kind.json_type).decode(b"[%s]" % b",".join(items))
+        return _items_decoder(kind.json_type).decode(b"[%s]" % b",".join(items))
     except msgspec.ValidationError as error:
-        raise InvalidInput(_mismatch(error, scheme, scheme.kind.key)) from None
+        raise InvalidInput(_mismatch(error, settings, kind, kind.key)) from None
     except (msgspec.DecodeError, UnicodeDecodeError):
-        raise InvalidInput(f"{scheme.kind.key} holds text that is not valid Unicode") from None
+        raise InvalidInput(f"{kind.key} holds text that is not valid Unicode") from None
 
 
 def renumbered(message: str, start: int) -> str:
@@ -137,7 +204,7 @@ def _located(error: msgspec.ValidationError) -> tuple[str, str]:
     return (found[1], found[2]) if found else (str(error), "")
 
 
-def _mismatch(error: msgspec.ValidationError, scheme: Scheme, within: str = "") -> str:
+def _mismatch(error: msgspec.ValidationError, settings: Settings, kind: Kind, within: str = "") -> str:
     text, place = _located(error)
     place = within + place
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", text, re.DOTALL):
@@ -147,8 +214,8 @@ def _mismatch(error: msgspec.ValidationError, scheme: Scheme, within: str = "") 
     if place:
         return f"{place}: {text}"
     return (
-        f"{text}; the stream's kind is {scheme.settings.kind}, so a batch is an object with "
-        f'"{scheme.kind.key}" and, optionally, "weights" and "ids"'
+        f"{text}; the stream's kind is {settings.kind}, so a batch is an object with "
+        f'"{kind.key}" and, optionally, "weights", "ids" and "time"'
     )
 
 

@@ -17,7 +17,7 @@ _MOST_FIELDS = 100
 _BLOCK_BYTES = 2**18
 
 
-def occurrences(text: bytearray, character: bytes) -> int:
+def occurrences(text: bytes | bytearray | memoryview, character: bytes) -> int:
     """As `text.count`, but several times faster, and without holding the GIL."""
     codes, starts = np.frombuffer(text, np.uint8), range(0, len(text), _BLOCK_BYTES)
     return sum(

@@ -1,6 +1,8 @@
 """Tables as one JSON object per line."""
 
 import codecs
+import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from operator import attrgetter
@@ -14,7 +16,15 @@ from corestream.tables.arrow import stacked
 from corestream.tables.layout import Layout, folded
 from corestream.tables.rows import Block
 from corestream.validation import shown
-from corestream_service.formats.source import BLOCK_BYTES, Columns, Readable, check_row_length, check_width
+from corestream_service.formats.json_documents import occurrences
+from corestream_service.formats.source import (
+    BLOCK_BYTES,
+    Columns,
+    Readable,
+    check_row_length,
+    check_width,
+    divided,
+)
 from corestream_service.table_options import TableOptions
 
 _SAMPLE_ROWS = 100
@@ -61,13 +71,16 @@ class NdjsonTable:
         used = {position: decoders[position] for position in layout.used}
         self._positions: dict[str, int | None] = {folded(name): at for at, name in enumerate(layout.names)}
         row, fast = 1, _row_decoder(layout, used)
-        for text in chain([self._start], self._texts):
-            count = text.count(b"\n")
+        keys = {at: msgspec.json.encode(layout.names[at]) for at in used}
+        texts = chain([self._start], self._texts)
+        for text in divided(texts, len(layout.names), lambda part: part.rfind(b"\n") + 1):
+            count = occurrences(text, b"\n")
             try:
                 rows = fast.decode_lines(text) if fast and not self._unseen else []
             except _FAULTS:
                 rows = []
-            if len(rows) == count:
+            regular = occurrences(text, b":") == count * len(layout.names)
+            if len(rows) == count and (regular or all(text.count(key) <= count for key in keys.values())):
                 numbers = row + np.arange(count)
                 cells = {position: list(map(attrgetter(f"f{position}"), rows)) for position in used}
             else:
@@ -85,7 +98,7 @@ class NdjsonTable:
         for number, line in enumerate(text.split(b"\n"), row):
             try:
                 if line.strip():
-                    rows.append(self._values(_fields(line, number), number, layout, used))
+                    rows.append(self._values(line, number, layout, used))
                     numbers.append(number)
             except InvalidInput as error:
                 if not self._options.skip_bad_rows:
@@ -95,10 +108,9 @@ class NdjsonTable:
             check_width(len(self._positions))
         return np.array(numbers, np.int64), {at: [values.get(at) for values in rows] for at in used}
 
-    def _values(
-        self, fields: dict[str, msgspec.Raw], number: int, layout: Layout, used: dict[int, Any]
-    ) -> dict[int, Any]:
-        values = {}
+    def _values(self, line: bytes, number: int, layout: Layout, used: dict[int, Any]) -> dict[int, Any]:
+        values, fields = {}, _fields(line, number)
+        repeated = _repeated(line) if line.count(b":") > len(fields) else set()
         for name, raw in fields.items():
             key = folded(name)
             if key not in self._positions:
@@ -107,8 +119,8 @@ class NdjsonTable:
             self._unseen.pop(key, None)
             if (at := self._positions[key]) is None or at not in used:
                 continue
-            if at in values:
-                raise InvalidInput(f"{layout.place(number, at)} is given twice, apart from letter case")
+            if at in values or name in repeated:
+                raise InvalidInput(f"{layout.place(number, at)} is given twice")
             try:
                 values[at] = used[at].decode(raw)
             except _FAULTS:
@@ -122,7 +134,7 @@ def _whole_lines(file: Readable) -> Iterator[bytes]:
     while piece := file.read(BLOCK_BYTES):
         if end := text.rfind(b"\n") + 1:
             yield text[:end]
-            row += text.count(b"\n")
+            row += occurrences(text, b"\n")
         text = text[end:]
         check_row_length(len(text), row)
         text += piece
@@ -142,6 +154,15 @@ def _fields(line: bytes, number: int) -> dict[str, msgspec.Raw]:
         raise InvalidInput(f"row {number} ({start}) is not one JSON object in UTF-8: {reason}") from None
 
 
+def _repeated(line: bytes) -> set[str]:
+    """The fields that an object has twice, of which msgspec would keep the last."""
+    try:
+        pairs = json.loads(line, object_pairs_hook=list, parse_int=str)
+    except (ValueError, RecursionError):
+        return set()
+    return {name for name, uses in Counter(name for name, _ in pairs).items() if uses > 1}
+
+
 def _row_decoder(layout: Layout, used: dict[int, Any]) -> msgspec.json.Decoder[Any] | None:
     """For rows with no fields but those of the first rows, spelt the same."""
     fields = [
@@ -157,13 +178,8 @@ def _row_decoder(layout: Layout, used: dict[int, Any]) -> msgspec.json.Decoder[A
 
 def _block(cells: dict[int, list[Any]], numbers: Any, layout: Layout) -> Block:
     def column(position: int | None, kind: type) -> Any:
-        if position is None:
-            return None
-        try:
-            return np.array(cells[position], kind)
-        except (ValueError, OverflowError):
-            raise InvalidInput(f"column {shown(layout.names[position])} must hold numbers") from None
+        return None if position is None else np.array(cells[position], kind)
 
     coordinates = stacked([column(position, float) for position in layout.coordinates])
-    keys = column(layout.id, object), column(layout.set, object)
+    keys = (column(position, object) for position in (layout.id, layout.set, layout.time))
     return Block(numbers, coordinates, column(layout.weight, float), *keys)

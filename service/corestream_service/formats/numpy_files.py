@@ -19,7 +19,9 @@ from corestream.items import Batch
 from corestream.kinds import Kind
 from corestream.scheme import Scheme
 from corestream.tables.layout import listed
+from corestream.times import rfc3339
 from corestream.validation import shown
+from corestream_service.formats.json_batches import one_time
 from corestream_service.formats.limits import check_batch_size, check_numbers, check_unpacked
 
 _HEADER_BYTES = 16_384  # NumPy itself refuses a header of more than 10,000.
@@ -27,16 +29,16 @@ _HEADER_BYTES = 16_384  # NumPy itself refuses a header of more than 10,000.
 _HEADER_READERS = {1: npy.read_array_header_1_0, 2: npy.read_array_header_2_0, 3: npy.read_array_header_2_0}
 
 ITEM_KEYS = ("points", "point_sets", "line_sets")
-_BESIDE_ITEMS = ("weights", "ids", "ids_json", "time")
+_BESIDE_ITEMS = ("weights", "ids", "ids_json", "time", "times")
 _OF_A_CORESET = ("version", "count", "total_weight", "exact", "indices", "since", "until")
-_TYPES = {"ids": ("iuU", "strings or integers"), "time": ("fiuMU", "times")}
+_TYPES = {"ids": ("iuU", "strings or integers"), "time": ("fiuMU", "times"), "times": ("fiuMU", "times")}
 
 _Header = tuple[tuple[int, ...], bool, np.dtype[Any], int]  # Shape, Fortran order, type, length.
 
 
 def read_batch(body: bytearray, scheme: Scheme, time: Any = None) -> Batch:
     """The batch shares the body's memory where the layout allows."""
-    return scheme.batch(_items(_array(body), scheme.kind))
+    return scheme.batch(_items(_array(body), scheme.kind), time=time)
 
 
 def read_archive(body: bytearray, scheme: Scheme, time: Any, most_bytes: int) -> Batch:
@@ -49,7 +51,8 @@ def read_archive(body: bytearray, scheme: Scheme, time: Any, most_bytes: int) ->
             with archive.open(member) as file:
                 arrays[name] = _array(bytearray(file.read(member.file_size)), name)
     ids = json_ids(arrays["ids_json"]) if "ids_json" in arrays else arrays.get("ids")
-    return scheme.batch(_items(arrays["items"], scheme.kind), arrays.get("weights"), ids)
+    time = one_time(arrays.get("time", arrays.get("times")), time)
+    return scheme.batch(_items(arrays["items"], scheme.kind), arrays.get("weights"), ids, time)
 
 
 @contextmanager
@@ -177,6 +180,7 @@ def _parsed_header(header: bytes) -> _Header:
 def write_coreset(coreset: Coreset, settings: Settings) -> bytes:
     names = ("version", "count", "total_weight", "exact", "weights", "indices")
     arrays: dict[str, Any] = {coreset.key: coreset.values} | {name: getattr(coreset, name) for name in names}
+    arrays |= covered(coreset)
     if coreset.ids is not None:
         arrays["ids"] = _id_array(coreset.ids)
         if arrays["ids"].tolist() != coreset.ids:
@@ -184,6 +188,12 @@ def write_coreset(coreset: Coreset, settings: Settings) -> bytes:
     file = io.BytesIO()
     np.savez(file, **arrays)
     return file.getvalue()
+
+
+def covered(coreset: Coreset) -> dict[str, str]:
+    """The range of time, for a stream with a window."""
+    ends = {"since": coreset.since, "until": coreset.until}
+    return {name: rfc3339(time) for name, time in ends.items() if time is not None}
 
 
 def _id_array(ids: list[str | int | None]) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """The format that the first bytes of a file or a body show."""
 
 import codecs
+import re
 
 from corestream import InvalidInput
 
@@ -13,6 +14,9 @@ _READ = {
     b"\x93NUMPY": "npy",
     b"PK\x03\x04": "npz",
 }
+_JSON_BATCH = re.compile(
+    rb'\s*\{(?:[^{}]*"(?:points|point_sets|line_sets)"\s*:\s*\[\s*\[|\s*"(?:weights|ids)"\s*:\s*\[)'
+)
 _NOT_READ = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
@@ -22,9 +26,10 @@ _NOT_READ = {
 
 
 def format_of(start: bytes) -> str:
-    """One of parquet, arrow, npy, npz (or any zip archive), ndjson and csv."""
+    """One of parquet, arrow, npy, npz (or any zip archive), json (a batch), ndjson and csv."""
     for magic, what in _NOT_READ.items():
         if start.startswith(magic):
             raise InvalidInput(f"this is {what}")
-    text = "ndjson" if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{") else "csv"
+    start = start.removeprefix(codecs.BOM_UTF8)
+    text = "json" if _JSON_BATCH.match(start) else "ndjson" if start.lstrip().startswith(b"{") else "csv"
     return next((name for magic, name in _READ.items() if start.startswith(magic)), text)

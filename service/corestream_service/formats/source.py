@@ -1,16 +1,18 @@
 """What the readers of tables have in common."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from corestream import TooLarge
 from corestream.tables.layout import Layout
 from corestream.tables.rows import Block
+from corestream_service.formats.json_documents import occurrences
 
 BLOCK_BYTES = 2**20
 MAX_ROW_BYTES = 2**24
 MAX_COLUMNS = 20_000
+_MOST_CELLS = 2**22
 
 
 class Readable(Protocol):
@@ -44,6 +46,24 @@ class Source(Protocol):
 
     def blocks(self, layout: Layout) -> Iterator[Block]:
         """The rows, for a layout of the last answer of `columns`."""
+
+
+def most_rows(text: bytes) -> int:
+    return max(occurrences(text, b"\n"), occurrences(text, b"\r") if b"\r" in text else 0)
+
+
+def divided(texts: Iterable[bytes], width: int, whole_rows: Callable[[bytes], int]) -> Iterator[bytes]:
+    """The texts in smaller parts, where short rows of a wide table would stand for very many cells."""
+    for text in texts:
+        start = 0
+        if len(text) * width > _MOST_CELLS and most_rows(text) * width > _MOST_CELLS:
+            size = step = _MOST_CELLS // width
+            while start + size < len(text):
+                end = whole_rows(text[start : start + size])
+                if end:
+                    yield text[start : start + end]
+                start, size = start + end, step if end else 2 * size
+        yield text[start:]
 
 
 def check_width(columns: int) -> None:

@@ -11,6 +11,7 @@ from pyarrow import parquet
 
 from corestream import Coreset, Settings
 from corestream.tables.layout import coordinate_names, folded
+from corestream_service.formats.numpy_files import covered
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 _NEGATIVE_INTEGER = re.compile("-[0-9]+")
@@ -62,7 +63,7 @@ def _table(coreset: Coreset, settings: Settings) -> pa.Table:
         columns.append(column.take(items))
     totals = {"version": coreset.version, "count": coreset.count, "total_weight": coreset.total_weight}
     metadata = {name: str(value).lower() for name, value in (totals | {"exact": coreset.exact}).items()}
-    return pa.table(columns, names=names, metadata=metadata)
+    return pa.table(columns, names=names, metadata=metadata | covered(coreset))
 
 
 def _ids(ids: list[str | int | None]) -> pa.Array:

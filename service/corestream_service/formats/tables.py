@@ -85,7 +85,8 @@ class Table:
         """All items as one batch, within the limits of one."""
         layout, blocks, count = self._layout(settings), [], 0
         for block in self._blocks(layout):
-            check_table_size(count := count + len(block), layout)
+            count += len(block)
+            check_table_size(count + self.skipped_rows, layout)
             blocks.append(block)
         if not count:
             return Rows(np.empty((0, *kind_for(settings).item_shape)))

@@ -36,6 +36,12 @@ _BOOKMARK_PARAMETER = {
     "description": "`NAME OLD NEW`: stores the batch only if the bookmark is at OLD, and moves it to NEW.",
     "schema": {"type": "string"},
 }
+_TIME_PARAMETER = {
+    "name": "time",
+    "in": "query",
+    "description": "One time for the whole batch, as RFC 3339 or Unix seconds. The default is now.",
+    "schema": {"type": "string"},
+}
 _TABLE_PARAMETERS = [
     {
         "name": name,
@@ -56,10 +62,14 @@ def _reader(request: Request) -> BodyReader:
         given.append(("encoding", charset))
     if not given:
         return BodyReader(format, most_bytes)
-    if format not in TABLES:
+    times = [text for name, text in given if name == "time"]
+    given = [(name, text) for name, text in given if name != "time"]
+    if len(times) > 1:
+        raise InvalidInput("time is given twice")
+    if given and format not in TABLES:
         raise InvalidInput(f"{given[0][0]} is for tables ({', '.join(TABLES)}), and the body is {format}")
     try:
-        return BodyReader(format, most_bytes, parse_table_options(given))
+        return BodyReader(format, most_bytes, parse_table_options(given), *times)
     except ValueError as error:
         raise InvalidInput(str(error)) from None
 
@@ -77,7 +87,7 @@ def idempotency_key(request: Request) -> str | None:
     "/{name}/batches",
     response_model=Receipt,
     openapi_extra={
-        "parameters": [KEY_PARAMETER, _BOOKMARK_PARAMETER, *_TABLE_PARAMETERS],
+        "parameters": [KEY_PARAMETER, _BOOKMARK_PARAMETER, _TIME_PARAMETER, *_TABLE_PARAMETERS],
         **request_body(
             schema_per_kind(batch_type),
             _EXAMPLES,
@@ -90,5 +100,6 @@ async def post_batch(request: Request, name: Name) -> Response:
     read, key = _reader(request), idempotency_key(request)
     posting = Posting(await read_body(request), read, key, read.manner)
     posting.move = parse_move(request.headers.get("bookmark"))
-    receipt = await context_of(request).add(name, posting)
+    heavy = read.format in ("arrow", "parquet")  # However small, these may unpack to the largest size.
+    receipt = await context_of(request).add(name, posting, heavy=heavy)
     return json_response(json_bytes(posting.remarked(receipt)))

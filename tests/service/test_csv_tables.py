@@ -1,0 +1,144 @@
+"""CSV as people save it gives the clean file's numbers, or a message that says what to do."""
+
+import csv
+import io
+import re
+
+import numpy as np
+import pytest
+from tabular import Read
+
+from corestream import InvalidInput
+from corestream_service.formats import csv_text
+
+XY = {"columns": ["x", "y"]}
+HOLES = XY | {"kind": "incomplete_points"}
+CLEAN = [[1.5, -2000.25], [3.0, 4.0]]
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(csv_text, "FIRST_BYTES", 64)
+    monkeypatch.setattr(csv_text, "_PIECE_BYTES", 97)
+    monkeypatch.setattr("corestream_service.formats.csv_tables.FIRST_BYTES", 64)
+
+
+@pytest.mark.parametrize("settings", [XY, {"dim": 2}, {}], ids=["named", "unnamed", "new"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y\n1.5,-2000.25\n3,4",
+        "\ufeffX , Y\r\n 1.5 , -2000.25\r\n+3,4.\r\n\r\n",
+        "x,y\r1.5,-2000.25\r3,4\r",
+        "x;y\n1,5;-2.000,25\n3;4\n",
+        "sep=;\nx;y\n1,5;-2\u00a0000,25\n3;4\n",
+        "x\ty\n1.5\t\u22122,000.25\n3\t4\n",
+        "x|y\n1.5|-2'000.25\n3|4\n",
+        '"x","y"\n"1.5","-2,000.25"\n"3","4"\n',
+        'x,y\n"1,5","-2000,25"\n3,4\n',
+        "Trips, by day\n\nx,y,note\n1.5,-2000.25,a\n3,4,b\n",
+        "Trips,,\n,,\nx,y,\n1.5,-2000.25,\n,,\n\n3,4,\n,,\n",
+        "x,y\n1.5,-2000.25,\n3,4,,\n",
+        ",x,y\n0,1.5,-2000.25\n1,3,4\n",
+        "# x y\n1.5e+00 -2.00025e+03\n3.0e+00 4.0e+00\n",
+        'note,x,y\n"two\nlines, ""quoted""",1.5,-2000.25\n5" disk,3,4\n',
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(text, settings):
+    assert Read(text, settings).values == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "options", "values"),
+    [
+        ("x;y\n1.234;5\n", "row 2, column 'x' is '1.234'.*decimal=comma", {"decimal": "comma"}, [[1234, 5]]),
+        ('x,y\n5,"1,234"\n', "row 2, column 'y'.*decimal=point", {"decimal": "point"}, [[5, 1234]]),
+        ("x\ty\n950\t1\n1.234\t2\n", "row 3.*decimal=", {"decimal": "."}, [[950, 1], [1.234, 2]]),
+        ('x,y\n1.234,"1,5"\n', "row 2, column 'x'.*decimal=", {"decimal": ","}, [[1234, 1.5]]),
+        ("x,y\n-$5,12%\n", r"row 2, column 'x' is '-\$5'.*strip=\$", {"strip": "$%"}, [[-5, 12]]),
+        ("x,y\n1,2\n\n3,n/a\n", "row 4, column 'y' has no value.*skip_bad", {"skip_bad_rows": 1}, [[1, 2]]),
+        ("x,y\n1,2\n3,4,5\n", "row 3 .* has 3 cells.*skip_bad_rows", {"skip_bad_rows": 1}, [[1, 2]]),
+        ("x,y\n1,2\nx,y\n", "row 3.*repeats the header", {"skip_bad_rows": 1}, [[1, 2]]),
+        ("x,y,n\n1,2\n", "row 2 .* has 2 cells.*pad_short_rows", {"pad_short_rows": 1}, [[1, 2]]),
+        ("x,y\n1,2\n\nSource: us\n\n", "row 4.*footer_rows", {"footer_rows": 1}, [[1, 2]]),
+        ("n,x,y\na,1,2\nTotal,1,2\n", "row 3, the last.*footer_rows=1", {"footer_rows": 1}, [[1, 2]]),
+        ("n,x,y\nTotal,1,2\n", "footer_rows=0", {"footer_rows": 0}, [[1, 2]]),
+        ("x,y\n" + "1,2\n" * 9 + "9,18\n", "row 11.*is the sum", {"footer_rows": 1}, [[1, 2]] * 9),
+        ("1,2\n3,4\n", "row 1.*header_row=0", {"header_row": 0}, [[1, 2], [3, 4]]),
+        ("1,2\nx,y\n3,4\n", "row 1 holds numbers.*header_row=2", {"header_row": 2}, [[3, 4]]),
+        ("a,b\n1,2\n", "no column 'x', 'y'.*it has 'a', 'b'", {"columns": "b,a"}, [[2, 1]]),
+        ("x,y,n\n1,2,é\n".encode("cp1252"), "row 2.*encoding=cp1252", {"encoding": "cp1252"}, [[1, 2]]),
+        ("x\ty\n1\t2\n".encode("utf-16"), "row 1.*encoding=utf-16", {"encoding": "utf-16"}, [[1, 2]]),
+    ],
+)
+def test_a_refusal_names_the_place_and_the_option_that_settles_it(text, message, options, values):
+    with pytest.raises(InvalidInput, match=message):
+        Read(text, XY)
+    assert Read(text, XY, **options).values == values
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "message"),
+    [
+        ('x,y,n\n1,2,"a\n3,4,b\n', XY, "row 2 has a quote"),
+        ('x,y,n\n1,2,"a\n3,4,"b"\n5,6,c\n', XY, "row 2 has a quote"),
+        ('x,y,"n\n1,2,a\n', XY, "row 1 has a quote"),
+        ("x,y,X\n1,2,3\n", XY, "columns 1 and 3 are both named"),
+        ('x,y\n0.5,0.25\n"1,5",2\n', XY, "row 3, column 'x' is '1,5'.*decimal mark is a point"),
+        ("x,y\n1,1e999\n", XY, "row 2, column 'y' is inf"),
+        ("x,y\n1,TRUE\n", XY, "row 2, column 'y' is 'TRUE'"),
+        ("x,y\n1,0x10\n", XY, "not a number"),
+        ("0,1\n5,6\n", {"dim": 2}, "may be the header or data"),
+        ("1,oops\n5,6\n", {"dim": 2}, "may be the header or data"),
+        ("a,1,2\nb,3,4\n", {}, "may be the header or data"),
+        ("a,b,c\n1,2,3\n", {"dim": 2}, "3 numeric columns.*columns="),
+        ("x,y\n1,2\n3,oops\n5,6\n", {}, "row 3, column 'y' is 'oops'"),
+        ("x\n1,5\n2,5\n", {}, "header_row"),
+        ("\n\n", XY, "empty"),
+    ],
+)
+def test_what_has_no_one_meaning_is_refused(text, settings, message):
+    with pytest.raises(InvalidInput, match=message):
+        Read(text, settings)
+
+
+def test_a_file_of_numbers_alone_loses_no_row():
+    assert Read("1,2\n3,4\n").values == Read("1.0 2.0\n3.0 4.0\n", {"dim": 2}).values == [[1, 2], [3, 4]]
+
+
+def test_empty_cells_and_marks_are_missing_values_on_incomplete_points():
+    read = Read("x;y;day\n1,5;;a\n***;-200,0;b\n;;\nNA;2;c\n", HOLES, missing="***,-200")
+    assert np.array_equal(read.values, [[1.5, np.nan], [np.nan, np.nan], [np.nan, 2]], equal_nan=True)
+
+
+def test_skipped_rows_are_counted():
+    read = Read("x,y\n1,2\n3,\nfour,5\n6\n\n7,8\n", XY, skip_bad_rows=True)
+    assert (read.values, read.skipped) == ([[1, 2], [7, 8]], 3)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_pieces_may_end_anywhere(small_pieces, seed):
+    rng = np.random.default_rng(seed)
+    delimiter, end = ",;\t"[seed % 3], ["\n", "\r\n"][seed % 2]
+    values = rng.normal(size=(60, 2)) * 10.0 ** rng.integers(-20, 20, (60, 2))
+    ids = ["".join(rng.choice(list('0é",;\n '), rng.integers(1, 9))) + "." for _ in values]
+    text = io.StringIO()
+    rows = [[y, name, x] for (x, y), name in zip(values.tolist(), ids, strict=True)]
+    csv.writer(text, delimiter=delimiter, lineterminator=end).writerows([["Y", "id", "x"], *rows])
+    read = Read(text.getvalue() + f"{end}a note{end}", XY, id_column="id", footer_rows=1)
+    assert (read.values, read.ids) == (values.tolist(), ids)
+    with pytest.raises(InvalidInput, match=re.escape("row 62, column 'x' is 'z'")):
+        Read(text.getvalue() + delimiter.join("1az"), XY)
+
+
+def test_a_decimal_mark_that_shows_late_is_still_found(small_pieces):
+    assert Read("x;y\n" + "1;2\n" * 200 + "1,5;2\n" + "1;2\n" * 200 + "1.234;2\n", XY).values[-1] == [1234, 2]
+    with pytest.raises(InvalidInput, match=r"row 202, column 'x' is '1\.234'"):
+        Read("x;y\n" + "1;2\n" * 200 + "1.234;2\n", XY)
+
+
+def test_a_large_file_keeps_its_order_and_its_row_numbers():
+    text = "x,y\n" + "".join(f"{row},0.5\n" for row in range(150_000))
+    assert Read(text, XY).values == [[row, 0.5] for row in range(150_000)]
+    with pytest.raises(InvalidInput, match="row 150002 is not utf-8"):
+        Read(text.encode() + b"1,\xe9\n", XY)
