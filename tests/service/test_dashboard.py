@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import threading
+import time
 import uuid
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -236,6 +237,31 @@ def test_the_tree_shows_each_node_and_the_download_is_the_coreset(page, visit, n
         assert stream.http.get(f"{stream.path}/coreset", params={"format": format}).is_success
 
 
+def test_a_window_has_a_time_range_and_a_plot_of_drift(page, visit, new_stream):
+    rng, now = np.random.default_rng(2), time.time()
+    stream = new_stream(dim=2, window={"bucket_seconds": 3600, "keep_buckets": 48})
+    for hours_ago, rows, shift in ((30, 100, 0), (12, 20, 0), (0, 3, 8)):
+        stream.add({"points": (rng.normal(size=(rows, 2)) + shift).tolist(), "time": now - 3600 * hours_ago})
+    visit(stream, "fit=gmm&k=1")
+    drift = page.get_by_role("img", name="Mean log-likelihood in 3 buckets")
+    expect(drift).to_be_visible()
+    buckets = stream.ask("/trend", stream.ask("/fit", {"type": "gmm", "k": 1})["model"])["buckets"]
+    plotted = drift.evaluate("canvas => Chart.getChart(canvas).data.datasets[0].data.map(each => each.y)")
+    first, second, third = (bucket["mean_log_likelihood"] for bucket in buckets)
+    assert plotted == [first, None, second, None, third]
+
+    page.get_by_label("Range").select_option(label="Last 6 hours")
+    assert dots(page, 3).min() > 4
+    expect(page.get_by_text("Fitted to 123 items; the cost is for 3.")).to_be_visible()
+    width = drift.bounding_box()["width"]
+    drift.drag_to(
+        drift, source_position={"x": 0.5 * width, "y": 50}, target_position={"x": 0.8 * width, "y": 50}
+    )
+    assert len(dots(page, 20)) == 20
+    page.reload()
+    expect(part(page, "count")).to_have_text("20")
+
+
 def test_a_phone_needs_no_sideways_scrolling_and_the_plot_follows_the_theme(page, visit, service):
     stream = Remote(service.http, uuid.uuid4().hex * 4).create(columns=["long" * 60, "y"])
     stream.add({"points": [[1e99, 1e-99], [0, 0]]})
@@ -319,8 +345,9 @@ def test_a_copy_on_an_allowed_origin_works(page, guarded, elsewhere):
 
 
 def test_the_docs_page_runs_its_examples(page, service):
+    """test_manual.py sends every example. These show that the page itself can."""
     page.goto(f"{service.url}/docs")
-    for name in ("create_stream", "post_batch", "get_coreset", "get_events", "fit", "delete_stream"):
+    for name in ("create_stream", "get_events", "delete_stream"):
         operation = page.locator(f".opblock[id$='-{name}']")
         operation.locator(".opblock-summary-control").click()
         operation.get_by_role("button", name="Execute").click()

@@ -1,6 +1,8 @@
 import json
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 
 import pytest
 from processes import Remote, Service, eventually, refusal
@@ -48,6 +50,35 @@ def test_a_listener_hears_where_the_stream_stands_and_then_of_its_own_batches_on
         refusal(stream.post({"points": [[1, 2]]}), 422)
         stream.add({"points": [[3]]})
         assert next(events) == version(2, 3)
+
+
+def test_every_version_has_one_event_in_order_while_two_services_write(replica, new_stream):
+    stream = new_stream(dim=1)
+    writers = [stream, Remote(replica.http, stream.name)] * 30
+    with listening(stream) as events, ThreadPoolExecutor(6) as pool:
+        next(events)
+        receipts = list(pool.map(lambda writer, n: writer.add({"points": [[1]] * n}), writers, range(1, 61)))
+        heard = list(islice(events, len(receipts)))
+    assert heard == [version(*pair) for pair in sorted((each["version"], each["count"]) for each in receipts)]
+
+
+@pytest.mark.parametrize(("last", "sent"), [(1, [2, 3, 4]), (4, [4]), (99, [4])])
+def test_a_listener_that_comes_back_gets_what_it_missed(new_stream, last, sent):
+    stream = new_stream(dim=1)
+    for _ in range(4):
+        stream.add({"points": [[1], [2]]})
+    with listening(stream, headers={"Last-Event-ID": str(last)}) as events:
+        stream.add({"points": [[1], [2]]})
+        assert list(islice(events, len(sent) + 1)) == [version(number, 2 * number) for number in [*sent, 5]]
+
+
+def test_a_listener_outlasts_a_restart_of_redis(service, new_stream):
+    stream = new_stream(dim=1)
+    with listening(stream) as events:
+        next(events)
+        service.redis_process().kill()
+        eventually(lambda: stream.post({"points": [[1]]}, key="once").is_success)
+        assert next(events) == version(1, 1)
 
 
 def test_a_limit_ends_the_response(new_stream):

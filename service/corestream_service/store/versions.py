@@ -27,4 +27,11 @@ def revisions(redis: Connection, names: Sequence[str]) -> list[bytes | None]:
 
 def versions_after(redis: Connection, state: State, after: int) -> list[Version]:
     """The versions between `after` and the state's that Redis still remembers, and then the state's."""
-    return [Version(version=state.head.version, count=state.head.count)]
+    head, between = state.head, []
+    if head.version > after + 1:
+        with redis.client() as client:
+            logged = (map(int, entry.split()) for entry in client.lrange(keys_of(state.name).log, 0, -1))
+        between = [(version, count) for version, count in logged if after < version < head.version]
+    return [
+        Version(version=version, count=count) for version, count in [*between, (head.version, head.count)]
+    ]

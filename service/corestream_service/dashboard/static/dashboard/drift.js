@@ -4,6 +4,7 @@ import { ask } from "./api.js";
 import { scale } from "./charts.js";
 import { color } from "./dom.js";
 import { counted, moment, real } from "./format.js";
+import { onZoom } from "./zoom.js";
 
 const TICKS = 6;
 const TICK_SECONDS = [
@@ -14,7 +15,6 @@ const MOST_DOTS = 120;
 const MEASURES = {
   gmm: ["Mean log-likelihood", "A drop", (bucket) => bucket.mean_log_likelihood],
   kmeans: ["Mean cost", "A rise", (bucket) => bucket.cost / bucket.total_weight],
-  kcenter: ["Radius", "A rise", (bucket) => bucket.cost],
 };
 
 export class Drift {
@@ -22,17 +22,30 @@ export class Drift {
   #path;
   #chart = null;
   #trend = null;
+  #covered = null;
 
-  constructor(parts, path, settings) {
+  /** A drag calls `choose(from, to)` with the edges of buckets, in milliseconds. */
+  constructor(parts, path, { window }, choose) {
     [this.#parts, this.#path] = [parts, path];
-    parts["drift-panel"].hidden = !settings.window;
-    if (settings.window) this.#chart = new Chart(parts.drift, { type: "line" });
+    parts["drift-panel"].hidden = !window;
     this.show(null);
+    if (!window) return;
+    const plugins = [{ id: "shade", afterDatasetsDraw: () => this.#paintRange() }];
+    this.#chart = new Chart(parts.drift, { type: "line", plugins });
+    const bucket = 1000 * window.bucket_seconds;
+    const chosen = ({ x }) => choose(Math.floor(x.min / bucket) * bucket, Math.ceil(x.max / bucket) * bucket);
+    onZoom(this.#chart, parts["drift-selection"], chosen, { tall: true });
   }
 
-  async refresh(model, query, signal) {
-    if (this.#chart)
-      this.show({ ...(await ask(`${this.#path}/trend`, { query, body: model, signal })), type: model.type });
+  async refresh(model, signal) {
+    if (!this.#chart || !MEASURES[model.type]) return;
+    this.show({ ...(await ask(`${this.#path}/trend`, { body: model, signal })), type: model.type });
+  }
+
+  /** Marks the range that the rest of the page shows. */
+  shade({ since, until }, isWhole) {
+    this.#covered = isWhole ? null : [since, until].map(Date.parse);
+    this.#chart.draw();
   }
 
   show(trend = this.#trend) {
@@ -40,17 +53,17 @@ export class Drift {
     this.#trend = trend;
     parts["drift-frame"].hidden = !trend?.buckets.length;
     parts["drift-caption"].textContent = trend
-      ? "No bucket in this range has items."
-      : "Fit a model to see how well it explains each bucket of time.";
+      ? "The window has no items."
+      : "Fit a mixture, k-means or k-median to see how well it explains each bucket of time.";
     if (parts["drift-frame"].hidden) return;
 
     const [name, change, measure] = MEASURES[trend.type];
     const data = trend.buckets.flatMap((bucket, number) => {
-      const x = Date.parse(bucket.since);
+      const x = (Date.parse(bucket.since) + Date.parse(bucket.until)) / 2;
       const afterGap = number > 0 && trend.buckets[number - 1].until !== bucket.since;
-      return [...(afterGap ? [{ x, y: null }] : []), { x, y: measure(bucket), count: bucket.count }];
+      return [...(afterGap ? [{ x, y: null }] : []), { x, y: measure(bucket), bucket }];
     });
-    const [min, max] = [data[0].x, Date.parse(trend.buckets.at(-1).until)];
+    const [min, max] = [trend.buckets[0].since, trend.buckets.at(-1).until].map(Date.parse);
     const alone = ({ dataIndex: at }) => data[at - 1]?.y == null && data[at + 1]?.y == null;
     const pointRadius = (point) => (data.length <= MOST_DOTS || alone(point) ? 2.5 : 0);
     const tone = color("accent");
@@ -58,8 +71,8 @@ export class Drift {
       { data, borderColor: tone, backgroundColor: tone, borderWidth: 2, pointRadius },
     ];
     const callbacks = {
-      title: ([{ raw }]) => moment(raw.x),
-      label: ({ raw }) => `${name} ${real(raw.y)}, ${counted(raw.count, "item")}`,
+      title: ([{ raw }]) => `${moment(raw.bucket.since)} to ${moment(raw.bucket.until)}`,
+      label: ({ raw }) => `${name} ${real(raw.y)}, ${counted(raw.bucket.count, "item")}`,
     };
     this.#chart.options = {
       interaction: { mode: "nearest", axis: "x", intersect: false },
@@ -75,12 +88,22 @@ export class Drift {
     };
     this.#chart.update();
     parts["drift-caption"].textContent =
-      `${name} of the model in each bucket. ${change} means that the data has moved.`;
+      `${name} in each bucket. ${change} suggests that the data has moved. Drag to choose a range.`;
     parts.drift.ariaLabel = `${name} in ${counted(trend.buckets.length, "bucket")}`;
   }
 
   destroy() {
     this.#chart?.destroy();
+  }
+
+  #paintRange() {
+    if (!this.#covered || !this.#trend?.buckets.length) return;
+    const { ctx, scales, chartArea } = this.#chart;
+    const { left, right, top, height } = chartArea;
+    const pixel = (time) => Math.min(Math.max(scales.x.getPixelForValue(time), left), right);
+    const [from, to] = this.#covered.map(pixel);
+    ctx.fillStyle = color("accent", 0.12);
+    ctx.fillRect(from, top, to - from, height);
   }
 }
 

@@ -103,6 +103,7 @@ export class ModelPanel {
 
   /** Evaluates the model again without waiting, as when the range of time has changed. */
   hurry() {
+    this.#seen = null;
     if (this.#wanted) this.#paced.run();
   }
 
@@ -111,7 +112,7 @@ export class ModelPanel {
   }
 
   #want(wanted) {
-    [this.#wanted, this.#fit, this.#seen] = [wanted, null, null];
+    [this.#wanted, this.#fit] = [wanted, null];
     remember(wanted ?? { fit: null, k: null });
     this.#view.parts["fit-error"].textContent = "";
     this.#view.drift.show(null);
@@ -122,8 +123,9 @@ export class ModelPanel {
   }
 
   async #refresh(signal) {
-    const { path, range: query, state, drift, parts } = this.#view;
+    const { path, range, state, drift, parts } = this.#view;
     if (state === this.#seen) return;
+    const { query } = range;
     const type = MODELS[this.#wanted.fit];
     const keep = this.#fit && !this.#form.follow.checked;
     const body = keep ? this.#fit.model : { ...type.request, k: Number(this.#wanted.k) };
@@ -132,7 +134,7 @@ export class ModelPanel {
     parts["fit-error"].textContent = "";
     this.#show();
     this.#view.draw();
-    await drift.refresh(this.#fit.model, query, signal);
+    await drift.refresh(this.#fit.model, signal);
     this.#seen = state;
   }
 
@@ -153,7 +155,7 @@ export class ModelPanel {
       ? "Fitting…"
       : this.#wanted
         ? ""
-        : "A fit describes the whole stream, and is drawn over the coreset.";
+        : "A fit describes all the items, and is drawn over the coreset.";
     parts.fitted.replaceChildren(...(fit ? report(fit, this.shapes) : []));
   }
 }
@@ -173,7 +175,7 @@ function report(fit, shapes) {
   const age =
     fit.fittedAt === fit.count
       ? ""
-      : `Fitted at ${whole(fit.fittedAt)} items; the cost is for ${whole(fit.count)}.`;
+      : `Fitted to ${whole(fit.fittedAt)} items; the cost is for ${whole(fit.count)}.`;
   const notes = [fit.type.legend, age, ...fit.notes].filter(Boolean).join(" ");
   return [
     html("p", { class: "muted" }, fit.type.cost),

@@ -10,6 +10,7 @@ import { KINDS, marksOf } from "./kinds.js";
 import { ModelPanel } from "./models.js";
 import { Paced } from "./pace.js";
 import { Plot } from "./plot.js";
+import { TimeRange } from "./range.js";
 import { Rate } from "./rate.js";
 import { drawTree } from "./tree.js";
 
@@ -18,7 +19,6 @@ const SHARE_OF_TIME = 0.1;
 const SIZES = [20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000];
 // The default size keeps a reply within this many numbers, and a plot within this many marks.
 const [USUAL_NUMBERS, USUAL_MARKS] = [200_000, 4000];
-const RANGE_SECONDS = [10, 60, 300, 900, 3600, 21600, 86400, 7 * 86400, 30 * 86400];
 const LONGEST_EXAMPLE = 12;
 
 export class StreamView {
@@ -39,7 +39,8 @@ export class StreamView {
     this.axes = new Axes(settings);
     this.plot = new Plot(parts);
     this.rate = new Rate(parts);
-    this.drift = new Drift(parts, this.path, settings);
+    this.range = new TimeRange(parts, settings, options, () => this.#rangeChanged());
+    this.drift = new Drift(parts, this.path, settings, (from, to) => this.range.fix(from, to));
     [this.summaries, this.coresets] = [changes(`${this.path}/summary`), changes(`${this.path}/coreset`)];
 
     parts.name.textContent = name;
@@ -51,14 +52,10 @@ export class StreamView {
     this.#paced.run();
   }
 
-  get range() {
-    return { since: this.parts.since.value };
-  }
-
   /** Takes the stream's totals, which are cheap enough to ask for every second. */
   update(info) {
     this.rate.record(info.count);
-    if (!this.range.since) this.#showTotals(info);
+    if (!this.settings.window) this.#showTotals(info);
   }
 
   draw() {
@@ -108,16 +105,17 @@ export class StreamView {
       sizes.findLast((size) => size <= light),
       () => this.#paced.run(),
     );
+  }
 
-    const { bucket_seconds: bucket, keep_buckets: buckets } = settings.window ?? {};
-    const ranges = RANGE_SECONDS.filter((seconds) => seconds >= bucket && seconds < bucket * buckets);
-    const named = ranges.map((seconds) => [`-${seconds}s`, `Last ${duration(seconds).replace(/^1 /, "")}`]);
-    parts.window.hidden = !settings.window;
-    choose("since", [["", "Whole window"], ...named], "", () => this.#paced.run());
+  #rangeChanged() {
+    this.state = "";
+    this.#paced.run();
+    this.models.hurry();
   }
 
   async #refresh(signal) {
-    const { parts, range } = this;
+    const { parts } = this;
+    const range = this.range.query;
     const summary = await this.summaries(range, signal);
     if (summary) this.#showSummary(summary);
     const coreset = await this.coresets({ ...range, size: parts.size.value }, signal);
@@ -133,20 +131,19 @@ export class StreamView {
   #showTotals({ count, total_weight: weight, version }) {
     const { parts } = this;
     parts.count.textContent = whole(count);
-    if (!this.settings.window)
-      parts.weight.textContent =
-        weight === count ? `version ${whole(version)}` : `total weight ${real(weight)}`;
+    parts.weight.textContent =
+      weight === count ? `version ${whole(version)}` : `total weight ${real(weight)}`;
   }
 
   #showSummary(summary) {
     const { parts } = this;
     const sum = (field) => summary.nodes.reduce((total, node) => total + node[field], 0);
-    const newRange = this.state && !this.state.startsWith(`${this.range.since};`);
-    this.state = [this.range.since, summary.tag].join(";");
-    if (newRange) this.models.hurry();
-    if (this.range.since) this.#showTotals(summary);
-    if (this.settings.window)
-      parts.weight.textContent = summary.since ? `since ${moment(summary.since)}` : "";
+    this.state = summary.tag;
+    if (this.settings.window) {
+      parts.count.textContent = whole(summary.count);
+      parts.weight.textContent = `${moment(summary.since)} to ${moment(summary.until)}`;
+      this.drift.shade(summary, !Object.values(this.range.query).some(Boolean));
+    }
     parts.stored.textContent = bytes(sum("bytes"));
     parts.retained.textContent = `${counted(sum("items"), "item", compact)} in ${counted(summary.nodes.length, "node")}`;
     drawTree(parts.tree, parts["tree-caption"], summary.nodes);
@@ -185,7 +182,7 @@ export class StreamView {
     } = this.parts;
     button.disabled = true;
     try {
-      const response = await request(`${this.path}/coreset`, { query: { ...this.range, format } });
+      const response = await request(`${this.path}/coreset`, { query: { ...this.range.query, format } });
       const href = URL.createObjectURL(await response.blob());
       html("a", { href, download: `${this.name}.${format}` }).click();
       URL.revokeObjectURL(href);

@@ -8,34 +8,55 @@ const OPEN_SHARE = 0.55;
 const WIDEST_FINISHED = 30;
 const FEWEST_LEVELS = 2;
 const BRANCHED_LEVELS = 4;
+const OTHERS_WIDTH = 40;
 
-export function drawTree(figure, caption, nodes) {
-  const isRoot = (node) => node.level === node.epoch - 1;
+const isRoot = (node) => node.level === node.epoch - 1;
+
+/** A stream has a tree for each bucket and merged source. Their nodes are listed one tree after another. */
+function lastTree(nodes) {
+  const follows = (node, before) =>
+    isRoot(before) ? node.epoch > before.epoch : node.epoch === before.epoch && node.level < before.level;
+  const first = nodes.findLastIndex((node, at) => !nodes[at - 1]?.epoch || !follows(node, nodes[at - 1]));
+  return nodes.slice(first).filter((node) => node.epoch > 0);
+}
+
+export function drawTree(figure, caption, all) {
+  const nodes = lastTree(all);
+  const others = all.length - nodes.length;
+  const left = LEFT + (others && OTHERS_WIDTH);
   const finished = nodes.filter(isRoot);
   const open = nodes.filter((node) => node.level >= 0 && !isRoot(node));
   const pending = nodes.find((node) => node.level < 0);
   const epoch = (open[0] ?? pending)?.epoch ?? (finished.at(-1)?.epoch ?? 0) + 1;
 
   const height = (level) => BOTTOM - ((BOTTOM - TOP) * (level + 1)) / Math.max(epoch, FEWEST_LEVELS);
-  const slot = Math.min(WIDEST_FINISHED, ((1 - OPEN_SHARE) * (RIGHT - LEFT)) / Math.max(1, finished.length));
-  const start = LEFT + slot * finished.length;
+  const slot = Math.min(WIDEST_FINISHED, ((1 - OPEN_SHARE) * (RIGHT - left)) / Math.max(1, finished.length));
+  const start = left + slot * finished.length;
   const span = (level) => (RIGHT - start) / 2 ** (epoch - 1 - level);
   const label = (x, text) => svg("text", { x, y: BOTTOM + 18 }, text);
-  const subtree = (node, left, width) => [
+  const subtree = (node, from, width) => [
     svg("path", {
       class: "reduced",
-      d: `M${left} ${BOTTOM}L${left + width / 2} ${height(node.level)}L${left + width} ${BOTTOM}z`,
+      d: `M${from} ${BOTTOM}L${from + width / 2} ${height(node.level)}L${from + width} ${BOTTOM}z`,
     }),
-    disc(node, left + width / 2, height(node.level)),
+    disc(node, from + width / 2, height(node.level)),
   ];
 
-  const shapes = finished.flatMap((node, number) => subtree(node, LEFT + number * slot, slot));
+  const shapes = finished.flatMap((node, number) => subtree(node, left + number * slot, slot));
   let reached = start;
   for (const node of open) {
     shapes.push(...subtree(node, reached, span(node.level)));
     reached += span(node.level);
   }
   if (pending) shapes.push(disc(pending, reached + span(0) / 2, BOTTOM));
+
+  if (others) {
+    const width = OTHERS_WIDTH - 8;
+    shapes.push(
+      svg("rect", { class: "others", x: LEFT, y: BOTTOM - 30, width, height: 30, rx: 3 }),
+      label(LEFT + width / 2, `+${others}`),
+    );
+  }
 
   const branches = [];
   for (let level = epoch - 1; level > Math.max(0, epoch - 1 - BRANCHED_LEVELS); level--) {
@@ -55,14 +76,20 @@ export function drawTree(figure, caption, nodes) {
     root,
     ...shapes,
     ...finished.map((node, number) =>
-      label(LEFT + (number + 0.5) * slot, slot > 12 || number % 3 === 0 ? node.epoch : ""),
+      label(left + (number + 0.5) * slot, slot > 12 || number % 3 === 0 ? node.epoch : ""),
     ),
     label((start + RIGHT) / 2, `epoch ${epoch}`),
   );
   const leaves = open.reduce((sum, node) => sum + 2 ** node.level, 0);
-  const filled =
-    epoch === 1 ? "Nothing is reduced yet" : `Epoch ${epoch} has ${leaves} of ${2 ** (epoch - 1)} leaves`;
-  caption.textContent = `${filled}.${pending ? ` Waiting for a leaf to fill: ${counted(pending.items, "item")}.` : ""}`;
+  caption.textContent = [
+    others ? `The newest tree, beside ${counted(others, "node")} of other buckets or sources.` : "",
+    epoch > 1
+      ? `Epoch ${epoch} has ${leaves} of ${2 ** (epoch - 1)} leaves.`
+      : others
+        ? ""
+        : "Nothing is reduced yet.",
+    pending ? `Waiting for a leaf to fill: ${counted(pending.items, "item")}.` : "",
+  ].join(" ");
 }
 
 function disc(node, cx, cy) {

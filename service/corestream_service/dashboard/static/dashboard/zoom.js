@@ -2,15 +2,18 @@
 
 const SMALLEST_PIXELS = 12;
 
-/** Shows `outline` during a drag, and then calls `zoom` with the box as {x: {min, max}, y: {min, max}}. */
-export function onZoom(chart, outline, zoom) {
+/**
+ * Shows `outline` during a drag, and then calls `zoom` with the box as {x: {min, max}, y: {min, max}}.
+ * A `tall` box always has the chart's whole height.
+ */
+export function onZoom(chart, outline, zoom, { tall = false } = {}) {
   const { canvas } = chart;
   let start = null;
   const box = ({ offsetX, offsetY }) => ({
     left: Math.min(start.x, offsetX),
-    top: Math.min(start.y, offsetY),
+    top: tall ? chart.chartArea.top : Math.min(start.y, offsetY),
     width: Math.abs(offsetX - start.x),
-    height: Math.abs(offsetY - start.y),
+    height: tall ? chart.chartArea.height : Math.abs(offsetY - start.y),
   });
   const values = (scale, from, to) => ({
     min: scale.getValueForPixel(from),
