@@ -17,9 +17,12 @@ def page_name(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=page_name
 )
-def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text("utf-8"), {"__name__": "__main__"}
+    if any("corestream_client" in block for block in BLOCK.findall(text)):
+        monkeypatch.setenv("CORESTREAM_URL", request.getfixturevalue("service").url)
+        monkeypatch.delenv("CORESTREAM_TOKEN", raising=False)
     for block in BLOCK.finditer(text):
         # The blank lines make a traceback give the page's own line numbers.
         exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec"), names)

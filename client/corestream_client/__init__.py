@@ -1,6 +1,6 @@
 """The Python client of a corestream service, blocking and asynchronous."""
 
-from corestream import CorestreamError, EmptyStream, InvalidInput, Stopped, TooLarge
+from corestream import CorestreamError, EmptyStream, Incompatible, InvalidInput, Stopped, TooLarge
 from corestream_client.clients import AsyncClient, Client
 from corestream_client.errors import Conflict, NotFound, ServiceError, Unauthorized, Unavailable
 from corestream_client.events import Update
@@ -15,6 +15,7 @@ __all__ = [
     "Conflict",
     "CorestreamError",
     "EmptyStream",
+    "Incompatible",
     "InvalidInput",
     "NotFound",
     "RemoteStream",

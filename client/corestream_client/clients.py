@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from corestream.results import Reply
 from corestream.settings import parse_settings
 from corestream_client.runtimes import Asyncio, Blocking, Facade, Runtime, blocking, finish
-from corestream_client.session import Call, Options, Session
+from corestream_client.session import Call, Options, Session, json_body
 from corestream_client.streams import AsyncRemoteStream, RemoteStream, StreamInfo, path_of
 
 RETRY_SECONDS = 120.0
@@ -48,8 +48,7 @@ class AsyncClient:
 
     async def create(self, name: str, **settings: Any) -> AsyncRemoteStream:
         """The stream with these settings, which is made unless it exists. Other settings are a Conflict."""
-        body = parse_settings(settings).model_dump_json(exclude_none=True).encode()
-        return await self._stream(Call("PUT", path_of(name), body=[body]))
+        return await self._stream(Call("PUT", path_of(name), body=json_body(parse_settings(settings))))
 
     async def stream(self, name: str) -> AsyncRemoteStream:
         """An existing stream, or else NotFound."""
@@ -59,10 +58,9 @@ class AsyncClient:
         """Every stream, in order of name. One whose stored bytes are damaged is left out, with a warning."""
         found, cursor = [], None
         while True:
-            response = await self._session.send(
-                Call("GET", "/v1/streams", {"limit": _PAGE, "cursor": cursor})
+            page = await self._session.ask(
+                Call("GET", "/v1/streams", {"limit": _PAGE, "cursor": cursor}), _Page
             )
-            page = _Page.model_validate_json(response.content)
             found += page.streams
             if page.damaged:
                 warnings.warn(f"these streams are damaged: {', '.join(page.damaged)}", stacklevel=1)
@@ -81,7 +79,7 @@ class AsyncClient:
         await self._session.aclose()
 
     async def _stream(self, call: Call) -> AsyncRemoteStream:
-        info = StreamInfo.model_validate_json((await self._session.send(call)).content)
+        info = await self._session.ask(call, StreamInfo)
         return AsyncRemoteStream(self._session, info.name, info.settings)
 
 

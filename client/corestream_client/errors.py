@@ -34,16 +34,15 @@ _TYPES: dict[int, type[CorestreamError]] = {
     401: Unauthorized,
     403: Unauthorized,
     404: NotFound,
-    409: Conflict,
     413: TooLarge,
     422: InvalidInput,
     **dict.fromkeys(RETRIED_STATUSES, Unavailable),
 }
 
 
-def error_for(response: httpx.Response) -> CorestreamError:
+def error_for(response: httpx.Response, conflict: type[CorestreamError] = Conflict) -> CorestreamError:
     """The error that a reply stands for."""
-    status, sort = response.status_code, _TYPES.get(response.status_code, ServiceError)
+    status, sort = response.status_code, (_TYPES | {409: conflict}).get(response.status_code, ServiceError)
     if response.headers.get("content-type", "").startswith("application/problem+json"):
         error = sort(response.json().get("detail", response.reason_phrase))
     else:  # From a proxy or another program, whose 404 says nothing about a stream.

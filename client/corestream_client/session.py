@@ -2,17 +2,19 @@
 
 import os
 import random
+import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import httpx
+from pydantic import BaseModel, ValidationError
 
-from corestream import InvalidInput
-from corestream_client.errors import RETRIED_STATUSES, ServiceError, Unavailable, error_for
+from corestream import CorestreamError, InvalidInput
+from corestream_client.errors import RETRIED_STATUSES, Conflict, ServiceError, Unavailable, error_for
 from corestream_client.runtimes import Runtime
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -30,6 +32,7 @@ _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _LASTING_FAULTS = (httpx.LocalProtocolError, httpx.UnsupportedProtocol)
 
 Buffer = bytes | memoryview
+Model = TypeVar("Model", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Call:
     """Whether a successful reply is left for the caller to read and release."""
     done_if_repeated: int | None = None
     """A status which means success when an earlier attempt may have arrived."""
+    conflict: type[CorestreamError] = Conflict
+    """What a 409 means on this route."""
 
 
 @dataclass(frozen=True)
@@ -98,9 +103,16 @@ class Session:
             if response.is_success or status == 304 or (unsure and status == call.done_if_repeated):
                 return response
             if status not in RETRIED_STATUSES:
-                raise error_for(response)
+                raise error_for(response, call.conflict)
             unsure = True
             await backoff.pause(error_for(response), _retry_after(response), patience)
+
+    async def ask(self, call: Call, reply: type[Model]) -> Model:
+        response = await self.send(call)
+        try:
+            return reply.model_validate_json(response.content)
+        except ValidationError as error:
+            raise ServiceError(f"the reply of {self.url} is not that of a corestream service") from error
 
     async def aclose(self) -> None:
         await self.runtime.close()
@@ -152,6 +164,15 @@ class Backoff:
             raise error
         await self._session.runtime.sleep(min(left, at_least + self._pause * random.uniform(0.5, 1)))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+
+
+def new_key() -> str:
+    """For an Idempotency-Key."""
+    return secrets.token_hex(16)
+
+
+def json_body(document: BaseModel) -> list[bytes]:
+    return [document.model_dump_json(exclude_none=True).encode()]
 
 
 def _parsed_url(text: str) -> httpx.URL:

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import secrets
 import threading
 from collections.abc import AsyncGenerator, Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,13 +10,16 @@ from typing import Any
 from urllib.parse import quote
 
 import httpx
+import msgspec
 
 from corestream import (
     Coreset,
     CorestreamError,
+    Deleted,
     EmptyStream,
     Evaluation,
     Fitted,
+    Incompatible,
     Info,
     InvalidInput,
     Receipt,
@@ -25,32 +27,47 @@ from corestream import (
     Stopped,
     Summary,
     TooLarge,
+    Trend,
 )
+from corestream.deletion import deletion_for
 from corestream.fits import parse_fit
 from corestream.kinds import kind_for
 from corestream.queries import parse_query
+from corestream.results import Reply
+from corestream.stream import Exportable
+from corestream.tables import Rows, is_table
+from corestream.times import Moment, time_text
 from corestream.validation import shown
-from corestream_client.bodies import Rows, checked_rows, read_coreset, renumbered
-from corestream_client.errors import Conflict, Unavailable
+from corestream_client.bodies import body_of, checked_rows, items_per_part, part_of, read_coreset, renumbered
+from corestream_client.errors import Unavailable
 from corestream_client.events import Update, updates
 from corestream_client.runtimes import Asyncio, Facade, blocking, finish
-from corestream_client.session import Call, Session
+from corestream_client.session import JSON, Call, Model, Session, json_body, new_key
 from corestream_client.writers import AsyncWriter, Writer
 
 # A fit may take any time, and would only start again if it were repeated.
 _FIT_TIMEOUT = httpx.Timeout(30, read=None)
 _STOP_POLL_SECONDS = 0.02
+_EXPORT = "application/octet-stream"
 
 
 class StreamInfo(Info):
     name: str
 
 
+class _Bookmark(Reply):
+    position: str
+
+
 def path_of(name: str) -> str:
+    return f"/v1/streams/{path_step(name)}"
+
+
+def path_step(name: str) -> str:
     """The service checks names. This only keeps one from leading to another route."""
     if not isinstance(name, str) or not name or "/" in name:
-        raise InvalidInput(f"{shown(name)} is not a stream's name: use letters, digits, '.', '_' and '-'")
-    return "/v1/streams/" + quote(name, safe="", errors="replace").replace(".", "%2E")
+        raise InvalidInput(f"{shown(name)} is not a name: use letters, digits, '.', '_' and '-'")
+    return quote(name, safe="", errors="replace").replace(".", "%2E")
 
 
 class AsyncRemoteStream:
@@ -58,30 +75,44 @@ class AsyncRemoteStream:
 
     def __init__(self, session: Session, name: str, settings: Settings) -> None:
         self._session, self._path = session, path_of(name)
-        self.name, self.settings, self._kind = name, settings, kind_for(settings)
+        self.url, self.name, self.settings, self._kind = session.url, name, settings, kind_for(settings)
         self._last_coreset: tuple[str, bytes] | None = None
 
     def __repr__(self) -> str:
-        return f"<stream {self.name} at {self._session.url}>"
+        return f"<stream {self.name} at {self.url}>"
 
     async def add(
-        self, items: Any, weights: Any = None, ids: Any = None, *, key: str | None = None
+        self,
+        items: Any,
+        weights: Any = None,
+        ids: Any = None,
+        time: Any = None,
+        *,
+        sets: str | None = None,
+        key: str | None = None,
     ) -> Receipt:
-        """Adds the items once, through any restart, or raises InvalidInput and adds nothing.
+        """Adds the items once, through any restart. Takes what `Stream.add` takes.
 
-        Large input goes as several batches. For 24 hours, a call with the same `key` and the same items
-        adds only what an earlier one did not.
+        Large input is checked whole, and then goes as several batches. For 24 hours, a call with the same
+        `key` and the same items adds only what an earlier one did not.
         """
-        rows = await self._session.runtime.compute(lambda: checked_rows(self._kind, items, weights, ids))
-        return await self._add(rows, key or secrets.token_hex(16))
+        rows = await self._session.runtime.compute(
+            lambda: checked_rows(self.settings, items, weights, ids, time, sets)
+        )
+        receipt = await self._add(rows, key or new_key())
+        return (
+            receipt.model_copy(update={"ignored_columns": rows.ignored_columns})
+            if is_table(items)
+            else receipt
+        )
 
     async def _add(self, rows: Rows, key: str) -> Receipt:
-        start, most = 0, rows.per_part
+        start, most = 0, items_per_part(self._kind)
         while True:
             left = len(rows) - start
             size = left and math.ceil(left / math.ceil(left / most))
             try:
-                receipt = await self.post(rows.part(start, start + size), f"{quote(key)}@{start}")
+                receipt = await self.post(part_of(rows, start, start + size), f"{quote(key)}@{start}")
             except CorestreamError as error:
                 if isinstance(error, TooLarge) and size > 1:  # The service has a low limit on bodies.
                     most = size // 2
@@ -92,49 +123,69 @@ class AsyncRemoteStream:
 
     async def post(self, rows: Rows, key: str, bookmark: str | None = None) -> Receipt:
         """Sends one batch as it is, with these values of the Idempotency-Key and Bookmark headers."""
-        media_type, body = await self._session.runtime.compute(rows.body)
+        media_type, body = await self._session.runtime.compute(lambda: body_of(rows, self._kind))
         headers = {"Idempotency-Key": key, "Bookmark": bookmark}
         call = Call("POST", f"{self._path}/batches", headers=headers, body=body, media_type=media_type)
-        return Receipt.model_validate_json((await self._session.send(call)).content)
+        return await self._session.ask(call, Receipt)
+
+    async def bookmark(self, name: str) -> str:
+        """The position to which `post` last moved a bookmark, or `-`."""
+        path = f"{self._path}/bookmarks/{path_step(name)}"
+        return (await self._session.ask(Call("GET", path), _Bookmark)).position
 
     def writer(self, rows: int = 10_000, seconds: float = 1.0) -> AsyncWriter:
         """Takes one item at a time, and sends them when there are `rows` or the first is `seconds` old."""
         return AsyncWriter(self._session.runtime, self.settings, self._add, rows, seconds)
 
-    async def info(self) -> Info:
-        return StreamInfo.model_validate_json(await self._get(""))
+    async def info(self) -> StreamInfo:
+        return await self._session.ask(Call("GET", self._path), StreamInfo)
 
-    async def coreset(self, size: int | None = None) -> Coreset:
+    async def coreset(
+        self, size: int | None = None, *, since: Moment = None, until: Moment = None
+    ) -> Coreset:
         """At most `size` weighted items that stand for the stream. An unchanged one is not sent again."""
         tag, body = self._last_coreset or (None, b"")
-        call = Call("GET", f"{self._path}/coreset", {"size": size, "format": "npz"}, {"If-None-Match": tag})
-        response = await self._session.send(call)
+        parameters = {"size": size, "format": "npz", **_range(since, until)}
+        response = await self._session.send(
+            Call("GET", f"{self._path}/coreset", parameters, {"If-None-Match": tag})
+        )
         if response.status_code != 304:
             self._last_coreset = (response.headers["etag"], body := response.content)
         return read_coreset(body, self._kind)
 
-    async def download(self, format: str, size: int | None = None) -> bytes:
-        """The coreset as a file: `json`, `csv`, `npz`, `arrow` or `parquet`."""
-        return await self._get("/coreset", size=size, format=format)
-
-    async def summary(self) -> Summary:
+    async def summary(self, *, since: Moment = None, until: Moment = None) -> Summary:
         """Exact statistics, and the nodes of the tree."""
-        return Summary.model_validate_json(await self._get("/summary"))
+        return await self._session.ask(Call("GET", f"{self._path}/summary", _range(since, until)), Summary)
 
-    async def evaluate(self, query: object) -> Evaluation:
+    async def evaluate(self, query: object, *, since: Moment = None, until: Moment = None) -> Evaluation:
         """The cost of a query, given as a query object or as the mapping that the HTTP route takes."""
-        body = parse_query(query).model_dump_json(exclude_none=True).encode()
-        response = await self._session.send(Call("POST", f"{self._path}/evaluate", body=[body]))
-        return Evaluation.model_validate_json(response.content)
+        call = Call(
+            "POST", f"{self._path}/evaluate", _range(since, until), body=json_body(parse_query(query))
+        )
+        return await self._session.ask(call, Evaluation)
 
-    async def fit(self, request: object, stop: threading.Event | None = None) -> Fitted:
+    async def trend(self, query: object, *, since: Moment = None, until: Moment = None) -> Trend:
+        """The cost of a query on each bucket of the window."""
+        call = Call("POST", f"{self._path}/trend", _range(since, until), body=json_body(parse_query(query)))
+        return await self._session.ask(call, Trend)
+
+    async def fit(
+        self,
+        request: object,
+        stop: threading.Event | None = None,
+        *,
+        since: Moment = None,
+        until: Moment = None,
+    ) -> Fitted:
         """A model of the stream, for a request such as `{"type": "gmm", "k": 5}`.
 
         Cancelling the task ends the fit on the service. So does setting `stop`, which raises Stopped.
         """
+        body, path = json_body(parse_fit(request)), f"{self._path}/fit"
+        call = Call("POST", path, _range(since, until), body=body, timeout=_FIT_TIMEOUT, conflict=EmptyStream)
         if stop is None:
-            return await self._fit(request)
-        fitting = asyncio.ensure_future(self._fit(request))
+            return await self._session.ask(call, Fitted)
+        fitting = asyncio.ensure_future(self._session.ask(call, Fitted))
         try:
             while not stop.is_set():
                 if (await asyncio.wait([fitting], timeout=_STOP_POLL_SECONDS))[0]:
@@ -143,26 +194,57 @@ class AsyncRemoteStream:
         finally:
             fitting.cancel()
 
-    async def _fit(self, request: object) -> Fitted:
-        body = parse_fit(request).model_dump_json(exclude_none=True).encode()
-        try:
-            response = await self._session.send(
-                Call("POST", f"{self._path}/fit", body=[body], timeout=_FIT_TIMEOUT)
-            )
-        except Conflict as error:
-            raise EmptyStream(str(error)) from None
-        return Fitted.model_validate_json(response.content)
-
     def watch(self) -> AsyncGenerator[Update, None]:
         """Where the stream stands now, and then each new version, until the stream is deleted."""
         return updates(self._session, f"{self._path}/events")
+
+    async def export(self) -> bytes:
+        """The stream's whole state, for `merge` and `Stream.restore`."""
+        return (await self._session.send(Call("GET", f"{self._path}/export"))).content
+
+    async def merge(self, *sources: "bytes | Exportable | AsyncRemoteStream") -> Receipt:
+        """Folds in other streams or their exports. A newer state of a source replaces its earlier one.
+
+        The streams of this service go in together, without being fetched. Other sources go one at a time.
+        """
+        near, receipts = [], []
+        for source in sources:
+            if isinstance(source, AsyncRemoteStream | RemoteStream) and source.url == self.url:
+                near.append(source.name)
+            else:
+                receipts.append(await self._write("merge", Receipt, await self._export_of(source), _EXPORT))
+        if near or not sources:
+            receipts.append(await self._write("merge", Receipt, msgspec.json.encode({"streams": near})))
+        return receipts[-1].model_copy(update={"accepted": sum(each.accepted for each in receipts)})
+
+    async def delete_items(self, ids: Any = None, indices: Any = None) -> Deleted:
+        """Deletes every item with one of these ids, or indices. The stream must have `retain`."""
+        unwanted = deletion_for(self.settings, ids, indices)
+        body = {"indices": unwanted.indices.tolist()} if ids is None else {"ids": list(unwanted.ids)}
+        self._last_coreset = None
+        return await self._write("deletions", Deleted, msgspec.json.encode(body))
 
     async def delete(self) -> None:
         """Removes the stream and all its items."""
         await self._session.send(Call("DELETE", self._path, done_if_repeated=404))
 
-    async def _get(self, route: str, **parameters: Any) -> bytes:
-        return (await self._session.send(Call("GET", self._path + route, parameters))).content
+    async def _export_of(self, source: object) -> bytes:
+        if isinstance(source, AsyncRemoteStream):
+            return await source.export()
+        if isinstance(source, Exportable):
+            return await self._session.runtime.compute(source.export)
+        if isinstance(source, bytes | bytearray | memoryview):
+            return bytes(source)
+        raise InvalidInput(f"{shown(source)} is neither a stream nor the bytes of an export")
+
+    async def _write(self, route: str, reply: type[Model], body: bytes, media_type: str = JSON) -> Model:
+        headers = {"Idempotency-Key": new_key()}
+        call = Call("POST", f"{self._path}/{route}", {}, headers, [body], media_type, conflict=Incompatible)
+        return await self._session.ask(call, reply)
+
+
+def _range(since: Moment, until: Moment) -> dict[str, str]:
+    return {name: time_text(end) for name, end in (("since", since), ("until", until)) if end is not None}
 
 
 def _part_failed(error: CorestreamError, start: int, count: int, key: str) -> CorestreamError:
@@ -183,37 +265,45 @@ class RemoteStream(Facade[AsyncRemoteStream]):
     post = blocking(AsyncRemoteStream.post)
     info = blocking(AsyncRemoteStream.info)
     coreset = blocking(AsyncRemoteStream.coreset)
-    download = blocking(AsyncRemoteStream.download)
+    bookmark = blocking(AsyncRemoteStream.bookmark)
     summary = blocking(AsyncRemoteStream.summary)
     evaluate = blocking(AsyncRemoteStream.evaluate)
+    trend = blocking(AsyncRemoteStream.trend)
+    export = blocking(AsyncRemoteStream.export)
+    merge = blocking(AsyncRemoteStream.merge)
+    delete_items = blocking(AsyncRemoteStream.delete_items)
     delete = blocking(AsyncRemoteStream.delete)
+
+    def __init__(self, inner: AsyncRemoteStream) -> None:
+        super().__init__(inner)
+        self.url, self.name, self.settings = inner.url, inner.name, inner.settings
 
     def __repr__(self) -> str:
         return repr(self._inner)
-
-    @property
-    def name(self) -> str:
-        return self._inner.name
-
-    @property
-    def settings(self) -> Settings:
-        return self._inner.settings
 
     def writer(self, rows: int = 10_000, seconds: float = 1.0) -> Writer:
         """Takes one item at a time, and sends them when there are `rows` or the first is `seconds` old."""
         return Writer(self._inner.writer(rows, seconds))
 
-    def fit(self, request: object, stop: threading.Event | None = None) -> Fitted:
+    def fit(
+        self,
+        request: object,
+        stop: threading.Event | None = None,
+        *,
+        since: Moment = None,
+        until: Moment = None,
+    ) -> Fitted:
         """A model of the stream, for a request such as `{"type": "gmm", "k": 5}`.
 
         Another thread may set `stop` to end the fit with Stopped.
         """
         if stop is None:
-            return finish(self._inner.fit(request))
+            return finish(self._inner.fit(request, since=since, until=until))
 
         async def stoppable() -> Fitted:
             async with aclosing(Session(self._inner._session.options, Asyncio)) as session:
-                return await AsyncRemoteStream(session, self.name, self.settings).fit(request, stop)
+                twin = AsyncRemoteStream(session, self.name, self.settings)
+                return await twin.fit(request, stop, since=since, until=until)
 
         # A blocking read cannot be cancelled. The loop gets a thread, as this one may be running a loop.
         with ThreadPoolExecutor(1) as pool:

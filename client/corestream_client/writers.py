@@ -1,22 +1,29 @@
 """Buffers for producers that have one item at a time."""
 
-import secrets
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from itertools import groupby
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from corestream import CorestreamError, InvalidInput, Receipt, Settings
 from corestream.arrays import Floats
 from corestream.kinds import kind_for
+from corestream.tables import Rows
+from corestream.times import Moment, checked_times
 from corestream.validation import checked_ids, checked_weights, shown
-from corestream_client.bodies import Rows, renumbered
+from corestream_client.bodies import renumbered
 from corestream_client.runtimes import Facade, Runtime, Timer, blocking
+from corestream_client.session import new_key
 
-_Item = tuple[Floats, float, str | int | None]  # Values, weight and id.
+
+class _Item(NamedTuple):
+    values: Floats
+    weight: float
+    id: str | int | None
+    time: float | None
 
 
 class AsyncWriter:
@@ -37,6 +44,7 @@ class AsyncWriter:
             raise InvalidInput(f"rows is {rows} and seconds is {seconds}; both must be positive")
         self._runtime, self._send, self._seconds = runtime, send, seconds
         self._kind, self._labels = kind_for(settings), settings.labels
+        self._windowed = settings.window is not None
         self._most, self._taken = rows, 0
         self._waiting: deque[_Item] = deque()
         self._unconfirmed: deque[tuple[Rows, str]] = deque()
@@ -52,14 +60,16 @@ class AsyncWriter:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def add(self, item: Any, weight: float | None = None, id: str | int | None = None) -> None:
+    async def add(
+        self, item: Any, weight: float | None = None, id: str | int | None = None, time: Moment = None
+    ) -> None:
         """Takes one item, unless it raises. A point may be a mapping from the columns' names.
 
         It waits while the buffer is full, so a producer cannot outrun the service.
         """
         if self._closed:
             raise InvalidInput("the writer is closed")
-        checked = self._checked(item, weight, id)
+        checked = self._checked(item, weight, id, time)
         if self._failed or len(self._waiting) >= self._most:
             await self.flush()
         self._waiting.append(checked)
@@ -99,32 +109,35 @@ class AsyncWriter:
         with suppress(CorestreamError):  # The next `add` or `flush` tries again, and has someone to tell.
             await self._flush(attended=False)
 
-    def _checked(self, item: Any, weight: float | None, id: str | int | None) -> _Item:
+    def _checked(self, item: Any, weight: float | None, id: str | int | None, time: Moment) -> _Item:
         if isinstance(item, Mapping):
             if absent := [label for label in self._labels if label not in item]:
                 raise InvalidInput(f"the item has no {shown(absent[0])}; its keys are {shown(list(item))}")
             item = [item[label] for label in self._labels]
+        if time is not None and not self._windowed:
+            raise InvalidInput("time is for a stream with a window, and this one has none")
         try:
-            ids = checked_ids(None if id is None else [id], 1)
-            return (
+            ids, times = checked_ids(None if id is None else [id], 1), checked_times(time, 1)
+            return _Item(
                 self._kind.values([item]),
                 1.0 if weight is None else checked_weights([weight], 1)[0],
                 None if ids is None else ids[0],
+                None if times is None else times[0],
             )
         except InvalidInput as error:
             raise renumbered(error, self._taken) from None
 
     def _seal(self, items: list[_Item]) -> None:
-        """A batch has ids for all its items or for none, so one ends wherever that changes."""
-        for anonymous, run in groupby(items, lambda item: item[2] is None):
-            values, weights, ids = zip(*run, strict=True)
+        """A batch has ids, or times, for all its items or for none. So one ends wherever that changes."""
+        for (named, timed), run in groupby(items, lambda item: (item.id is not None, item.time is not None)):
+            values, weights, ids, times = zip(*run, strict=True)
             rows = Rows(
-                self._kind,
                 np.concatenate(values),
                 np.array(weights),
-                None if anonymous else np.array(ids, object),
+                np.array(ids, object) if named else None,
+                np.array(times) if timed else None,
             )
-            self._unconfirmed.append((rows, secrets.token_hex(16)))
+            self._unconfirmed.append((rows, new_key()))
 
 
 class Writer(Facade[AsyncWriter]):
