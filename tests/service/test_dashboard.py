@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import threading
@@ -81,7 +82,7 @@ def part(page, name):
 
 def datasets(page, kind, marks):
     """The plot's data of one kind, once it has this many marks."""
-    expect(page.get_by_role("img", name=f"{marks} marks on")).to_be_visible()
+    expect(page.get_by_role("img", name=re.compile(f"^{marks} marks on"))).to_be_visible()
     return page.evaluate(
         f"{CHART}.data.datasets.filter(d => (d.type ?? 'dots') == '{kind}').map(d => d.data)"
     )

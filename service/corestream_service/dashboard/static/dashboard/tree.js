@@ -8,8 +8,10 @@ const OPEN_SHARE = 0.55;
 const WIDEST_FINISHED = 30;
 const FEWEST_LEVELS = 2;
 const BRANCHED_LEVELS = 4;
-const OTHERS_WIDTH = 40;
+const OTHERS_WIDTH = 90;
+const MOST_BARS = 60;
 
+const label = (x, text) => svg("text", { x, y: BOTTOM + 18 }, text);
 const isRoot = (node) => node.level === node.epoch - 1;
 
 /** A stream has a tree for each bucket and merged source. Their nodes are listed one tree after another. */
@@ -23,7 +25,13 @@ function lastTree(nodes) {
 export function drawTree(figure, caption, all) {
   const nodes = lastTree(all);
   const others = all.length - nodes.length;
-  const left = LEFT + (others && OTHERS_WIDTH);
+  if (others && !nodes.length) {
+    figure.replaceChildren(...bars(all, RIGHT - LEFT));
+    caption.textContent =
+      "Each bar is a node that stands for a bucket or a merged source, as high as its weight.";
+    return;
+  }
+  const left = LEFT + (others && OTHERS_WIDTH + 10);
   const finished = nodes.filter(isRoot);
   const open = nodes.filter((node) => node.level >= 0 && !isRoot(node));
   const pending = nodes.find((node) => node.level < 0);
@@ -33,7 +41,6 @@ export function drawTree(figure, caption, all) {
   const slot = Math.min(WIDEST_FINISHED, ((1 - OPEN_SHARE) * (RIGHT - left)) / Math.max(1, finished.length));
   const start = left + slot * finished.length;
   const span = (level) => (RIGHT - start) / 2 ** (epoch - 1 - level);
-  const label = (x, text) => svg("text", { x, y: BOTTOM + 18 }, text);
   const subtree = (node, from, width) => [
     svg("path", {
       class: "reduced",
@@ -50,14 +57,6 @@ export function drawTree(figure, caption, all) {
   }
   if (pending) shapes.push(disc(pending, reached + span(0) / 2, BOTTOM));
 
-  if (others) {
-    const width = OTHERS_WIDTH - 8;
-    shapes.push(
-      svg("rect", { class: "others", x: LEFT, y: BOTTOM - 30, width, height: 30, rx: 3 }),
-      label(LEFT + width / 2, `+${others}`),
-    );
-  }
-
   const branches = [];
   for (let level = epoch - 1; level > Math.max(0, epoch - 1 - BRANCHED_LEVELS); level--) {
     for (let place = 0; place < 2 ** (epoch - 1 - level); place++) {
@@ -72,6 +71,7 @@ export function drawTree(figure, caption, all) {
   const root = svg("circle", { class: "edge", cx: (start + RIGHT) / 2, cy: height(epoch - 1), r: 4 });
   figure.replaceChildren(
     svg("path", { class: "edge", d: `M${LEFT} ${BOTTOM}H${RIGHT}` }),
+    ...(others ? bars(all.slice(0, others), OTHERS_WIDTH) : []),
     ...branches,
     root,
     ...shapes,
@@ -82,7 +82,7 @@ export function drawTree(figure, caption, all) {
   );
   const leaves = open.reduce((sum, node) => sum + 2 ** node.level, 0);
   caption.textContent = [
-    others ? `The newest tree, beside ${counted(others, "node")} of other buckets or sources.` : "",
+    others ? "The newest tree; the bars are the nodes of other buckets or sources." : "",
     epoch > 1
       ? `Epoch ${epoch} has ${leaves} of ${2 ** (epoch - 1)} leaves.`
       : others
@@ -92,16 +92,31 @@ export function drawTree(figure, caption, all) {
   ].join(" ");
 }
 
+function bars(nodes, width) {
+  const shown = nodes.slice(-MOST_BARS);
+  const [step, heaviest] = [width / Math.max(shown.length, 8), Math.max(...shown.map((node) => node.weight))];
+  const bar = (node, number) => {
+    const height = Math.max(1, (0.6 * (BOTTOM - TOP) * node.weight) / heaviest);
+    return svg(
+      "rect",
+      { class: "others", x: LEFT + number * step, y: BOTTOM - height, width: 0.75 * step, height },
+      title(node),
+    );
+  };
+  const text =
+    shown.length < nodes.length ? `last ${shown.length} of ${nodes.length}` : counted(nodes.length, "node");
+  return [...shown.map(bar), label(LEFT + width / 2, text)];
+}
+
 function disc(node, cx, cy) {
-  const place = node.level < 0 ? "Pending" : `Epoch ${node.epoch}, level ${node.level}`;
-  const title = svg(
-    "title",
-    {},
-    `${place}: ${counted(node.items, "item")} of weight ${real(node.weight)}, ${bytes(node.bytes)}`,
-  );
   return svg(
     "circle",
     { class: node.level < 0 ? "pending" : "node", cx, cy, r: node.level < 0 ? 4 : 5 },
-    title,
+    title(node),
   );
+}
+
+function title({ epoch, level, items, weight, bytes: size }) {
+  const place = level < 0 ? "Pending" : epoch ? `Epoch ${epoch}, level ${level}` : "A whole tree";
+  return svg("title", {}, `${place}: ${counted(items, "item")} of weight ${real(weight)}, ${bytes(size)}`);
 }
