@@ -1,8 +1,17 @@
+# For more replicas: docker compose up --scale corestream=4
 services:
-  corestream:
-    build: .
+  proxy:
+    image: nginx:stable-alpine
     ports:
       - "127.0.0.1:8000:8000"
+    configs:
+      - source: proxy
+        target: /etc/nginx/conf.d/default.conf
+    depends_on: [corestream]
+    restart: unless-stopped
+
+  corestream:
+    build: .
     environment:
       CORESTREAM_REDIS_URL: redis://redis:6379
       # Left empty, a token is made at the first start: docker compose exec corestream cat /data/token
@@ -27,6 +36,32 @@ services:
       interval: 2s
       start_period: 120s
     restart: unless-stopped
+
+configs:
+  proxy:
+    content: |
+      upstream replicas {
+        zone replicas 256k;
+        least_conn;
+        # Docker's DNS has an address for each replica.
+        resolver 127.0.0.11 valid=2s;
+        server corestream:8000 resolve max_fails=0;
+        keepalive 64;
+      }
+      server {
+        listen 8000;
+        # The service has its own limit on bodies, and events and fits must not wait for a buffer or a timeout.
+        client_max_body_size 0;
+        proxy_request_buffering off;
+        proxy_buffering off;
+        proxy_read_timeout 1h;
+        proxy_http_version 1.1;
+        proxy_set_header Connection "";
+        proxy_set_header Host $$http_host;
+        location / {
+          proxy_pass http://replicas;
+        }
+      }
 
 networks:
   store:

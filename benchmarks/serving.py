@@ -36,7 +36,8 @@ class Served:
 
 
 @contextmanager
-def served(*options):
+def served(*options, ready=1):
+    """Waits until `ready` workers are."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("CORESTREAM_")}
     with tempfile.TemporaryDirectory() as directory:
         command = [
@@ -54,7 +55,7 @@ def served(*options):
         ) as process:
             try:
                 log = ""
-                while "Ready" not in log:
+                while log.count("Ready") < ready:
                     log += process.stderr.readline() or sys.exit(f"the service did not start:\n{log}")
                 with httpx.Client(
                     base_url=re.search("http://[^;]+", log)[0], timeout=300, trust_env=False

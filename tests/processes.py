@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -137,6 +137,22 @@ class OutsideRedis:
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
         self.process.wait(60)
+
+
+@contextmanager
+def redis_cluster(directory, size=3):
+    """The primaries of a new Redis Cluster on loopback."""
+    with ExitStack() as stack:
+        nodes, buses = [], [free_port() for _ in range(size)]
+        for number, bus in enumerate(buses):
+            options = ("--cluster-enabled", "yes", "--cluster-port", str(bus))
+            nodes.append(stack.enter_context(OutsideRedis(Path(directory, str(number)), *options)))
+            first, last = 16384 * number // size, 16384 * (number + 1) // size - 1
+            nodes[-1].client.execute_command("CLUSTER", "ADDSLOTSRANGE", first, last)
+            nodes[-1].client.execute_command("CLUSTER", "MEET", "127.0.0.1", nodes[0].port, buses[0])
+        for node in nodes:
+            eventually(lambda node=node: node.client.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
+        yield nodes
 
 
 class Remote:

@@ -10,6 +10,7 @@ import pytest
 from processes import COMMAND, OutsideRedis, Remote, Service, environment, eventually, npy, refusal
 
 from corestream import Settings
+from corestream.windows import Span
 from corestream_service.errors import CannotStart
 from corestream_service.formats.numpy_files import read_batch
 from corestream_service.store.catalog import Catalog
@@ -72,12 +73,14 @@ def test_redis_out_of_memory_stops_only_writes_and_passes(redis, replicas):
     http = replicas[1].http
     kept, dropped = (Remote(http, name).create(dim=1) for name in ("kept", "dropped"))
     kept.add({"points": [[1]]})
+    (retained := Remote(http, "retained").create(dim=1, retain=True)).add({"points": [[1], [2]]})
     redis.client.config_set("maxmemory", 1)
     try:
         assert "out of memory" in refusal(kept.post({"points": [[2]]}), 503)
         assert "out of memory" in refusal(http.put("/v1/streams/more", json={"dim": 1}), 503)
         assert kept.create(dim=1).get("/coreset")["points"] == [[1]]
         assert http.get("/v1/streams").status_code == 200
+        assert retained.ask("/deletions", {"indices": [0]})["count"] == 1
         assert http.delete(dropped.path).status_code == 204
     finally:
         redis.client.config_set("maxmemory", 0)
@@ -141,7 +144,9 @@ class Process:
         return self.writer.add(name, [Posting(bytearray(npy(np.array(rows, float))), read, None)])[0]
 
     def values(self, name):
-        return self.trees.snapshot(name)[1].coreset().points.ravel().tolist()
+        return (
+            self.trees.read(name, Span(), lambda _, view: view.snapshot()).coreset().points.ravel().tolist()
+        )
 
 
 @contextmanager

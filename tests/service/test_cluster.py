@@ -1,0 +1,136 @@
+"""Two services, one of them with two workers, on a three-node Redis Cluster."""
+
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import numpy as np
+import psutil
+import pytest
+from forests import LEAF, QUICK, rows
+from processes import Remote, Service, eventually, redis_cluster, refusal
+
+
+@pytest.fixture(scope="module")
+def nodes(tmp_path_factory):
+    with redis_cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def services(nodes, tmp_path_factory):
+    def service(node, *options):
+        return Service(
+            tmp_path_factory.mktemp("replica"), *options, until="/healthz", CORESTREAM_REDIS_URL=node.url
+        )
+
+    with service(nodes[0]) as single, service(nodes[1], "--workers", "2") as double:
+        yield single, double
+    assert "Traceback" not in single.log + double.log, single.log + double.log
+
+
+def through_each(services, name, **settings):
+    return [Remote(service.http, name).create(**QUICK | settings) for service in services]
+
+
+def workers_of(service):
+    children = psutil.Process(service.process.pid).children()
+    return [child for child in children if "--multiprocessing-fork" in child.cmdline()]
+
+
+@pytest.mark.parametrize("window", [None, {"bucket_seconds": 1}])
+def test_every_batch_counts_once_and_no_reader_sees_half_a_commit(services, window):
+    streams = through_each(services, f"shared-{window is None}", window=window)
+    sizes = np.random.default_rng(0).choice([2, 600, 5000, LEAF + 2], 60).tolist()
+
+    def write(number):
+        """Each batch has the mean (0, 1), which no part of it has. It is sent to both services at once."""
+        batch = np.column_stack(
+            [np.repeat([-1.0, 1.0], sizes[number // 2] // 2), np.ones(sizes[number // 2])]
+        )
+        return streams[number % 2].add(batch, key=str(number // 2))
+
+    with ThreadPoolExecutor(6) as pool:
+        writes, seen = [pool.submit(write, number) for number in range(120)], []
+        while not writes[-1].done():
+            seen += [stream.get("/summary") for stream in streams]
+    receipts = [write.result() for write in writes]
+    assert receipts[::2] == receipts[1::2]
+    counts = {0: 0} | {receipt["version"]: receipt["count"] for receipt in receipts}
+    assert (sorted(counts), counts[60]) == (list(range(61)), sum(sizes))
+    assert len({summary["version"] for summary in seen}) > 2
+    for summary in seen:
+        assert summary["count"] == counts[summary["version"]]
+        assert sum(node["weight"] for node in summary["nodes"]) == pytest.approx(summary["count"])
+        assert not summary["count"] or summary["mean"] == pytest.approx([0, 1], abs=1e-9)
+    assert streams[0].get("/coreset")["indices"] == streams[1].get("/coreset")["indices"]
+
+
+def test_streams_spread_over_the_nodes_and_merge_across_them(nodes, services):
+    names = [f"shard-{number}" for number in range(9)]
+    for name in names:
+        through_each(services, name)[0].add(rows(10))
+    assert all(node.client.keys("corestream:{shard-*}:state") for node in nodes)
+    assert through_each(services, "whole")[1].ask("/merge", {"streams": names})["count"] == 90
+    http = services[1].http
+    assert set(names) <= {stream["name"] for stream in http.get("/v1/streams").json()["streams"]}
+    assert [http.delete(f"/v1/streams/{name}").status_code for name in names] == [204] * 9
+    assert not any(node.client.keys("*shard-*") for node in nodes)
+
+
+def test_events_and_deletions_reach_the_other_service(services):
+    here, there = through_each(services, "heard", retain=True)
+    with there.http.stream("GET", f"{there.path}/events", params={"limit": 2}) as response:
+        events = (line for line in response.iter_lines() if line.startswith("data:"))
+        next(events)
+        here.add({"points": [[1, 2], [3, 4]], "ids": ["a", "b"]})
+        assert '"count":2' in next(events).replace(" ", "")
+    assert there.get("/coreset")["ids"] == ["a", "b"]
+    here.ask("/deletions", {"ids": ["a"]})
+    assert there.get("/coreset")["ids"] == ["b"]
+
+
+def test_a_node_that_is_away_gives_503_until_it_is_back(nodes, services):
+    stream = through_each(services, "patient")[0]
+    stream.add(rows(5))
+    node = next(node for node in nodes if node.client.keys("*patient*"))
+    node.stop(signal.SIGKILL)
+    assert "Redis" in refusal(stream.post(rows(1), key="one"), 503)
+    node.start()
+    eventually(lambda: stream.post(rows(1), key="one").is_success)
+    assert stream.get()["count"] == 6
+
+
+def test_workers_that_die_mid_reduce_block_nobody_and_are_replaced(services):
+    single, double = through_each(services, "crash", method="cells", size=2000, k=10)
+    batch, before = rows(3_000_000), workers_of(services[1])
+    assert len(before) == 2
+    resting = {worker: worker.memory_info().rss for worker in before}
+    with ThreadPoolExecutor(1) as pool:
+        doomed = pool.submit(double.post, batch, key="large")
+        eventually(
+            lambda: any(worker.memory_info().rss > rss + batch.nbytes for worker, rss in resting.items())
+        )
+        time.sleep(0.05)
+        for worker in before:
+            worker.kill()
+        with pytest.raises(httpx.TransportError):
+            doomed.result()
+    assert single.add(rows(3))["count"] == 3
+    assert eventually(lambda: double.add(batch[:7], key="large"))["count"] == 10
+    assert len(set(workers_of(services[1])) - set(before)) == 2
+
+
+def test_workers_end_with_their_service_even_if_it_is_killed(services):
+    def has_ended(worker):
+        try:
+            return worker.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    for how in (signal.SIGKILL, signal.SIGTERM):
+        workers = workers_of(services[1] if how == signal.SIGKILL else services[1].start())
+        assert len(workers) == 2
+        assert services[1].stop(how) == (0 if how == signal.SIGTERM else -how)
+        eventually(lambda workers=workers: all(map(has_ended, workers)))
