@@ -164,7 +164,7 @@ def losing_a_reply(redis, meanwhile):
                     while request := client.recv(2**20):
                         up.sendall(request)
                         reply = up.recv(2**20)
-                        if b"EVALSHA" in request and reply == b":1\r\n" and not lost:
+                        if b"EVAL" in request and reply == b":1\r\n" and not lost:
                             lost.append(meanwhile())
                             break
                         client.sendall(reply)
