@@ -22,6 +22,8 @@ LARGEST_NODE = 2 * MAX_SIZE
 SMALLEST_SERVED = 200
 # The c of Theorem B.5 for each method, from `benchmarks/epsilon.py --calibrate`.
 SIZE_CONSTANTS = {"cells": 0.16, "projective": 3.0, "dense": 1.0, "sensitivity": 16.0, "uniform": 16.0}
+# Good centres lie almost on most lines, so a few sets carry their cost, and small coresets err more.
+LEAST_CONSTANTS = {"line_sets": 0.75}
 
 
 class Schedule(Protocol):
@@ -82,7 +84,7 @@ def schedule_for(settings: Settings, item_numbers: int) -> Schedule:
     """The sizes for items of `item_numbers` numbers each. Wide items get smaller nodes and leaves."""
     most = MAX_CORESET_NUMBERS // item_numbers
     if settings.epsilon is not None:
-        constant = SIZE_CONSTANTS[settings.method]
+        constant = max(SIZE_CONSTANTS[settings.method], LEAST_CONSTANTS.get(settings.kind, 0))
         accuracy = Accuracy(settings.epsilon, settings.delta or DEFAULT_DELTA, settings.k, constant)
         _check_affordable(accuracy, settings.method, min(most, MAX_SIZE))
         served = min(most, max(SMALLEST_SERVED, math.ceil(accuracy.size())))

@@ -16,7 +16,7 @@ from corestream.numerics.sketches import blocks_of, likeliest_components, refine
 MOST_AXES = 128
 # Axes thinner than this share of the widest variance are rounding noise.
 _THINNEST = 1e-12
-# Cells come from a few steps of classification EM on a sample.
+# Cells come from a few steps of EM on a sample.
 _PILOT_ROWS = 2048
 _PILOT_STEPS = 15
 _PILOT_RIDGE = 1e-9
@@ -47,9 +47,8 @@ def _cells(rows: Floats, weights: Floats, k: int, rng: np.random.Generator) -> I
     sample = rows[rng.choice(n, max(_PILOT_ROWS, 2 * k * d), p=weights / weights.sum())]
     _, labels = refined_seeds(sample, sample[seed_rows(sample, np.ones(len(sample)), k, rng)], 1)
     pilot = rough_mixture(sample, labels, _PILOT_RIDGE * (1 + sample.var(0)), _PILOT_STEPS, False)
-    return likeliest_components(blocks_of(rows, np.zeros(d), np.ones(d)), *pilot, False)[0][:n].astype(
-        np.int64
-    )
+    cells, _ = likeliest_components(blocks_of(rows, np.zeros(d), np.ones(d)), *pilot, False)
+    return cells[:n].astype(np.int64)
 
 
 def _whitened(rows: Floats, weights: Floats) -> Floats:
