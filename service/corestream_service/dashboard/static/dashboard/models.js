@@ -168,7 +168,7 @@ function report(fit, shapes) {
       width: `${(100 * share) / most}%`,
       background: `var(--${series(shapes[number].color ?? number)})`,
     });
-    return html("li", {}, number + 1, bar, percent(share));
+    return html("li", {}, html("b", {}, number + 1), bar, percent(share));
   });
   const perItem =
     fit.mean_log_likelihood === undefined ? [] : [`mean log-likelihood ${real(fit.mean_log_likelihood)}`];

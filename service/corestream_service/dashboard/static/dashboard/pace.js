@@ -1,7 +1,7 @@
 /** Repeating a request without taking the service away from ingest. */
 
 const SHORTEST_REST_MS = 1000;
-const LONGEST_REST_MS = 30_000;
+const LONGEST_REST_MS = 60_000;
 
 export class Paced {
   #task;
@@ -10,7 +10,7 @@ export class Paced {
   #round = new AbortController();
 
   /**
-   * Runs `task(signal)` again and again, for at most `share` of the time, and never in a hidden tab.
+   * Runs `task(signal)` again and again, for about `share` of the time, and never in a hidden tab.
    * A busy service answers slowly, and so is asked less often.
    */
   constructor(task, share, onError) {
