@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
+import msgspec
 from msgspec.structs import replace
 
 from corestream.head import OWN, Head, Origin, Place, Shelf, Tree
@@ -48,8 +48,7 @@ class Forest:
         return sorted(every, key=lambda tree: (tree.bucket, ranks[tree.origin], tree.loose))
 
 
-@dataclass(frozen=True, eq=False)
-class Change:
+class Change(msgspec.Struct, frozen=True):
     """What a store must write, all at once, to move from one head to the next."""
 
     head: Head

@@ -1,7 +1,6 @@
 """Adding a batch."""
 
-from dataclasses import dataclass
-
+import msgspec
 from msgspec.structs import replace
 
 from corestream.forest import Draft
@@ -13,8 +12,7 @@ from corestream.tree import Leaf, epoch_of, leaves_of, pushed
 from corestream.windows import bucketed
 
 
-@dataclass(frozen=True, eq=False)
-class _Share:
+class _Share(msgspec.Struct, frozen=True):
     """A batch's items of one bucket."""
 
     bucket: int
@@ -24,8 +22,7 @@ class _Share:
     leaves: tuple[Leaf, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
-class Prepared:
+class Prepared(msgspec.Struct, frozen=True):
     """A batch, with the work done that does not depend on its place in the stream."""
 
     count: int

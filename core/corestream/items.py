@@ -33,7 +33,9 @@ class Items:
         return Items(self.values[rows], self.weights[rows], self.indices[rows], ids, buckets)
 
     def copied(self) -> "Items":
-        return self.take(np.arange(len(self)))
+        ids = None if self.ids is None else self.ids.copy()
+        buckets = None if self.buckets is None else self.buckets.copy()
+        return Items(self.values.copy(), self.weights.copy(), self.indices.copy(), ids, buckets)
 
     def shifted(self, offset: int) -> "Items":
         """The same items, arriving `offset` places later."""

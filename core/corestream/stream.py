@@ -126,7 +126,9 @@ class Stream:
         return change.receipts
 
     def info(self) -> Info:
-        head = self._view().head
+        with self._lock:
+            forest = Forest(self._scheme, self._memory.head, self._memory)
+            head = View(forest, span_of(self.settings.window, self._clock()), self._cache).head
         return Info(
             settings=self.settings, version=head.version, count=head.count, total_weight=head.total_weight
         )

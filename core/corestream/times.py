@@ -63,11 +63,11 @@ def moment(name: str, value: Moment, now: float) -> float:
         return max(now + value.total_seconds(), _EARLIEST)
     if ago := _AGO.fullmatch(text):
         return max(now - float(ago[1]) * _UNIT_SECONDS[ago[2]], _EARLIEST)
-    return (
-        now
-        if text == "now"
-        else _seconds(name, value, f"{_FORMS}, or a way back such as -90s, -15m, -1h or -7d")
-    )
+    forms = f"{_FORMS}, or a way back such as -90s, -15m, -1h or -7d"
+    seconds = now if text == "now" else _seconds(name, value, forms)
+    if seconds < 0 and (isinstance(value, Real) or _NUMBER.fullmatch(text)):
+        raise InvalidInput(f"{name} is {shown(value)}; a way back needs a unit, as in -90s or -1h")
+    return seconds
 
 
 def time_text(value: Moment) -> str:

@@ -34,7 +34,7 @@ class Context:
         self.trees = Trees(self.redis, cache - replies)
         self.writer = Writer(self.redis, self.trees)
         self.reads = Reads(self.trees, replies)
-        self._deletions: Cache[str, int] = Cache(MEGABYTE)
+        self._deletions: Cache[str, tuple[bytes, int]] = Cache(MEGABYTE)
         self.warm = threading.Event()
         self._commits: Lanes[Posting, Receipt] = Lanes(self.pools.commits, self.writer.add)
         self._lookups: Lanes[None, State] = Lanes(
@@ -58,8 +58,9 @@ class Context:
 
     def noted(self, state: State) -> State:
         """Empties the stream's caches if items have been deleted since this process last looked."""
-        if state.head.deletions and state.head.deletions != self._deletions.get(state.name):
-            self._deletions.put(state.name, state.head.deletions, 0)
+        mark = (state.identity, state.head.deletions)
+        if state.head.deletions and mark != self._deletions.get(state.name):
+            self._deletions.put(state.name, mark, 0)
             self._forget(state.name)
         return state
 

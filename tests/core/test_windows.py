@@ -220,7 +220,11 @@ def test_a_bad_time_is_refused_with_its_place(time, fault):
 
 
 def test_a_bad_range_is_refused():
-    for span, fault in (({"since": "1h"}, "-1h"), ({"since": "-1m", "until": "-2m"}, "not before")):
+    for span, fault in (
+        ({"since": "1h"}, "-1h"),
+        ({"since": -3600}, "unit"),
+        ({"since": "-1m", "until": "-2m"}, "not before"),
+    ):
         with pytest.raises(InvalidInput, match=fault):
             windowed()[0].coreset(**span)
     with pytest.raises(InvalidInput, match="window"):

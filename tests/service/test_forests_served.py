@@ -1,6 +1,7 @@
 """Export and merge, windows and deletion, through the real service."""
 
 import time
+from contextlib import suppress
 from datetime import datetime
 
 import dask.array
@@ -135,3 +136,20 @@ def test_bad_deletions_are_refused(new_stream):
         ({"ids": [None]}, "ids[0]"),
     ):
         assert fault in refusal(asked(body), 422)
+
+
+def test_a_deleted_item_leaves_the_disk_when_redis_rewrites_its_file(service, new_stream):
+    def on_disk():
+        with suppress(FileNotFoundError):  # Redis has just removed an old file.
+            return sum(
+                stream.name.upper().encode() in path.read_bytes() for path in service.data_dir.rglob("*.aof")
+            )
+
+    stream = new_stream(dim=1, retain=True)
+    stream.add({"points": [[1], [2]], "ids": [stream.name.upper(), "other"]})
+    stream.ask("/deletions", {"indices": [0]})
+    assert on_disk()
+    with service.redis() as redis:
+        eventually(lambda: not redis.info("persistence")["aof_rewrite_in_progress"])
+        redis.bgrewriteaof()
+    eventually(lambda: on_disk() == 0)

@@ -104,8 +104,9 @@ class Writer:
             receipts = dict(zip(fresh, change.receipts, strict=True))
             issued = {each.field: each.record(receipt) for each, receipt in receipts.items() if each.field}
             frees = all(isinstance(write, Deletion | Idle) for write in writes)
-            self._commit(state, change, issued, bookmarks, frees)
-            metrics.record_commit([receipts[each] for each in fresh if isinstance(fresh[each], Prepared)])
+            if change.head != state.head or issued:
+                self._commit(state, change, issued, bookmarks, frees)
+                metrics.record_commit([receipts[each] for each in fresh if isinstance(fresh[each], Prepared)])
             outcomes, records = outcomes | receipts, records | issued
         return [outcomes.get(posting) or _repeated(posting, records) for posting in postings]
 
