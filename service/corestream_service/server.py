@@ -52,7 +52,7 @@ def serve(config: Config, listening: Callable[[int], object] = lambda port: None
         assert config.redis_url is not None
         check_at_start(config.redis_url)
         host = f"[{config.host}]" if ":" in config.host else config.host
-        log.info("Serving on http://%s:%d; try it at /docs", host, listener.getsockname()[1])
+        log.info("Serving on http://%s:%d; the dashboard is at / and the API at /docs", host, listener.getsockname()[1])
         listening(listener.getsockname()[1])
         if config.workers == 1:
             _run(config, listener)

@@ -31,6 +31,7 @@ def stored(service, stream):
         b"hash": lambda key: [each for pair in redis.hgetall(key).items() for each in pair],
         b"list": lambda key: redis.lrange(key, 0, -1),
         b"zset": lambda key: redis.zrange(key, 0, -1),
+        b"none": lambda key: [],
     }
     with service.redis() as redis:
         return b"".join(b"".join(readers[redis.type(key)](key)) for key in redis.keys(f"*{stream.name}*"))
