@@ -3,14 +3,16 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 
-.PHONY: serve test test-install lint format lock
+.PHONY: serve warm test test-install lint format lock
 
 serve: .venv/installed
 	$(BIN)/corestream serve $(ARGS)
 
-# The warm-up fills the cache of compiled kernels, which each worker and each server would otherwise compile.
-test: .venv/installed-dev
+# Fills the cache of compiled kernels, which each worker and each server would otherwise compile.
+warm: .venv/installed-dev
 	$(BIN)/python -c 'from corestream.warmup import warm_up; warm_up()'
+
+test: warm
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -ra $(ARGS)
 
 test-install: .venv/installed-dev

@@ -134,7 +134,7 @@ def test_after_a_bad_row_is_mended_the_push_goes_on_from_where_it_stopped(run, c
     ran = run("push", name, "a.npy")
     assert ran.code == 3
     assert "a.npy: points[33][0] is nan" in ran.err
-    assert "The first 30 items of a.npy are in the stream" in ran.err
+    assert "at least 30 items of a.npy" in ran.err
     np.save("a.npy", rows)
     assert run("push", name, "a.npy").code == 0
     assert held(client, name) == rows[:, 0].tolist()

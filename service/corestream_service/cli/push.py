@@ -99,8 +99,8 @@ class _Pusher:
             except BaseException as error:
                 if upload.added:
                     error.add_note(
-                        f"The first {counted(upload.passed, 'item')} of {inputs.label_of(path)} are in the "
-                        "stream. The same command goes on from there, and adds none twice."
+                        f"The stream has at least {counted(upload.passed, 'item')} of {inputs.label_of(path)}. "
+                        "The same command adds the rest, and none twice."
                     )
                 raise
             upload.finish()
