@@ -176,7 +176,9 @@ function report(fit, shapes) {
     fit.fittedAt === fit.count
       ? ""
       : `Fitted to ${whole(fit.fittedAt)} items; the cost is for ${whole(fit.count)}.`;
-  const notes = [fit.type.legend, age, ...fit.notes].filter(Boolean).join(" ");
+  const notes = [fit.type.legend, age, ...fit.notes.map((note) => `Note: ${note}.`)]
+    .filter(Boolean)
+    .join(" ");
   return [
     html("p", { class: "muted" }, fit.type.cost),
     html("p", { class: "figure" }, real(fit.cost)),
