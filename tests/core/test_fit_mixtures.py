@@ -115,6 +115,14 @@ def test_wide_components_from_few_rows_are_shrunk_toward_the_truth():
     assert model.score_samples(rows).mean() > unshrunk.score_samples(rows).mean() + 0.05
 
 
+def test_wide_components_are_found_although_their_rows_are_few():
+    rows = groups(40_000, d=40, k=4, apart=6.0)
+    model = stream_of(rows, size=100).fit({"type": "gmm", "k": 4}).model
+    np.testing.assert_allclose(
+        np.array(model.means)[np.argmax(model.means, 0)[:4]], 6 * np.eye(4, 40), atol=0.3
+    )
+
+
 @pytest.mark.parametrize("form", ["full", "diag"])
 def test_discrete_rows_that_were_not_sampled_stay_likely(form):
     rng = np.random.default_rng(0)

@@ -11,7 +11,7 @@ from corestream.errors import TooLarge
 from corestream.fits.base import Clusters, Fit, Fitted, Found, Job, Score, too_few_items
 from corestream.fits.em import Components, Problem, step_work
 from corestream.fits.generalising import generalised
-from corestream.fits.local_search import lloyd
+from corestream.fits.local_search import best_centers, lloyd
 from corestream.kinds import require_points
 from corestream.limits import MAX_QUERY_NUMBERS
 from corestream.methods.base import Reduction
@@ -32,6 +32,11 @@ _ROUNDS = ((1, 20), (2, 16))
 _ROWS_PER_PARAMETER = 6
 _FIRST_ROWS = (2048, 4096)
 _RACE_TOLERANCE = 1e-3
+# From this many columns, sampled rows are scarce below this many, in effect, per component and column.
+_WIDE = 20
+_SCARCE_ROWS = 20
+_TEMPER = 0.25
+_SETTLING_STEPS = 30
 _LLOYD_STEPS = 6
 _REFIT_STEPS = 30
 # A row is heavy if it weighs this many times more than the heaviest hundredth of the rows do.
@@ -120,11 +125,13 @@ class MixtureFit(Fit):
         job.work.require(10 * sum(step_work(n, min(k, n), d, form) for k in choices), remedy)
 
     def search(self, job: Job) -> Found:
-        problem, noise = self._problem(job)
+        (problem, noise), d = self._problem(job), job.items.values.shape[1]
         if self.init is not None:
             start = self.init.density()
         elif job.k == 1:
-            start = _start(problem, 1, np.ones(len(problem.floor)), job)
+            start = _start(problem, 1, np.ones(d), job)
+        elif problem.form == "full" and d >= _WIDE and noise.sum() * job.k * d * _SCARCE_ROWS > 1:
+            start = _settled_start(problem, self.n_init, job)
         else:
             start = _best_start(problem, self.n_init, job)
         run = problem.run(start, self.max_iter, self.tol)
@@ -188,6 +195,20 @@ def _best_start(problem: Problem, starts: int, job: Job) -> Mixture:
     return densities[0]
 
 
+def _settled_start(problem: Problem, starts: int, job: Job) -> Mixture:
+    """The best k-means start, after EM on evener weights.
+
+    With few rows per column, a row that stands for many bends its component to itself and then never leaves
+    it. A race on samples would freeze in the same way.
+    """
+    tempered = problem.weights**_TEMPER
+    even = replace(problem, weights=tempered / tempered.sum(), excess=np.zeros(len(tempered)))
+    rows = problem.rows - problem.rows[0]
+    centers = best_centers(rows, problem.weights, job.k, starts, job.rng, job.work)
+    start = _narrow(problem.rows[0], rows, centers, np.ones(rows.shape[1]))
+    return even.density(even.run(start, _SETTLING_STEPS, _RACE_TOLERANCE).components)
+
+
 def _sampled(problem: Problem, size: int, job: Job) -> Problem:
     """About `size` of the rows, with every heavy one."""
     heavy, light = np.flatnonzero(problem.excess), np.flatnonzero(problem.excess == 0)
@@ -210,13 +231,17 @@ def _sampled(problem: Problem, size: int, job: Job) -> Problem:
 
 
 def _start(problem: Problem, k: int, units: Floats, job: Job) -> Mixture:
-    """Components on k-means centres, so narrow that the first step gives each row to its nearest."""
+    """Components on rough k-means centres in these units."""
     rows = (problem.rows - problem.rows[0]) / units
     seeds = rough_centers(Geometry(rows.shape[1]).flats(rows), problem.weights, k, job.rng).points
-    centers = np.unique(lloyd(rows, problem.weights, seeds, _LLOYD_STEPS, job.work), axis=0)
-    width = 1e-30 * max(np.abs(rows).max(), 1e-100)
+    return _narrow(problem.rows[0], rows, lloyd(rows, problem.weights, seeds, _LLOYD_STEPS, job.work), units)
+
+
+def _narrow(origin: Floats, rows: Floats, centers: Floats, units: Floats) -> Mixture:
+    """Components so narrow that the first step gives each row to its nearest. Both are about `origin`."""
+    centers, width = np.unique(centers, axis=0), 1e-30 * max(np.abs(rows).max(), 1e-100)
     whiteners = np.tile(1 / (width * units), (len(centers), 1, 1))
-    return mixture(np.full(len(centers), 1 / len(centers)), problem.rows[0] + centers * units, whiteners)
+    return mixture(np.full(len(centers), 1 / len(centers)), origin + centers * units, whiteners)
 
 
 def _model(problem: Problem, components: Components) -> MixtureQuery:
