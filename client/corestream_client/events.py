@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 import httpx
 
 from corestream.results import Reply
+from corestream_client.errors import NotFound
 from corestream_client.session import Backoff, Call, Session
 
 # Three times the interval at which the service writes to an idle listener.
@@ -23,7 +24,12 @@ async def updates(session: Session, path: str) -> AsyncGenerator[Update, None]:
     last, backoff = None, Backoff(session)
     while True:
         headers = {"Last-Event-ID": None if last is None else str(last.version)}
-        response = await session.send(Call("GET", path, headers=headers, timeout=_TIMEOUT, streamed=True))
+        try:
+            response = await session.send(Call("GET", path, headers=headers, timeout=_TIMEOUT, streamed=True))
+        except NotFound:
+            if last is None:
+                raise
+            return  # It was deleted while the connection was down.
         fault: httpx.TransportError = httpx.ReadError("the events ended")
         try:
             async for line in session.runtime.lines(response):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from processes import Service, eventually, free_port
 
-from corestream_client import Client, InvalidInput, ServiceError, Unauthorized, Unavailable, bodies
+from corestream_client import Client, InvalidInput, NotFound, ServiceError, Unauthorized, Unavailable, bodies
 from corestream_client.runtimes import Blocking
 
 TOKEN = "a-token-for-this-test"
@@ -124,6 +124,16 @@ def test_a_lost_reply_doubles_nothing_and_fails_no_delete(service, gateway, name
         gateway.faults = ["lose the reply"]
         stream.delete()
         assert name not in [each.name for each in client.streams()]
+
+
+def test_a_watch_ends_if_its_stream_went_while_the_connection_was_down(service, gateway, name):
+    with Client(service.url, transport=gateway) as client:
+        stream = client.create(name, dim=1)
+        stream.delete()
+        gateway.faults = [httpx.Response(200, text='data: {"version":3,"count":5}\n\n')]
+        assert [update.version for update in stream.watch()] == [3]
+        with pytest.raises(NotFound):
+            next(stream.watch())
 
 
 def test_retry_after_is_honoured_as_seconds_and_as_a_date(service, gateway, pauses, name):

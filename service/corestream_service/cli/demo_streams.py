@@ -11,6 +11,7 @@ import numpy as np
 
 from corestream.arrays import Floats
 from corestream_client import Client, CorestreamError
+from corestream_service.cli.terminal import explained_if_slow
 
 _BEAT_SECONDS = 0.5
 
@@ -69,7 +70,8 @@ def feed(url: str, token: str | None, browse: bool, stop: threading.Event) -> No
     """Adds a batch to each stream on every beat, until `stop` is set."""
     rng = np.random.default_rng(0)
     with Client(url, token) as client:
-        client.wait_until_ready()
+        with explained_if_slow():
+            client.wait_until_ready()
         streams = {
             name: client.create(name, columns=["x", "y"], **each.settings) for name, each in FEEDS.items()
         }

@@ -80,6 +80,8 @@ class _Pusher:
             self._stream = client.stream(name)
         if self._stream is not None and chosen:  # The service names a setting that differs.
             stored = self._stream.settings.model_dump(exclude_none=True)
+            if "window" in chosen:
+                chosen = chosen | {"window": stored.get("window", {}) | chosen["window"]}
             client.create(name, **(stored | chosen))
 
     def push(self, path: str, label: str | None) -> dict[str, Any]:
@@ -99,8 +101,8 @@ class _Pusher:
             except BaseException as error:
                 if upload.added:
                     error.add_note(
-                        f"The stream has at least {counted(upload.passed, 'item')} of {inputs.label_of(path)}. "
-                        "The same command adds the rest, and none twice."
+                        f"The stream has at least {counted(upload.passed, 'item')} of "
+                        f"{inputs.label_of(path)}. The same command adds the rest, and none twice."
                     )
                 raise
             upload.finish()

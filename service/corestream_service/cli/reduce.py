@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from corestream_service.cli.options import (
     add_settings_flags,
     settings_from,
 )
-from corestream_service.cli.terminal import counted, print_json, progress, say, tell
+from corestream_service.cli.terminal import counted, explained_if_slow, print_json, progress, say, tell
 from corestream_service.table_options import TableOptions, add_table_flags, table_options_from
 
 if TYPE_CHECKING:
@@ -91,7 +92,8 @@ def _here(
 
 
 def _add(stream: "Stream", rows: "Rows") -> None:
-    stream.add(rows.values, rows.weights, rows.ids, time=rows.times)
+    with nullcontext() if stream.info().version else explained_if_slow():
+        stream.add(rows.values, rows.weights, rows.ids, time=rows.times)
 
 
 def _on_cluster(address: str, paths: list[str], options: TableOptions, chosen: dict[str, Any]) -> "Stream":
