@@ -3,6 +3,9 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 
+# Few of the test tools' modules are ever imported, so their bytecode is made on first use, and kept.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: serve warm test test-install lint format lock
 
 serve: .venv/installed
@@ -40,5 +43,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: pyproject.toml requirements.lock | $(BIN)/python
-	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --no-compile --editable '.[dev]'
 	touch $@ .venv/installed
