@@ -53,6 +53,12 @@ def _switch(text: str) -> bool:
     return text.lower() in ("", "true", "1")
 
 
+def _fate(text: str) -> str:
+    if text.lower() not in ("keep", "skip"):
+        raise ValueError("keep or skip")
+    return text.lower()
+
+
 def _option(parse: Callable[[str], Any], value: str, help: str, default: Any = None) -> Any:
     return field(default=default, metadata={"parse": parse, "value": value, "help": help})
 
@@ -81,6 +87,9 @@ class TableOptions:
         str, "CHARS", "CSV: characters to take off both ends of numbers, such as $ or %.", ""
     )
     pad_short_rows: bool = _option(_switch, "", "CSV: the cells that a short row lacks are its last.", False)
+    empty_rows: str | None = _option(
+        _fate, "keep|skip", "CSV of incomplete points: whether a row of empty cells is a point."
+    )
     as_flags: bool = False
     """Whether messages spell options for the command line."""
 

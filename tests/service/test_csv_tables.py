@@ -91,6 +91,7 @@ def test_a_refusal_names_the_place_and_the_option_that_settles_it(text, message,
         ("0,1\n5,6\n", {"dim": 2}, "may be the header or data"),
         ("1,oops\n5,6\n", {"dim": 2}, "may be the header or data"),
         ("a,1,2\nb,3,4\n", {}, "may be the header or data"),
+        ("a,NA,NA\nb,3,4\n", {"dim": 2, "kind": "incomplete_points"}, "may be the header or data"),
         ("a,b,c\n1,2,3\n", {"dim": 2}, "3 numeric columns.*columns="),
         ("x,y\n1,2\n3,oops\n5,6\n", {}, "row 3, column 'y' is 'oops'"),
         ("x\n1,5\n2,5\n", {}, "header_row"),
@@ -109,6 +110,15 @@ def test_a_file_of_numbers_alone_loses_no_row():
 def test_empty_cells_and_marks_are_missing_values_on_incomplete_points():
     read = Read("x;y;day\n1,5;;a\n***;-200,0;b\n;;\nNA;2;c\n", HOLES, missing="***,-200")
     assert np.array_equal(read.values, [[1.5, np.nan], [np.nan, np.nan], [np.nan, 2]], equal_nan=True)
+
+
+@pytest.mark.parametrize("blank", ["", "\n"])
+def test_a_row_of_empty_cells_that_may_be_a_point_is_left_to_the_user(blank):
+    text = f"x,y\n1,2\n,\n{blank}3,\n"
+    with pytest.raises(InvalidInput, match=r"row 3 has only empty cells.*empty_rows=keep"):
+        Read(text, HOLES)
+    assert np.isnan(Read(text, HOLES, empty_rows="keep").values).sum(axis=1).tolist() == [0, 2, 1]
+    assert np.isnan(Read(text, HOLES, empty_rows="skip").values).sum(axis=1).tolist() == [0, 1]
 
 
 def test_skipped_rows_are_counted():

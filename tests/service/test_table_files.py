@@ -170,6 +170,12 @@ def test_chunks_are_the_same_in_every_format(small_chunks):
         assert (read.values, list(map(len, read.chunks))) == (rows.tolist(), [4, 4, 2])
 
 
+def test_the_rows_of_a_chunks_sets_may_be_interleaved(small_chunks):
+    data = written({"x": range(15), "y": range(15), "s": [0, 1, 2] * 5}, "csv")
+    read = Read(data, SETS | {"set_size": 5}, set_column="s")
+    assert np.array(read.values)[:, :, 0].tolist() == np.arange(15).reshape(5, 3).T.tolist()
+
+
 def test_no_set_is_split_between_chunks(small_chunks):
     keys = np.repeat(np.arange(11), [1, 2] * 5 + [2])
     read = Read(written({"x": keys, "y": keys, "s": keys}, "csv"), SETS, set_column="s")

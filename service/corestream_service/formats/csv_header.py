@@ -124,7 +124,8 @@ def _header_row(rows: list[Row], named: bool, numbers: Numbers, options: TableOp
     first, columns = _names(rows[at]), zip_longest(*rows[at + 1 :], fillvalue="")
     cells = [cell for cell in first if not numbers.is_missing(cell)]
     over_numbers = [cell for cell, below in zip(first, columns, strict=False) if numbers.is_numeric(below)]
-    if cells and not any(map(numbers.is_number, over_numbers or cells)):
+    telling = [cell for cell in over_numbers or cells if not numbers.is_missing(cell)]
+    if telling and not any(map(numbers.is_number, telling)):
         _check_titles(rows[:at], len(first), numbers, options)
         return at + 1
     counting = len(cells) > 1 and cells == [str(position) for position in range(len(cells))]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -75,6 +76,11 @@ class Numbers:
         """The values, with NaN where there is none, and which cells are neither a number nor missing."""
         absent = pc.is_in(pc.utf8_trim(column, _BLANKS), pa.array(self.missing)).to_numpy(False)
         texts = self._trimmed(column)
+        with suppress(pa.ArrowInvalid):  # Most columns are plain, beside the one that is not.
+            if decimal == ".":
+                plain = pc.if_else(pa.array(absent), None, texts)
+                plain.slice(0, 100).cast(pa.float64())  # A cast that fails is slow.
+                return floats(plain.cast(pa.float64())), np.zeros(len(column), bool)
         sound = _matches(texts, _GRAMMARS[decimal]) & ~absent
         texts = pc.if_else(pa.array(sound), texts, None)
         texts = pc.replace_substring_regex(texts, f"[^-0-9eE{_MINUS}{decimal}]", "")

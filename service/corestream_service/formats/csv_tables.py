@@ -39,6 +39,7 @@ from corestream_service.table_options import TableOptions
 _MARK_NAMES = {".": "point", ",": "comma"}
 _SHARE_BYTES = 2**19  # What one of pyarrow's threads parses at a time.
 _NARROW = 16
+_EMPTY_LINES = (b"\n\n", b"\n\r", b"\r\r")
 _SAMPLE_ROWS = 1000
 _SAMPLE_CELLS = 20_000
 
@@ -123,7 +124,7 @@ class CsvTable:
     def _plain(self, text: bytes, row: int, layout: Layout) -> tuple[Block, int] | None:
         numeric, textual = _numeric_and_textual(layout)
         undecided = self._decimal is None and self._header.delimiter != "," and b"." in text
-        if undecided or set(numeric) & set(textual):
+        if not text or undecided or set(numeric) & set(textual):
             return None
         try:
             cells = self._parsed(
@@ -136,7 +137,9 @@ class CsvTable:
             cells | {each: _keys(cells[each]) for each in textual}, row + np.arange(count), layout
         )
         if all(cells[each].null_count for each in numeric) and np.isnan(block.coordinates).all(axis=1).any():
-            return None  # It may have empty rows.
+            kept = self._options.empty_rows == "keep" and self._may_keep_empty(layout)
+            if not kept or text[:1] in b"\r\n" or any(each in text for each in _EMPTY_LINES):
+                return None
         return block, count
 
     def _as_text(self, text: bytes, row: int, layout: Layout) -> tuple[Block, int]:
@@ -168,6 +171,8 @@ class CsvTable:
         for column in cells.values():
             if not filled.all():
                 filled |= pc.binary_length(pc.utf8_trim_whitespace(column)).to_numpy() > 0
+        if not filled.all() and self._may_keep_empty(layout):
+            return self._ragged(text, row, layout)  # pyarrow does not tell empty cells from an empty line.
         kept = pa.array(filled)
         return {each: cells[each].filter(kept) for each in layout.used}, row + np.flatnonzero(filled), count
 
@@ -178,7 +183,14 @@ class CsvTable:
         rows, numbers, number = [], [], row - 1
         for number, cells in enumerate(cells_of(text, self._header.delimiter), row):
             if not "".join(cells).strip():
-                continue
+                if max(len(cells), 1) < least or not self._may_keep_empty(layout):
+                    continue
+                if options.empty_rows is None:
+                    raise InvalidInput(
+                        f"row {number} has only empty cells; give {options.spell('empty_rows', 'keep')} "
+                        f"if it is a point with no known value, or else {options.spell('empty_rows', 'skip')}"
+                    )
+                cells = [""] * width
             if (len(cells) >= least or options.pad_short_rows) and not "".join(cells[width:]).strip():
                 rows.append([cells[each] if each < len(cells) else "" for each in used])
                 numbers.append(number)
@@ -188,6 +200,11 @@ class CsvTable:
                 raise InvalidInput(self._misfit(number, cells, width))
         columns = {each: pa.array([cells[at] for cells in rows], pa.string()) for at, each in enumerate(used)}
         return columns, np.array(numbers, np.int64), number - row + 1
+
+    def _may_keep_empty(self, layout: Layout) -> bool:
+        """Whether a row of empty cells could be an item: it is not, if it would lack a label or a weight."""
+        bare = not layout.ignored and set(layout.used) == set(layout.coordinates)
+        return bare and layout.settings.kind == "incomplete_points" and self._options.empty_rows != "skip"
 
     def _misfit(self, number: int, cells: list[str], width: int) -> str:
         spell, line = self._options.spell, shown(self._header.delimiter.join(cells))

@@ -145,8 +145,11 @@ def _split(block: Block, items: int, view: int) -> tuple[Block, Block]:
     """The rows of the first items, as far as they are among the first `view` rows, and the other rows."""
     if block.sets is None:
         return block.take(slice(items)), block.take(slice(items, None))
+    seen = min(2 * items, view)  # Enough where sets are far smaller than they may be.
+    while (labels := set_labels(block.sets[:seen])[0]).max() < items and seen < min(view, len(block)):
+        seen = min(2 * seen, view)
     first = np.zeros(len(block), bool)
-    first[:view] = set_labels(block.sets[:view])[0] < items
+    first[:seen] = labels < items
     return block.take(first), block.take(~first)
 
 
