@@ -21,7 +21,7 @@ LARGEST_NODE = 2 * MAX_SIZE
 # The constants were fitted on coresets of at least this size.
 SMALLEST_SERVED = 200
 # The c of Theorem B.5 for each method, from `benchmarks/epsilon.py --calibrate`.
-SIZE_CONSTANTS = {"cells": 0.16, "projective": 3.0, "dense": 1.0, "sensitivity": 16.0, "uniform": 16.0}
+SIZE_CONSTANTS = {"cells": 0.16, "projective": 3.0, "dense": 4.0, "sensitivity": 16.0, "uniform": 16.0}
 # Good centres lie almost on most lines, so a few sets carry their cost, and small coresets err more.
 LEAST_CONSTANTS = {"line_sets": 0.75}
 
