@@ -8,6 +8,7 @@ STYLES = {
     "projective": ("#d55e00", "s"),
     "dense": ("#d55e00", "s"),
     "Lucic": ("#009e73", "^"),
+    "BICO": ("#cc79a7", "d"),
     "uniform": ("#666666", "x"),
 }
 
