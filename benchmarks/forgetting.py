@@ -7,7 +7,7 @@ import numpy as np
 from common import Table
 from serving import npy, served
 
-DIM, BATCH, DELETIONS = 10, 500_000, 12
+DIM, BATCH, DELETIONS = 10, 500_000, 15
 BUCKETS, ROWS_PER_BUCKET = 1440, 2000
 
 
@@ -23,28 +23,27 @@ def post(service, stream, **arrays):
 
 
 def deletions(service, rng):
-    stream, count = service.create("retained", dim=DIM, retain=True), 0
-    table = Table("rows", "by index, ms", "by id, ms")
+    """The two streams take turns, so that a rewrite of Redis's file slows both alike."""
+    streams = {rows: service.create(f"retained-{rows}", dim=DIM, retain=True) for rows in (10**6, 10**7)}
+    for rows, stream in streams.items():
+        for start in range(0, rows, BATCH):
+            post(service, stream, points=rng.normal(size=(BATCH, DIM)), ids=start + np.arange(BATCH))
+    doomed = {rows: iter(rng.choice(rows, 2 * DELETIONS, replace=False).tolist()) for rows in streams}
 
-    def delete(by, number):
-        assert service.http.post(f"{stream}/deletions", json={by: [int(number)]}).json()["deleted"] == 1
+    def cost(rows, by):
+        """Milliseconds until the reply, and of the service's processor time."""
+        before, start = sum(service.process.cpu_times()[:2]), time.perf_counter()
+        reply = service.http.post(f"{streams[rows]}/deletions", json={by: [next(doomed[rows])]})
+        assert reply.json()["deleted"] == 1
+        return 1000 * np.array([time.perf_counter() - start, sum(service.process.cpu_times()[:2]) - before])
 
-    for rows in (1_000_000, 10_000_000):
-        start = count
-        for count in range(start + BATCH, rows + 1, BATCH):
-            post(service, stream, points=rng.normal(size=(BATCH, DIM)), ids=np.arange(count - BATCH, count))
-        doomed = iter(rng.choice(rows // 2, 2 * DELETIONS, replace=False) * 2 + bool(start))
-        means = [
-            np.mean(
-                [
-                    milliseconds(lambda by=by, doomed=doomed: delete(by, next(doomed)))
-                    for _ in range(DELETIONS)
-                ]
-            )
-            for by in ("indices", "ids")
-        ]
-        table.row(f"{rows:,}", *means)
-    service.http.delete(stream)
+    table = Table("deleting one item", "1M rows, ms", "10M rows, ms", "ratio", "ratio of processor time")
+    for by in ("indices", "ids"):
+        costs = np.array([[cost(rows, by) for rows in streams] for _ in range(DELETIONS)])
+        (small, large), cpu = np.median(costs[:, :, 0], 0), costs[:, :, 1].mean(0)
+        table.row(f"by {by}", small, large, large / small, cpu[1] / cpu[0])
+    for stream in streams.values():
+        service.http.delete(stream)
 
 
 def day(service, rng):

@@ -31,6 +31,9 @@ _LOSSES_BEFORE_A_TURN = 2
 # A turn lasts this many times the attempt that was lost, which is all that a dead process can delay others.
 _TURN_PER_ATTEMPT = 3
 _SHORTEST_TURN_SECONDS = 0.05
+_LEAF_TURN_SECONDS = 0.25
+# A process takes itself to have rivals for this long after it has lost a race.
+_RIVALRY_SECONDS = 5.0
 _PAUSE_SECONDS = 0.002
 _PATIENCE_SECONDS = 120
 
@@ -41,6 +44,7 @@ class Writer:
     def __init__(self, redis: Connection, trees: Trees) -> None:
         self._redis, self._trees = redis, trees
         self._id = b"writer " + new_token()
+        self._last_loss = -_RIVALRY_SECONDS
 
     def prepare(self, name: str, posting: Posting) -> Receipt | None:
         """Does a batch's heavy work ahead of its commit. A repeat needs none, and gets its first receipt."""
@@ -57,19 +61,31 @@ class Writer:
         deadline, losses, turn_seconds = time.monotonic() + _PATIENCE_SECONDS, 0, _SHORTEST_TURN_SECONDS
         while (started := time.monotonic()) < deadline:
             if losses >= _LOSSES_BEFORE_A_TURN:
-                with self._redis.client() as client:
-                    client.set(keys_of(name).turn, self._id, nx=True, px=round(turn_seconds * 1000))
+                self._claim_turn(name, turn_seconds)
             state, turn, records = self._begin(name, postings)
             if turn not in (None, self._id):
                 time.sleep(_PAUSE_SECONDS)
-                losses += 1
+                losses, self._last_loss = losses + 1, started
                 continue
             try:
                 return self._attempt(state, postings, records)
             except Outdated:
-                losses += 1
+                losses, self._last_loss = losses + 1, started
                 turn_seconds = max(turn_seconds, _TURN_PER_ATTEMPT * (time.monotonic() - started))
         raise Busy(f"other processes have kept the stream {name} busy for {_PATIENCE_SECONDS} s")
+
+    def _claim_turn(self, name: str, seconds: float) -> bool:
+        with self._redis.client() as client:
+            holder = client.set(keys_of(name).turn, self._id, nx=True, get=True, px=round(seconds * 1000))
+        return holder in (None, self._id)
+
+    def _may_go_on(self, state: State, writes: Sequence[Write]) -> bool:
+        """Among rivals, filling a leaf takes a turn. Otherwise each would reduce the same pending items."""
+        if time.monotonic() - self._last_loss > _RIVALRY_SECONDS:
+            return True
+        joining = sum(len(write.small or ()) for write in writes if isinstance(write, Prepared))
+        fills = state.head.pending + joining >= state.scheme.schedule.leaf
+        return not fills or self._claim_turn(state.name, _LEAF_TURN_SECONDS)
 
     def _begin(
         self, name: str, postings: Sequence[Posting]
@@ -99,7 +115,8 @@ class Writer:
                     taken.update([posting.field] if posting.field else [])
                     bookmarks |= {posting.move.bookmark: posting.move.new} if posting.move else {}
         if fresh:
-            writes = list(fresh.values())
+            if not self._may_go_on(state, writes := list(fresh.values())):
+                raise Outdated
             change = step(state.scheme, state.head, StoredSource(self._trees, state), writes, time.time())
             receipts = dict(zip(fresh, change.receipts, strict=True))
             issued = {each.field: each.record(receipt) for each, receipt in receipts.items() if each.field}
