@@ -28,12 +28,12 @@ from corestream_service.web.protocol import ON_SHUTDOWN
 log = logging.getLogger("corestream")
 
 
-def create_app(config: Config) -> FastAPI:
-    """The service on the Redis at `config.redis_url`."""
+def create_app(config: Config, embedded: bool = False) -> FastAPI:
+    """The service on the Redis at `config.redis_url`, which is `embedded` if its files are in `data_dir`."""
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
-        context = app.state.context = Context(config)
+        context = app.state.context = Context(config, embedded)
         events = app.state.events = Events(context)
         threading.Thread(target=_warm, args=(context,), name="warm-up", daemon=True).start()
         sweeper = asyncio.create_task(keep_sweeping(context))

@@ -12,6 +12,7 @@ from corestream_service.pools import Pools
 from corestream_service.reads import Reads
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection
+from corestream_service.store.disk import Disk
 from corestream_service.store.posting import Posting
 from corestream_service.store.state import State
 from corestream_service.store.trees import Trees
@@ -23,14 +24,14 @@ _SMALL_BODY_BYTES = 16_384
 
 
 class Context:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, embedded: bool = False) -> None:
         assert config.redis_url is not None, "the embedded Redis is started first"
         cache = config.cache_mb * MEGABYTE
         replies = int(cache * _REPLY_SHARE_OF_CACHE)
         self.config = config
         self.pools = Pools()
-        self.redis = Connection(config.redis_url)
-        self.catalog = Catalog(self.redis)
+        self.redis = Connection(config.redis_url, Disk(config.data_dir / "redis") if embedded else None)
+        self.catalog = Catalog(self.redis, config.max_streams)
         self.trees = Trees(self.redis, cache - replies)
         self.writer = Writer(self.redis, self.trees)
         self.reads = Reads(self.trees, replies)

@@ -40,25 +40,30 @@ def serve(config: Config, listening: Callable[[int], object] = lambda port: None
     `listening` gets the port, once that is this service's own.
     """
     _set_up_process()
+    embedded = config.redis_url is None
     with ExitStack() as stack:
         listener = stack.enter_context(_listener(config))
         try:
             if config.token is None and not config.local:
                 config = replace(config, token=_kept_token(config.data_dir))
-            if config.redis_url is None:
+            if embedded:
                 config = replace(config, redis_url=stack.enter_context(embedded_redis(config.data_dir)))
         except OSError as error:
             raise CannotStart(f"cannot use the data directory {config.data_dir}: {error}") from None
         assert config.redis_url is not None
         check_at_start(config.redis_url)
         host = f"[{config.host}]" if ":" in config.host else config.host
-        log.info("Serving on http://%s:%d; the dashboard is at / and the API at /docs", host, listener.getsockname()[1])
+        log.info(
+            "Serving on http://%s:%d; the dashboard is at / and the API at /docs",
+            host,
+            listener.getsockname()[1],
+        )
         listening(listener.getsockname()[1])
         if config.workers == 1:
-            _run(config, listener)
+            _run(config, embedded, listener)
             return
         with metrics.shared_by_workers():
-            supervise(config.workers, partial(_run_worker, config, listener), _DRAIN_SECONDS + 5)
+            supervise(config.workers, partial(_run_worker, config, embedded, listener), _DRAIN_SECONDS + 5)
 
 
 def _set_up_process() -> None:
@@ -68,15 +73,15 @@ def _set_up_process() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
 
-def _run_worker(config: Config, listener: socket.socket) -> None:
+def _run_worker(config: Config, embedded: bool, listener: socket.socket) -> None:
     _set_up_process()
     with suppress(KeyboardInterrupt):  # Ctrl-C reaches every process of the terminal.
-        _run(config, listener)
+        _run(config, embedded, listener)
 
 
-def _run(config: Config, listener: socket.socket) -> None:
+def _run(config: Config, embedded: bool, listener: socket.socket) -> None:
     options = uvicorn.Config(
-        create_app(config),
+        create_app(config, embedded),
         log_config=None,
         access_log=False,
         proxy_headers=False,

@@ -6,11 +6,12 @@ added before its stream and removed after it, and a listing skips entries withou
 
 from dataclasses import dataclass
 
-from corestream import DamagedData, Settings
+from corestream import DamagedData, Settings, TooLarge
 from corestream.codec import encode_head, encode_settings
 from corestream.head import Head
 from corestream.scheme import scheme_for
 from corestream.validation import shown
+from corestream_service.config import Config
 from corestream_service.errors import Conflict, UnknownStream
 from corestream_service.store.connection import Connection
 from corestream_service.store.keys import INDEX, keys_of
@@ -26,8 +27,8 @@ class Page:
 
 
 class Catalog:
-    def __init__(self, redis: Connection) -> None:
-        self._redis = redis
+    def __init__(self, redis: Connection, most_streams: int = Config.max_streams) -> None:
+        self._redis, self._most_streams = redis, most_streams
 
     def state(self, name: str) -> State:
         with self._redis.client() as client:
@@ -55,6 +56,7 @@ class Catalog:
         with self._redis.client() as client:
             if not client.exists(*keys):
                 raise UnknownStream(name)
+            self._redis.admit(frees=True)
             identity = client.hget(keys.state, "identity") or b""
             self._redis.run("delete", name, identity)
             client.zrem(INDEX, _entry(name, identity))
@@ -81,10 +83,17 @@ class Catalog:
         return page
 
     def _created(self, name: str, identity: bytes, settings: Settings) -> State:
+        records = encode_settings(settings), encode_head(Head(identity.decode()))
+        self._redis.admit(sum(map(len, records)))
         with self._redis.client() as client:
             client.zadd(INDEX, {_entry(name, identity): 0})
-            head = encode_head(Head(identity.decode()))
-            fields = self._redis.run("create", name, identity, encode_settings(settings), head)
+            if client.zcard(INDEX) > self._most_streams:  # Counted afterwards, so that no race passes it.
+                client.zrem(INDEX, _entry(name, identity))
+                raise TooLarge(
+                    f"there are {self._most_streams} streams, which is the limit; delete one, or raise "
+                    "--max-streams"
+                )
+            fields = self._redis.run("create", name, identity, *records)
             if fields[0] != identity:
                 client.zrem(INDEX, _entry(name, identity))
         return decoded_state(name, fields)

@@ -16,6 +16,7 @@ from redis.exceptions import ClusterError, NoScriptError, RedisClusterException
 from redis.retry import Retry
 
 from corestream_service.errors import CannotStart, Unavailable
+from corestream_service.store.disk import Disk
 from corestream_service.store.keys import Keys, keys_of
 
 log = logging.getLogger("corestream")
@@ -41,8 +42,10 @@ _CAUSES: dict[type[Exception], str] = {
 class Connection:
     """To one server, or to the Cluster of which that server turns out to be a node."""
 
-    def __init__(self, url: str) -> None:
-        self._url, self._finding = url, threading.Lock()
+    def __init__(self, url: str, disk: Disk | None = None) -> None:
+        """`disk` is where the server keeps its files, if that is known."""
+        self._url, self._disk, self._finding = url, disk, threading.Lock()
+        self._unfit: str | None = None
         self._first = redis.Redis.from_pool(redis.BlockingConnectionPool.from_url(url, **_options()))
         self._client: Any = None
 
@@ -69,15 +72,19 @@ class Connection:
         with self.client() as client:
             client.ping()
             infos = [server.info() for server in self._servers()]
-        for info in infos:
-            version, policy = str(info["redis_version"]), info.get("maxmemory_policy", "noeviction")
-            if int(version.partition(".")[0]) < OLDEST_REDIS:
-                raise Unavailable(f"Redis has version {version}; {OLDEST_REDIS}.0 or later is needed")
-            if policy != "noeviction":
-                raise Unavailable(
-                    f"Redis has the maxmemory-policy {policy}, which drops data silently; "
-                    "set it to noeviction"
-                )
+        if self._disk:
+            self._disk.note(infos[0])
+        self._unfit = unfit = next(filter(None, map(_unfitness, infos)), None)
+        if unfit:
+            raise Unavailable(unfit)
+
+    def admit(self, size: int = 0, frees: bool = False) -> None:
+        """Raises Unavailable unless a write of this many bytes is safe. `frees` says that it deletes."""
+        if self._unfit and not frees:
+            self.check()
+        if self._disk:
+            with self.client() as client:
+                self._disk.admit(client, size, frees)
 
     def syncs_every_commit(self) -> bool | None:
         """None if Redis does not tell, as hosted ones hide CONFIG."""
@@ -105,6 +112,15 @@ class Connection:
         if self._client is self._first:
             return [self._first]
         return [self._client.get_redis_connection(node) for node in self._client.get_primaries()]
+
+
+def _unfitness(info: dict[str, Any]) -> str | None:
+    version, policy = str(info["redis_version"]), info.get("maxmemory_policy", "noeviction")
+    if int(version.partition(".")[0]) < OLDEST_REDIS:
+        return f"Redis has version {version}; {OLDEST_REDIS}.0 or later is needed"
+    if policy != "noeviction":
+        return f"Redis has the maxmemory-policy {policy}, which drops data silently; set it to noeviction"
+    return None
 
 
 def _options() -> dict[str, Any]:

@@ -17,6 +17,7 @@ import redis
 
 from corestream_service.errors import CannotStart
 from corestream_service.store.binaries import Binary, find_binary
+from corestream_service.store.leftovers import clear_leftovers
 
 log = logging.getLogger("corestream")
 
@@ -52,28 +53,25 @@ def embedded_redis(data_dir: Path) -> Iterator[str]:
         lock = stack.enter_context(open(directory / "redis.lock", "w"))
         _outlast_earlier_server(lock, socket)
         binary = find_binary()
-        server = _Supervised(binary, directory, lock)
+        server = _Supervised(binary, directory, lock, socket)
         stack.callback(server.stop)
-        server.wait_until_loaded(socket)
+        server.wait_until_loaded()
         _record(binary, directory / "written-by")
         log.info("Storing in %s with %s", data_dir, binary.release)
         yield f"unix://{quote(socket)}"
 
 
 class _Supervised:
-    def __init__(self, binary: Binary, directory: Path, lock: IO[str]) -> None:
-        self._binary, self._directory, self._lock = binary, directory, lock
+    def __init__(self, binary: Binary, directory: Path, lock: IO[str], socket: str) -> None:
+        self._binary, self._directory, self._lock, self._socket = binary, directory, lock, socket
         self._stopping, self._changing = threading.Event(), threading.Lock()
         self._start()
 
-    def wait_until_loaded(self, socket: str) -> None:
-        while self._process.poll() is None:
-            with suppress(redis.ConnectionError, redis.TimeoutError), _client(socket) as client:
-                client.ping()
-                threading.Thread(target=self._keep_running, name="redis", daemon=True).start()
-                return
-            time.sleep(_POLL_SECONDS)
-        raise CannotStart(f"{self._binary.release} did not start in {self._directory}: {self._last_words()}")
+    def wait_until_loaded(self) -> None:
+        if not self._has_loaded():
+            cause = self._last_words()
+            raise CannotStart(f"{self._binary.release} did not start in {self._directory}: {cause}")
+        threading.Thread(target=self._keep_running, name="redis", daemon=True).start()
 
     def stop(self) -> None:
         with self._changing:
@@ -84,7 +82,22 @@ class _Supervised:
             self._process.kill()
             self._reap()
 
+    def _has_loaded(self) -> bool:
+        """Waits until Redis answers or ends."""
+        while self._process.poll() is None:
+            with suppress(redis.RedisError), _client(self._socket) as client:
+                client.ping()
+                if self._was_cut or any("aof-load-truncated" in line for line in self._messages()):
+                    log.warning(
+                        "The append-only file ended within a commit, which was dropped. After a crash or a "
+                        "power cut, that commit had not been acknowledged"
+                    )
+                return True
+            time.sleep(_POLL_SECONDS)
+        return False
+
     def _start(self) -> None:
+        self._was_cut = clear_leftovers(self._directory)
         options = [word for name, value in _OPTIONS.items() for word in (f"--{name}", value)]
         with open(self._directory / "redis.log", "w") as output:
             # Its own session keeps Ctrl-C from stopping it before the requests in flight are done.
@@ -123,12 +136,16 @@ class _Supervised:
                     self._start()
                 except OSError as error:
                     log.error("Redis cannot be started: %s", error)
-            self._stopping.wait(_RESTART_SECONDS)
+            if not self._has_loaded():
+                self._stopping.wait(_RESTART_SECONDS)
+
+    def _messages(self) -> list[str]:
+        with suppress(OSError):
+            return (self._directory / "redis.log").read_text(errors="replace").strip().splitlines()
+        return []
 
     def _last_words(self) -> str:
-        with suppress(OSError, IndexError):
-            return (self._directory / "redis.log").read_text(errors="replace").strip().splitlines()[-1]
-        return "it logged nothing"
+        return (self._messages() or ["it logged nothing"])[-1]
 
 
 def _client(socket: str) -> redis.Redis:

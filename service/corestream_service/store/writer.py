@@ -141,6 +141,7 @@ class Writer:
         logged = [f"{version} {count}" for version, count in counts.items()]
         for values in (list(chain(*made)), change.dropped, list(chain(*issued.items())), moved, logged):
             arguments += [len(values), *values]
+        self._redis.admit(sum(len(each) for each in arguments if isinstance(each, bytes)), frees)
         try:
             applied = self._redis.run("commit", state.name, *arguments, even_if_full=frees)
         except Unavailable as error:
