@@ -5,7 +5,7 @@ that the code works with, so that those can change freely while stored bytes sta
 """
 
 import struct
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -25,8 +25,15 @@ _MAGIC = b"CSTR"
 _FRAME = struct.Struct("<4sH16s")  # Magic, format version, XXH3-128 of the payload.
 
 
+# An export comes from outside. Its fields are bounded so that a few bytes cannot become a large object.
+_Framed = Annotated[memoryview, msgspec.Meta(min_length=64)]
+_Identity = Annotated[str, msgspec.Meta(min_length=24)]
+_Setting = str | int | float | bool | None | list[str] | dict[str, int | list[float]]
+_LONGEST_SETTINGS = 2**24
+
+
 class _Array(msgspec.Struct, array_like=True):
-    shape: tuple[int, ...]
+    shape: Annotated[tuple[int, ...], msgspec.Meta(max_length=8)]
     data: memoryview
 
 
@@ -64,17 +71,18 @@ class _Settings(msgspec.Struct, tag="settings"):
 
 class ExportedTree(msgspec.Struct, array_like=True):
     bucket: int
-    origin: str
+    origin: _Identity
     loose: bool
     count: int
-    nodes: list[tuple[int, int, memoryview]]
+    nodes: list[tuple[int, int, _Framed]]
     """The epoch, the level and the bytes of each root."""
-    leaves: list[memoryview]
+    leaves: list[_Framed]
     """With `retain`, the bytes of each leaf's items."""
 
 
 class Export(msgspec.Struct, tag="export"):
-    settings: dict[str, Any]
+    settings: msgspec.Raw
+    """For `unpacked_settings`."""
     own: Origin
     others: list[Origin]
     trees: list[ExportedTree]
@@ -84,7 +92,7 @@ Part = Node | Items | Shelf | Ledger | Page
 """What is stored under a key of its own."""
 
 Data = bytes | bytearray | memoryview
-Record = TypeVar("Record", bound=msgspec.Struct)
+Record = TypeVar("Record")
 
 _Part = _Node | _Items | Shelf | Ledger | Page
 
@@ -165,6 +173,16 @@ def decode_export(data: Data) -> Export:
     return _unframed(data, Export)
 
 
+def packed_settings(settings: Settings) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.msgpack.encode(settings.model_dump(exclude_none=True)))
+
+
+def unpacked_settings(data: msgspec.Raw) -> Settings:
+    if len(data) > _LONGEST_SETTINGS:
+        raise DamagedData(f"the settings take {len(data)} bytes")
+    return parse_settings(_record(memoryview(data), dict[str, _Setting]))
+
+
 def encode_settings(settings: Settings) -> bytes:
     return _framed(_Settings(settings.model_dump(exclude_none=True)))
 
@@ -188,6 +206,10 @@ def _unframed(data: Data, record: type[Record]) -> Record:
         )
     if version < 1 or xxhash.xxh3_128_digest(payload) != checksum:
         raise DamagedData("the bytes do not match their checksum")
+    return _record(payload, record)
+
+
+def _record(payload: memoryview, record: type[Record]) -> Record:
     try:
         return msgspec.msgpack.decode(payload, type=record)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:

@@ -22,7 +22,7 @@ from corestream.node import Node
 from corestream.numbering import MOST_RUNS, own_runs
 from corestream.parts import fetched
 from corestream.scheme import Scheme
-from corestream.settings import Settings, parse_settings
+from corestream.settings import Settings
 from corestream.tree import kept_leaves
 from corestream.validation import check_range, checked_ids
 from corestream.windows import Span
@@ -44,7 +44,7 @@ def exported(forest: Forest, live: Span) -> bytes:
                 trees.append(_loose_tree(scheme, head.identity, tree.bucket, waiting[tree.bucket]))
     own = Origin(head.identity, head.stamp, live.first, own_runs(head.next_index, forest.origins.values()))
     others = [replace(origin, first=max(origin.first, live.first)) for origin in forest.origins.values()]
-    return codec.encode_export(Export(scheme.settings.model_dump(exclude_none=True), own, others, trees))
+    return codec.encode_export(Export(codec.packed_settings(scheme.settings), own, others, trees))
 
 
 def _exported_tree(forest: Forest, tree: Tree) -> ExportedTree:
@@ -100,7 +100,7 @@ def opened(data: bytes | bytearray) -> tuple[Export, Settings]:
             _require(all(0 <= n < _MOST_LEVELS for node in tree.nodes for n in node[:2]), "a level is wrong")
             _require(len(tree.leaves) <= 1 or not tree.loose, "a loose tree has several leaves")
             room[tree.origin] -= tree.count
-        return export, parse_settings(export.settings)
+        return export, codec.unpacked_settings(export.settings)
 
 
 def settings_of(data: bytes) -> Settings:

@@ -11,18 +11,18 @@ from typing import Any, get_args
 import msgspec
 import numpy as np
 
-from corestream import Coreset, InvalidInput, Settings
+from corestream import Coreset, InvalidInput, Settings, TooLarge
 from corestream.arrays import Floats
 from corestream.items import Batch
 from corestream.kinds import Kind, kind_for
 from corestream.scheme import Scheme
 from corestream.validation import shown
 from corestream_service.formats.json_documents import json_text, occurrences
-from corestream_service.formats.limits import check_batch_size, check_numbers
+from corestream_service.formats.json_lists import most_marks, pieces
+from corestream_service.formats.limits import MAX_BATCH_ITEMS, check_batch_size, check_numbers
 
-# Items become Python objects this many numbers at a time. That bounds their memory, and lets other threads
+# Items become Python objects this much text at a time. That bounds their memory, and lets other threads
 # have the GIL in between.
-_SLICE_NUMBERS = 16_384
 _SLICE_BYTES = 65_536
 _BETWEEN_ROWS = re.compile(rb"\]\s*+,")
 
@@ -39,14 +39,14 @@ def read_batch(body: bytearray, scheme: Scheme, time: Any = None) -> Batch:
 def read_fields(body: bytearray, settings: Settings, kind: Kind) -> tuple[Any, Any, Any, Any]:
     """The items, weights, ids and time, in forms that `Scheme.batch` takes."""
     text = json_text(body)
-    check_numbers(occurrences(text, b","))
+    check_numbers(commas := occurrences(text, b","))
+    if commas > MAX_BATCH_ITEMS:
+        _check_side_lists(text, settings, kind)
     document = _document(text, _document_decoder(kind.key), settings, kind)
     _check_no_repeats(text, document)
     values = None if settings.set_size else _rows(document.items, kind)
     if values is None:
-        items = _document(text, _batch_decoder(kind.key, msgspec.Raw), settings, kind).items
-        check_batch_size(len(items), kind)
-        values = _values(items, settings, kind)
+        values = _values(document.items, settings, kind)
     return values, document.weights, document.ids, document.time
 
 
@@ -145,6 +145,12 @@ def _document_decoder(key: str) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(_batch_struct(key, msgspec.Raw))
 
 
+@cache
+def _outline_decoder() -> msgspec.json.Decoder[Any]:
+    fields = [(name, msgspec.Raw, msgspec.Raw()) for name in ("weights", "ids", "time")]
+    return msgspec.json.Decoder(msgspec.defstruct("Outline", fields))
+
+
 @lru_cache(64)
 def _rows_decoder(cell: Any, dim: int) -> msgspec.json.Decoder[Any]:
     row: Any = GenericAlias(tuple, (cell,) * dim)
@@ -170,27 +176,47 @@ def _check_no_repeats(text: bytearray, document: Any) -> None:
             raise InvalidInput(f"the field {field} is given more than once; join its lists")
 
 
-def _values(items: list[msgspec.Raw], settings: Settings, kind: Kind) -> Any:
+def _values(items: msgspec.Raw, settings: Settings, kind: Kind) -> Any:
     """The items in a form that `scheme.batch` takes."""
-    step = max(1, _SLICE_NUMBERS // math.prod(kind.item_shape))
-    if len(items) <= step:
-        return _decoded(items, settings, kind)
-    values = np.empty((len(items), *kind.item_shape))
-    for start in range(0, len(items), step):
+    text, numbers = memoryview(items), math.prod(kind.item_shape)
+    if len(text) <= _SLICE_BYTES or text[0] != ord("["):
+        values = _decoded(text, settings, kind)
+        check_batch_size(len(values), kind)
+        return values
+    cut = list(pieces(text))
+    check_batch_size(count := sum(piece.items for piece in cut), kind)
+    values, start = np.empty((count, *kind.item_shape)), 0
+    for piece in cut:
+        if piece.marks > most_marks(numbers):
+            raise InvalidInput(
+                f"{kind.key}[{start}] has far more values than the {numbers} of one of this stream's items"
+            )
         try:
-            values[start : start + step] = kind.values(_decoded(items[start : start + step], settings, kind))
+            some = _decoded(b"[%s]" % piece.text, settings, kind)
+            if len(cut) == 1:
+                return some
+            values[start : start + piece.items] = kind.values(some)
         except InvalidInput as error:
             raise type(error)(renumbered(str(error), start)) from None
+        start += piece.items
     return values
 
 
-def _decoded(items: list[msgspec.Raw], settings: Settings, kind: Kind) -> Any:
+def _decoded(text: bytes | memoryview, settings: Settings, kind: Kind) -> Any:
     try:
-        return _items_decoder(kind.json_type).decode(b"[%s]" % b",".join(items))
+        return _items_decoder(kind.json_type).decode(text)
     except msgspec.ValidationError as error:
         raise InvalidInput(_mismatch(error, settings, kind, kind.key)) from None
     except (msgspec.DecodeError, UnicodeDecodeError):
-        raise InvalidInput(f"{kind.key} holds text that is not valid Unicode") from None
+        raise InvalidInput(f"{kind.key} holds text that is not a number, or not valid Unicode") from None
+
+
+def _check_side_lists(text: bytearray, settings: Settings, kind: Kind) -> None:
+    """Refuses more weights, ids or times than any batch has items, before they become objects."""
+    outline = _document(text, _outline_decoder(), settings, kind)
+    for name, values in msgspec.structs.asdict(outline).items():
+        if (count := occurrences(memoryview(values), b",") + 1) > MAX_BATCH_ITEMS:
+            raise TooLarge(f"{name} has {count} values; a batch has at most {MAX_BATCH_ITEMS} items")
 
 
 def renumbered(message: str, start: int) -> str:

@@ -5,13 +5,15 @@ import codecs
 import numpy as np
 from pydantic_core import from_json
 
-from corestream import InvalidInput
+from corestream import InvalidInput, TooLarge
 from corestream.limits import MAX_DIM, MAX_LEVELS, MAX_QUERY_NUMBERS
 from corestream_service.formats.limits import check_numbers
 
 # Both are above what a valid body can have, and spare a longer one the cost of being parsed.
 SETTINGS_VALUES = 2 * (MAX_LEVELS + MAX_DIM)
 QUERY_VALUES = 3 * MAX_QUERY_NUMBERS
+# An empty list takes two bytes as text and forty times that as an object. The largest mixture has 220,000.
+MAX_LISTS = 500_000
 
 _MOST_FIELDS = 100
 _BLOCK_BYTES = 2**18
@@ -35,6 +37,8 @@ def json_text(body: bytearray) -> bytearray:
 def read_document(body: bytearray, most_values: int = QUERY_VALUES) -> dict[str, object]:
     """NaN passes here, so that the check which refuses it can name its place."""
     check_numbers(occurrences(body, b","), most_values)
+    if (lists := occurrences(body, b"[") + occurrences(body, b"{")) > MAX_LISTS:
+        raise TooLarge(f"the body has {lists} lists and objects; the limit is {MAX_LISTS}")
     text = json_text(body)
     try:
         document = from_json(text, allow_inf_nan=True)

@@ -1,0 +1,106 @@
+"""Damaged exports and stored records, with their checksums made good so that they reach the parsers.
+
+`python tests/faults/fuzz_bytes.py -max_total_time=300` searches with atheris and takes libFuzzer's options.
+test_fuzzed_bytes.py runs the same check on seeded damage.
+"""
+
+import inspect
+import sys
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from corestream import DamagedData, Incompatible, InvalidInput, Stream, codec
+
+MAGIC, FRAME_BYTES = b"CSTR", 22
+NOW = 1_900_000_800.0
+WINDOW = {"bucket_seconds": 60, "keep_buckets": 10}
+STREAMS = [
+    ({}, ()),
+    ({"retain": True}, ()),
+    ({"window": WINDOW}, ()),
+    ({"window": WINDOW, "retain": True}, ()),
+    ({"kind": "incomplete_points"}, ()),
+    ({"kind": "point_sets", "set_size": 2}, (2,)),
+    ({"kind": "line_sets", "set_size": 1}, (1, 2)),
+]
+PARSERS = ["codec", "exports", "merging", "numbering", "forest", "tree", "windows", "deletion", "view"]
+
+
+def filled(choice, seed):
+    settings, shape = STREAMS[choice]
+    stream = Stream(dim=2, size=4, k=2, method="uniform", clock=lambda: NOW, **settings)
+    stream.add(np.random.default_rng(seed).normal(size=(3, *shape, 2)), ids=["a", 1, "c"])
+    return stream
+
+
+@cache
+def samples():
+    """A byte that chooses the stream, then a sound export that has passed through one merge."""
+    found = []
+    for choice, (settings, _) in enumerate(STREAMS):
+        stream = filled(choice, 1)
+        stream.merge(filled(choice, 2).export())
+        if settings.get("retain"):
+            stream.delete_items(indices=[4])
+        found.append(bytes([choice]) + stream.export())
+    return found
+
+
+def resealed(data):
+    """A nested record follows MessagePack's header for bytes, which gives its end."""
+    data, start = bytearray(data), len(data)
+    while (start := data.rfind(MAGIC, 0, start)) >= 0:
+        end = len(data)
+        for width, marker in ((1, 0xC4), (2, 0xC5), (4, 0xC6)):
+            if start > width and data[start - width - 1] == marker:
+                end = start + int.from_bytes(data[start - width : start])
+        if start + FRAME_BYTES <= len(data):
+            data[start + 6 : start + FRAME_BYTES] = xxhash.xxh3_128_digest(data[start + FRAME_BYTES : end])
+    return bytes(data)
+
+
+def is_merged(sample):
+    """Raises unless the export is refused and changes nothing, or else leaves a stream that works."""
+    choice, data = sum(sample[:1]) % len(STREAMS), resealed(sample[1:])
+    for decode in (codec.decode_head, codec.decode_part):
+        with suppress(DamagedData):
+            decode(data)
+    stream = filled(choice, 0)
+    try:
+        stream.merge(data)
+    except (InvalidInput, Incompatible):
+        assert stream.info().version == 1
+        return False
+    count = stream.info().count
+    assert stream.merge(data).count == count >= 3
+    if stream.settings.retain:
+        assert stream.delete_items(indices=[0]).count == count - 1
+    coreset, summary = stream.coreset(), stream.summary()
+    assert np.isclose(coreset.weights.sum(), summary.total_weight)
+    assert len(set(coreset.indices)) == len(coreset)
+    assert np.isfinite(stream.evaluate({"type": "kmeans", "centers": [[0, 0]]}).cost)
+    assert Stream.restore(stream.export(), lambda: NOW).info().count == summary.count
+    return True
+
+
+if __name__ == "__main__":
+    import atheris
+
+    # Not the whole package, since numba cannot compile instrumented code.
+    for module in (sys.modules[f"corestream.{name}"] for name in PARSERS):
+        for owner in (module, *filter(inspect.isclass, vars(module).values())):
+            for function in filter(inspect.isfunction, vars(owner).values()):
+                if function.__code__.co_filename == module.__file__:
+                    atheris.instrument_func(function)
+    with tempfile.TemporaryDirectory() as corpus:
+        for number, sample in enumerate(samples()):
+            assert is_merged(sample)
+            Path(corpus, str(number)).write_bytes(sample)
+        limits = ["-timeout=20", "-rss_limit_mb=1500", f"-artifact_prefix={tempfile.gettempdir()}/"]
+        atheris.Setup([sys.argv[0], *limits, *sys.argv[1:], corpus], is_merged)
+        atheris.Fuzz()

@@ -1,0 +1,117 @@
+"""Input past a limit is refused in little memory, and real use is well within the limits."""
+
+import json
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import numpy as np
+import pytest
+from processes import Remote, Service, refusal
+
+from corestream import InvalidInput, Settings, Stream, codec
+from corestream.scheme import scheme_for
+from corestream_service.formats.json_batches import read_batch
+from corestream_service.formats.json_documents import read_document
+
+POINTS, SETS = Settings(dim=2), Settings(dim=2, kind="point_sets", set_size=3)
+ORIGIN = ["0" * 24, 0, 0, [], []]
+
+
+def assert_refused_cheaply(read, body, cause):
+    tracemalloc.start()
+    try:
+        with pytest.raises(InvalidInput, match=cause):
+            read(body)
+        assert tracemalloc.get_traced_memory()[1] < 4 * len(body) + 2**23
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("settings", "outline", "value", "count", "cause"),
+    [
+        (POINTS, '{"points":[%s]}', "1", 10_000_001, "has 10000001 items"),
+        (POINTS, '{"points":[%s]}', "1", 10**6, r"points\[0\]: expected a list"),
+        (POINTS, '{"points":[%s]}', "[]", 10**6, r"points\[0\] has 0 values"),
+        (POINTS, '{"points":[[1,2],[%s]]}', "1", 10**6, r"points\[1\] has far more values"),
+        (POINTS, '{"points":[[1,2]],"weights":[%s]}', "1", 10_000_001, "weights has 10000001 values"),
+        (SETS, '{"point_sets":[[%s]]}', "[]", 10**6, r"point_sets\[0\] has far more values"),
+    ],
+)
+def test_a_json_batch_is_refused_before_it_becomes_objects(settings, outline, value, count, cause):
+    body = bytearray(outline % (f"{value}," * count)[:-1], "ascii")
+    assert_refused_cheaply(lambda text: read_batch(text, scheme_for(settings)), body, cause)
+
+
+@pytest.mark.parametrize("indent", [None, 8])
+def test_sets_are_the_same_wherever_a_long_list_is_cut(indent):
+    rng, scheme = np.random.default_rng(0), scheme_for(Settings(dim=2, kind="line_sets", set_size=3))
+    lines = rng.normal(size=(3000, 3, 2, 2)).round(3)
+    sets = [[{"point": p, "direction": v} for p, v in each[: rng.integers(1, 4)]] for each in lines.tolist()]
+    for padded, each in zip(lines, sets, strict=True):
+        padded[len(each) :] = np.nan
+    batch = read_batch(bytearray(json.dumps({"line_sets": sets}, indent=indent), "ascii"), scheme)
+    np.testing.assert_array_equal(batch.items.values, scheme.batch(lines, None, None, None).items.values)
+    sets[2500][0]["point"] = [1, "]]"]
+    with pytest.raises(InvalidInput, match=r"line_sets\[2500\]|not a number"):
+        read_batch(bytearray(json.dumps({"line_sets": sets}, indent=indent), "ascii"), scheme)
+
+
+@pytest.mark.parametrize(
+    "nest", ["[" * 100 + "]" * 100, '{"":' * 100 + "0" + "}" * 100], ids=["lists", "objects"]
+)
+def test_a_query_of_many_nests_is_refused_before_it_is_parsed(nest):
+    body = bytearray('{"centers":[' + ",".join([nest] * 6000) + "]}", "ascii")
+    assert_refused_cheaply(read_document, body, "lists and objects")
+
+
+@pytest.mark.parametrize(
+    ("value", "fields"),
+    [
+        ([], lambda many: {"settings": {"columns": many}}),
+        (b"", lambda many: {"trees": [[0, ORIGIN[0], False, 0, [], many]]}),
+        ([0, 0, b""], lambda many: {"trees": [[0, ORIGIN[0], False, 0, many, []]]}),
+        ([0, "", False, 0, [], []], lambda many: {"trees": many}),
+    ],
+)
+def test_an_export_of_many_empty_parts_is_refused_at_the_first(value, fields):
+    many = msgspec.Raw(msgspec.msgpack.encode([value] * 500_000))
+    empty = {"type": "export", "settings": {"dim": 2}, "own": ORIGIN, "others": [], "trees": []}
+    assert Stream(dim=2).merge(codec._framed(empty)).count == 0
+    assert_refused_cheaply(Stream(dim=2).merge, codec._framed(empty | fields(many)), "not a sound export")
+
+
+def test_no_race_makes_more_streams_than_the_limit(tmp_path):
+    with Service(tmp_path, "--max-streams", "3", until="/healthz") as service, ThreadPoolExecutor(8) as pool:
+
+        def create(name):
+            return service.http.put(f"/v1/streams/{name}", json={"dim": 1})
+
+        assert sum(reply.is_success for reply in pool.map(create, range(16))) <= 3
+        replies = [create(name) for name in range(16)]
+        made = [reply.json()["name"] for reply in replies if reply.is_success]
+        assert len(made) == 3
+        assert "--max-streams" in refusal(create("more"), 413)
+        assert Remote(service.http, made[0]).add({"points": [[1]]})["count"] == 1
+        service.http.delete(f"/v1/streams/{made[0]}")
+        assert create("more").status_code == 201
+
+
+def test_embeddings_of_1536_columns_go_through_every_route(new_stream):
+    rng = np.random.default_rng(0)
+    topics = rng.normal(size=(4, 1536))
+    rows = (topics[rng.integers(4, size=3000)] + rng.normal(size=(3000, 1536))).astype(np.float32) / 55
+    stream, copy = (new_stream(dim=1536, size=100, k=4) for _ in range(2))
+    stream.add(rows[:2950])
+    stream.add({"points": rows[2950:].tolist()})
+    assert max(node["level"] for node in stream.get("/summary")["nodes"]) >= 0
+    coreset = stream.get("/coreset")
+    assert coreset["points"] == rows[coreset["indices"]].tolist()
+    fitted = stream.ask("/fit", {"type": "kmeans", "k": 4, "n_init": 2})
+    costs = [((rows - center) ** 2).sum(1) for center in np.array(fitted["model"]["centers"])]
+    assert fitted["cost"] == pytest.approx(np.min(costs, 0).sum(), rel=0.02)
+    assert fitted["cost"] == pytest.approx(rows.size / 55**2, rel=0.05)
+    export = stream.http.get(f"{stream.path}/export").content
+    copy.http.post(f"{copy.path}/merge", content=export, headers={"Content-Type": "application/octet-stream"})
+    assert copy.ask("/evaluate", fitted["model"])["cost"] == pytest.approx(fitted["cost"])
