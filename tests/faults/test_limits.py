@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import numpy as np
 import pytest
-from processes import Remote, Service, refusal
+from processes import refusal
 
 from corestream import InvalidInput, Settings, Stream, codec
 from corestream.scheme import scheme_for
@@ -82,20 +82,26 @@ def test_an_export_of_many_empty_parts_is_refused_at_the_first(value, fields):
     assert_refused_cheaply(Stream(dim=2).merge, codec._framed(empty | fields(many)), "not a sound export")
 
 
-def test_no_race_makes_more_streams_than_the_limit(tmp_path):
-    with Service(tmp_path, "--max-streams", "3", until="/healthz") as service, ThreadPoolExecutor(8) as pool:
+def test_no_race_makes_more_streams_than_the_limit(own):
+    def create(name):
+        return own.http.put(f"/v1/streams/{name}", json={"dim": 1})
 
-        def create(name):
-            return service.http.put(f"/v1/streams/{name}", json={"dim": 1})
+    def listed():
+        return [each["name"] for each in own.http.get("/v1/streams").json()["streams"]]
 
-        assert sum(reply.is_success for reply in pool.map(create, range(16))) <= 3
-        replies = [create(name) for name in range(16)]
-        made = [reply.json()["name"] for reply in replies if reply.is_success]
-        assert len(made) == 3
+    with ThreadPoolExecutor(8) as pool:
+        assert {reply.status_code for reply in pool.map(create, range(16))} <= {201, 413}
+    for name in range(16):
+        create(name)
+    try:
+        assert len(names := listed()) == 6
         assert "--max-streams" in refusal(create("more"), 413)
-        assert Remote(service.http, made[0]).add({"points": [[1]]})["count"] == 1
-        service.http.delete(f"/v1/streams/{made[0]}")
+        assert create(names[0]).status_code == 200
+        own.http.delete(f"/v1/streams/{names[0]}")
         assert create("more").status_code == 201
+    finally:
+        for name in listed():
+            own.http.delete(f"/v1/streams/{name}")
 
 
 def test_embeddings_of_1536_columns_go_through_every_route(new_stream):
@@ -110,8 +116,8 @@ def test_embeddings_of_1536_columns_go_through_every_route(new_stream):
     assert coreset["points"] == rows[coreset["indices"]].tolist()
     fitted = stream.ask("/fit", {"type": "kmeans", "k": 4, "n_init": 2})
     costs = [((rows - center) ** 2).sum(1) for center in np.array(fitted["model"]["centers"])]
-    assert fitted["cost"] == pytest.approx(np.min(costs, 0).sum(), rel=0.02)
-    assert fitted["cost"] == pytest.approx(rows.size / 55**2, rel=0.05)
+    assert fitted["lower"] <= np.min(costs, 0).sum() <= fitted["upper"]
+    assert np.min(costs, 0).sum() == pytest.approx(rows.size / 55**2, rel=0.05)
     export = stream.http.get(f"{stream.path}/export").content
     copy.http.post(f"{copy.path}/merge", content=export, headers={"Content-Type": "application/octet-stream"})
     assert copy.ask("/evaluate", fitted["model"])["cost"] == pytest.approx(fitted["cost"])

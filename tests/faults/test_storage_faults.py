@@ -6,23 +6,15 @@ import socket
 import numpy as np
 import psutil
 import pytest
-from processes import Remote, Service, eventually, npy, refusal
+from processes import Remote, eventually, npy, refusal
 from traffic import SETTINGS, Traffic, assert_exactly_once
 
 
-@pytest.fixture(scope="module")
-def own(tmp_path_factory):
-    """A service that tests may stop. Each leaves it running."""
-    with Service(tmp_path_factory.mktemp("faults"), "--max-body-mb", "1", until="/healthz") as running:
-        yield running
-    assert "Traceback" not in running.log, running.log
-
-
 @pytest.fixture
-def stream(own, request):
-    made = Remote(own.http, request.node.originalname[:128]).create(**SETTINGS)
-    yield made
-    own.http.delete(made.path)
+def stream(own):
+    yield Remote(own.http, "written").create(**SETTINGS)
+    for each in own.http.get("/v1/streams").json()["streams"]:
+        own.http.delete(f"/v1/streams/{each['name']}")
 
 
 def newest_file(service):
