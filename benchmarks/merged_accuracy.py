@@ -10,7 +10,7 @@ from corestream import Stream
 from corestream.dask import reduce
 
 K, SHARDS, MINUTES = 10, 16, 80
-INPUTS = ("towns", "prices", "planes", "clusters")
+INPUTS = ("towns", "planes")
 MINUTE = 60
 
 
@@ -54,7 +54,7 @@ WAYS = {
 def main():
     arguments = parser(__doc__, INPUTS)
     arguments.add_argument("--rows", type=int, default=1_200_000)
-    arguments.add_argument("--runs", type=int, default=3)
+    arguments.add_argument("--runs", type=int, default=4)
     options, ratios = arguments.parse_args(), []
     table = Table("input", "one stream: k-means, mixture", *WAYS)
     for name in options.inputs:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 from corestream.tree import keys_in
 
@@ -25,7 +26,7 @@ def rows(n, seed=0, shift=0.0):
 
 
 def kmeans_cost(points, weights, centers):
-    return weights @ ((points[:, None] - centers) ** 2).sum(2).min(1)
+    return weights @ cdist(centers, points, "sqeuclidean").min(0)
 
 
 def worst_error(coreset, points, queries):

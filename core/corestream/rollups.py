@@ -21,8 +21,8 @@ from corestream.windows import Span
 _FAN = 8
 # Up to this many nodes are read as they are.
 _FEW_NODES = 32
-# Roll-ups deeper than this are not kept, or they would push out those that reads need.
-_CACHED_DEPTH = 1
+# One roll-up can stand for nearly all of a range, where a plain stream has several roots, so it is larger.
+_NODES_WORTH = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +114,11 @@ def _made(forest: Forest, pieces: Sequence[_Piece], cache: Scope, depth: int) ->
             nodes[piece] = _renumbered(next(stored), piece.origin)
         else:
             children = _made(forest, piece.children, cache, depth + 1)
-            nodes[piece] = forest.scheme.merged(children, forest.scheme.schedule.node(piece.epoch))
-        if depth <= (0 if piece.key else _CACHED_DEPTH):
+            nodes[piece] = forest.scheme.merged(
+                children, _NODES_WORTH * forest.scheme.schedule.node(piece.epoch)
+            )
+        # Below the top, only those that are dear to make again are kept, or they would fill the cache.
+        if depth == 0 or (depth == 1 and any(child.children for child in piece.children)):
             cache.put(piece.name, nodes[piece], node_bytes(nodes[piece]))
     return [nodes[piece] for piece in pieces]
 

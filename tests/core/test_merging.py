@@ -144,7 +144,7 @@ def test_sixteen_shards_are_about_as_accurate_as_one_stream(apart):
                 edge.add(batch)
                 one.add(batch)
             centre.merge(edge)
-        errors.append([worst_error(each.coreset(), points[:], queries) for each in (centre, one)])
+        errors.append([worst_error(each.coreset(), points, queries) for each in (centre, one)])
     merged, single = np.mean(errors, 0)
     assert merged <= 1.5 * single
 
