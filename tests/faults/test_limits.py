@@ -94,7 +94,8 @@ def test_no_race_makes_more_streams_than_the_limit(own):
     for name in range(16):
         create(name)
     try:
-        assert len(names := listed()) == 6
+        names = listed()
+        assert len(names) == 6
         assert "--max-streams" in refusal(create("more"), 413)
         assert create(names[0]).status_code == 200
         own.http.delete(f"/v1/streams/{names[0]}")
