@@ -25,7 +25,7 @@ def services(nodes, tmp_path_factory):
             tmp_path_factory.mktemp("replica"), *options, until="/healthz", CORESTREAM_REDIS_URL=node.url
         )
 
-    with service(nodes[0]) as single, service(nodes[1], "--workers", "2") as double:
+    with service(nodes[0], "--max-body-mb", "1") as single, service(nodes[1], "--workers", "2") as double:
         yield single, double
     assert "Traceback" not in single.log + double.log, single.log + double.log
 
@@ -77,6 +77,12 @@ def test_streams_spread_over_the_nodes_and_merge_across_them(nodes, services):
     assert set(names) <= {stream["name"] for stream in http.get("/v1/streams").json()["streams"]}
     assert [http.delete(f"/v1/streams/{name}").status_code for name in names] == [204] * 9
     assert not any(node.client.keys("*shard-*") for node in nodes)
+
+
+def test_streams_that_are_merged_by_name_are_held_to_the_limit_of_a_body(services):
+    through_each(services, "bulky", retain=True)[1].add(rows(5 * LEAF))
+    centre = through_each(services, "modest")[0]
+    assert "1 MB" in refusal(centre.http.post(f"{centre.path}/merge", json={"streams": ["bulky"]}), 413)
 
 
 def test_events_and_deletions_reach_the_other_service(services):

@@ -1,16 +1,18 @@
 """Exporting a stream, and merging exports or other streams into one."""
 
 import time
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 from fastapi import Request, Response
 from pydantic import Field, TypeAdapter
 
-from corestream import Receipt
+from corestream import Receipt, TooLarge
 from corestream.exports import exported
 from corestream.merging import Merge, merge_for
 from corestream.schema import Model, parsed
 from corestream.scheme import Scheme
+from corestream_service.config import MEGABYTE
 from corestream_service.context import Context, context_of
 from corestream_service.formats import JSON
 from corestream_service.formats.json_documents import read_document
@@ -67,10 +69,23 @@ async def merge(request: Request, name: Name) -> Response:
 
     def read(body: bytearray, scheme: Scheme) -> Merge:
         names = dict.fromkeys(parsed(_SOURCES, read_document(body)).streams) if by_name else None
-        exports = [body] if names is None else (_export(context, source) for source in names)
+        exports = [body] if names is None else _exports(context, names)
         return merge_for(scheme, exports, head, time.time())
 
     return json_response(json_bytes(await context.add(name, Posting(body, read, key), heavy=True)))
+
+
+def _exports(context: Context, names: Iterable[str]) -> Iterator[bytes]:
+    """Held to the limit of a body, as they are all stored in one commit."""
+    most, total = context.config.max_body_mb, 0
+    for name in names:
+        total += len(data := _export(context, name))
+        if total > most * MEGABYTE:
+            raise TooLarge(
+                f"the exports of the streams up to {name} exceed the limit of {most} MB; merge fewer at "
+                "once, or raise --max-body-mb"
+            )
+        yield data
 
 
 def _export(context: Context, name: str) -> bytes:
