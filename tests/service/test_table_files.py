@@ -17,6 +17,7 @@ from corestream.scheme import scheme_for
 from corestream.settings import parse_settings
 from corestream_service.formats import tables
 from corestream_service.formats.bodies import BodyReader
+from corestream_service.table_options import TableOptions
 
 XY = {"columns": ["x", "y"]}
 SETS = XY | {"kind": "point_sets", "set_size": 2}
@@ -198,6 +199,30 @@ def test_a_small_body_that_unpacks_past_the_limit_is_refused_before_it_is_unpack
     with pytest.raises(TooLarge, match="1 MB once unpacked"):
         posted(body, format)
     assert posted(body, format, most_bytes=2**22).count >= 100_000
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("length", [200, 20_000])
+def test_ids_that_share_their_prefix_are_unpacked_a_few_at_a_time_and_counted(version, length):
+    options = {"use_dictionary": False, "column_encoding": {"id": "DELTA_BYTE_ARRAY"}}
+    ids, zeros = [f"{number:0{length}}" for number in range(2_000_000 // length)], [0] * (2_000_000 // length)
+    body = written({"x": zeros, "y": zeros, "id": ids}, "parquet", data_page_version=version, **options)
+    assert len(body) < 100_000
+
+    def read(most_bytes):
+        reader = BodyReader("parquet", most_bytes, TableOptions(id_column="id"))
+        return reader(bytearray(body), scheme_for(parse_settings(XY)))
+
+    with pytest.raises(InvalidInput, match="once unpacked" if length == 200 else "row 1,.*longer than"):
+        read(2**20)
+    if length == 200:
+        assert read(2**22).items.ids.tolist() == ids
+
+
+def test_a_field_given_twice_is_refused_even_if_another_row_lacks_it():
+    body = b'{"x": 1, "y": 2}\n' * 200 + b'{"x": 1, "y": 2, "y": 3}\n{"x": 1}\n'
+    with pytest.raises(InvalidInput, match=r"row 201.*given twice"):
+        posted(body, "ndjson", XY | {"kind": "incomplete_points"})
 
 
 def test_a_parquet_page_is_sized_by_its_own_header():

@@ -134,6 +134,11 @@ def _keys(column: pa.Array) -> Keys:
     return np.fromiter(column.to_pylist(), object, len(column))
 
 
+def text_bytes(column: pa.Array) -> int:
+    """The room that a column's texts take once each has its own. A dictionary's stay shared."""
+    return int(_byte_lengths(column).sum()) if _is_text(column.type) else 0
+
+
 def _is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,13 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from corestream import InvalidInput
-from corestream.tables.arrow import block_of, column_names, is_numeric
+from corestream.tables.arrow import block_of, column_names, is_numeric, text_bytes
 from corestream.tables.layout import Layout
 from corestream.tables.rows import Block
 from corestream.validation import shown
 from corestream_service.formats.arrow_sizes import FILE_MAGIC, unpacked_sizes
 from corestream_service.formats.limits import check_table_size, check_unpacked
-from corestream_service.formats.parquet_sizes import page_sizes
+from corestream_service.formats.parquet_sizes import Page, pages_of
 from corestream_service.formats.source import BLOCK_BYTES, Columns
 
 _BLOCK_NUMBERS = 2**19
@@ -38,12 +39,15 @@ def _block_rows(layout: Layout) -> int:
     return max(1, _BLOCK_NUMBERS // len(layout.used))
 
 
-def _blocks(batches: Iterable[pa.RecordBatch], layout: Layout, bounded: bool) -> Iterator[Block]:
+def _blocks(batches: Iterable[pa.RecordBatch], layout: Layout, most_bytes: int | None) -> Iterator[Block]:
     """From batches of the layout's used columns."""
-    done, step = 0, _block_rows(layout)
+    done, text, step = 0, 0, _block_rows(layout)
     for batch in batches:
-        if bounded:
+        if most_bytes is not None:
             check_table_size(done + batch.num_rows, layout)
+            batch.validate()
+            text += sum(map(text_bytes, batch.columns))  # Views and shared prefixes are smaller as sent.
+            check_unpacked([text], most_bytes)
         batch.validate(full=True)
         for start in range(0, batch.num_rows, step):
             part = batch.slice(start, step)
@@ -65,7 +69,7 @@ class ArrowTable:
     late_columns: Sequence[str] = ()
 
     def __init__(self, file: Any, start: bytes, most_bytes: int | None = None) -> None:
-        self._bounded = most_bytes is not None
+        self._most_bytes = most_bytes
         with _refusing_damage("Arrow"):
             if most_bytes is not None:
                 check_unpacked(unpacked_sizes(file), most_bytes)
@@ -76,7 +80,7 @@ class ArrowTable:
                     reader.get_batch, range(reader.num_record_batches)
                 )
             else:
-                file = pa.BufferReader(file) if self._bounded else file
+                file = pa.BufferReader(file) if most_bytes is not None else file
                 reader = pa.ipc.open_stream(file, options=options)
                 self._batches = _to_the_end(reader, file)
             self._columns = _columns(reader.schema)
@@ -86,7 +90,9 @@ class ArrowTable:
 
     def blocks(self, layout: Layout) -> Iterator[Block]:
         with _refusing_damage("Arrow"):
-            yield from _blocks((batch.select(layout.used) for batch in self._batches), layout, self._bounded)
+            yield from _blocks(
+                (batch.select(layout.used) for batch in self._batches), layout, self._most_bytes
+            )
 
 
 class ParquetTable:
@@ -114,31 +120,40 @@ class ParquetTable:
                 raise InvalidInput(
                     f"column {shown(layout.names[at])} has the type {kind}; it must hold {needs}"
                 )
-        names, bounded = [self._schema.names[at] for at in layout.used], self._most_bytes is not None
+        names = [self._schema.names[at] for at in layout.used]
         with _refusing_damage("Parquet"):
+            dictionaries, rows = self._checked(names, layout)
             reader = parquet.ParquetFile(
                 self._file,
                 metadata=self._metadata,
-                read_dictionary=self._checked(names, layout),
+                read_dictionary=dictionaries,
                 buffer_size=BLOCK_BYTES,
                 pre_buffer=False,
                 page_checksum_verification=True,
             )
-            batches = reader.iter_batches(_block_rows(layout), columns=names, use_threads=False)
-            yield from _blocks((batch.select(names) for batch in batches), layout, bounded)
+            batches = reader.iter_batches(rows, columns=names, use_threads=False)
+            yield from _blocks((batch.select(names) for batch in batches), layout, self._most_bytes)
 
-    def _checked(self, names: list[str], layout: Layout) -> list[str]:
-        """Checks the sizes, and returns the columns to keep as dictionaries: a long text that repeats then
-        takes its room once."""
+    def _checked(self, names: list[str], layout: Layout) -> tuple[list[str], int]:
+        """Checks the sizes. Returns the columns to keep as dictionaries, in which a long text that repeats
+        takes its room once; and the rows to read at a time, few where a text could be long in each row."""
         if self._most_bytes is None:
-            return []
+            return [], _block_rows(layout)
         groups = list(map(self._metadata.row_group, range(self._metadata.num_row_groups)))
         check_table_size(sum(group.num_rows for group in groups), layout)
         leaves, wanted = self._metadata.schema, set(names)
         paths = {at: path for at in range(len(leaves)) if (path := leaves.column(at).path) in wanted}
-        chunks = [(path, group.column(at)) for group in groups for at, path in paths.items()]
-        check_unpacked(
-            (size for _, each in chunks for size in page_sizes(self._file, each)), self._most_bytes
-        )
-        deltas = {path for path, each in chunks if any(name.startswith("DELTA") for name in each.encodings)}
-        return sorted({path for path, each in chunks if each.has_dictionary_page} - deltas)
+        pages: dict[str, list[Page]] = {path: [] for path in paths.values()}
+
+        def sizes() -> Iterator[int]:
+            for group, (at, path) in product(groups, paths.items()):
+                for page in pages_of(self._file, group.column(at)):
+                    pages[path].append(page)
+                    yield page.size
+
+        check_unpacked(sizes(), self._most_bytes)
+        prefixed = {path for path, own in pages.items() if any(page.shares_prefixes for page in own)}
+        listed = {path for path, own in pages.items() if any(page.is_dictionary for page in own)}
+        longest_row = sum(max(page.size for page in pages[path]) for path in prefixed)
+        rows = min(_block_rows(layout), self._most_bytes // longest_row) if prefixed else _block_rows(layout)
+        return sorted(listed - prefixed), rows

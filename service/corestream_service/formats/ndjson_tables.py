@@ -70,19 +70,12 @@ class NdjsonTable:
         decoders |= {layout.time: _TIME} | dict.fromkeys([layout.id, layout.set], _KEY)
         used = {position: decoders[position] for position in layout.used}
         self._positions: dict[str, int | None] = {folded(name): at for at, name in enumerate(layout.names)}
-        row, fast = 1, _row_decoder(layout, used)
-        keys = {at: msgspec.json.encode(layout.names[at]) for at in used}
+        row, fast = 1, _RegularRows(layout, used)
         texts = chain([self._start], self._texts)
         for text in divided(texts, len(layout.names), lambda part: part.rfind(b"\n") + 1):
             count = occurrences(text, b"\n")
-            try:
-                rows = fast.decode_lines(text) if fast and not self._unseen else []
-            except _FAULTS:
-                rows = []
-            regular = occurrences(text, b":") == count * len(layout.names)
-            if len(rows) == count and (regular or all(text.count(key) <= count for key in keys.values())):
+            if not self._unseen and (cells := fast.cells(text, count)) is not None:
                 numbers = row + np.arange(count)
-                cells = {position: list(map(attrgetter(f"f{position}"), rows)) for position in used}
             else:
                 numbers, cells = self._line_by_line(text, row, layout, used)
             row += count
@@ -163,10 +156,42 @@ def _repeated(line: bytes) -> set[str]:
     return {name for name, uses in Counter(name for name, _ in pairs).items() if uses > 1}
 
 
-def _row_decoder(layout: Layout, used: dict[int, Any]) -> msgspec.json.Decoder[Any] | None:
-    """For rows with no fields but those of the first rows, spelt the same."""
-    fields = [
-        (f"f{at}", used[at].type if at in used else msgspec.Raw, None) for at in range(len(layout.names))
+class _RegularRows:
+    """Reads rows that have no fields but those of the first rows, spelt the same."""
+
+    def __init__(self, layout: Layout, used: dict[int, Any]) -> None:
+        self._width = len(layout.names)
+        self._keys = {at: msgspec.json.encode(layout.names[at]) for at in used}
+        self._whole, self._partial = _row_decoder(layout, used), _row_decoder(layout, used, msgspec.UNSET)
+
+    def cells(self, text: bytes, count: int) -> dict[int, list[Any]] | None:
+        """None unless the text is `count` such rows, in which no used field can have been given twice."""
+        whole = _rows(self._whole, text)
+        if len(rows := whole or _rows(self._partial, text)) != count:
+            return None
+        cells = {at: list(map(attrgetter(f"f{at}"), rows)) for at in self._keys}
+        if whole and occurrences(text, b":") == count * self._width:
+            return cells
+        for at, key in self._keys.items():
+            absent = 0 if whole else cells[at].count(msgspec.UNSET)
+            if text.count(key) > count - absent:
+                return None
+            if absent:
+                cells[at] = [None if cell is msgspec.UNSET else cell for cell in cells[at]]
+        return cells
+
+
+def _rows(decoder: msgspec.json.Decoder[Any] | None, text: bytes) -> list[Any]:
+    try:
+        return decoder.decode_lines(text) if decoder else []
+    except _FAULTS:
+        return []
+
+
+def _row_decoder(layout: Layout, used: dict[int, Any], *default: Any) -> msgspec.json.Decoder[Any] | None:
+    """Without a `default`, every field is required."""
+    fields: list[Any] = [
+        (f"f{at}", used[at].type if at in used else msgspec.Raw, *default) for at in range(len(layout.names))
     ]
     names = {f"f{at}": name for at, name in enumerate(layout.names)}
     try:

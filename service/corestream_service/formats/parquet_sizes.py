@@ -5,19 +5,28 @@ Field numbers are those of PageHeader in parquet.thrift, in Thrift's compact pro
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 _UNPACKED, _PACKED, _DICTIONARY, _DICTIONARY_VALUES = 2, 3, 7, 1
+_ENCODINGS = {5: 2, 8: 4}  # Each version of a data page's header, and its field with the encoding.
+_DELTA_BYTE_ARRAY = 7
 _BOOLEANS, _INTEGERS, _BINARY, _STRUCT = (1, 2), (4, 5, 6), 8, 12
 _MOST_FIELDS, _DEEPEST = 16, 3
 _LEAST_PAGE_BYTES = 1024  # So that the limit on bytes also bounds the time spent here.
 _VALUE_BYTES = 8
 
 
-def page_sizes(body: pa.Buffer, chunk: Any) -> Iterator[int]:
-    """The size of each page of a column chunk after decompression."""
+class Page(NamedTuple):
+    size: int
+    """After decompression."""
+    is_dictionary: bool
+    shares_prefixes: bool
+    """Each of its values can then be as long as the whole page."""
+
+
+def pages_of(body: pa.Buffer, chunk: Any) -> Iterator[Page]:
     data, at = memoryview(body).cast("B"), chunk.data_page_offset
     if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < at:
         at = chunk.dictionary_page_offset
@@ -27,7 +36,9 @@ def page_sizes(body: pa.Buffer, chunk: Any) -> Iterator[int]:
             header, at = _struct(data, at, _DEEPEST)
             values = header.get(_DICTIONARY, {}).get(_DICTIONARY_VALUES, 0)
             at += max(header[_PACKED], 0)
-            yield max(header[_UNPACKED], values * _VALUE_BYTES, _LEAST_PAGE_BYTES)
+            encodings = [header.get(version, {}).get(field) for version, field in _ENCODINGS.items()]
+            size = max(header[_UNPACKED], values * _VALUE_BYTES, _LEAST_PAGE_BYTES)
+            yield Page(size, _DICTIONARY in header, _DELTA_BYTE_ARRAY in encodings)
         except (LookupError, TypeError, AttributeError):
             raise pa.ArrowInvalid(f"the page header near byte {at} cannot be read") from None
 
