@@ -7,8 +7,8 @@ from scipy.optimize import brentq
 from corestream.numerics.balls import enclosing_balls
 from corestream.numerics.ordering import runs_of, split_order
 from corestream.numerics.raking import raked
-from corestream.numerics.repeats import without_repeats
-from corestream.numerics.sampling import drawn, inclusion_probabilities, sample_along
+from corestream.numerics.repeats import distinct_rows, without_repeats
+from corestream.numerics.sampling import drawn, drawn_by_totals, inclusion_probabilities, sample_along
 
 
 @pytest.mark.parametrize("size", [1, 10, 150, 199])
@@ -48,8 +48,9 @@ def test_rounding_never_changes_the_size_of_a_sample():
         assert len(rows) == len(set(rows)) == size
 
 
-def test_draws_follow_the_weights():
-    rows = drawn(np.cumsum([0.0, 1, 0, 3, 0]), 40_000, np.random.default_rng(0))
+@pytest.mark.parametrize(("draw", "prepared"), [(drawn, np.array), (drawn_by_totals, np.cumsum)])
+def test_draws_follow_the_weights(draw, prepared):
+    rows = draw(prepared([0.0, 1, 0, 3, 0]), 40_000, np.random.default_rng(0))
     np.testing.assert_allclose(np.bincount(rows, minlength=5), [0, 10_000, 0, 30_000, 0], rtol=0.03)
 
 
@@ -131,3 +132,13 @@ def test_repeats_are_added_up_under_their_first_row():
     np.testing.assert_array_equal(kept, np.sort(firsts))
     np.testing.assert_allclose(sums, np.bincount(inverse.ravel(), weights)[np.argsort(firsts)])
     assert without_repeats(rng.random((5000, 3)), weights, rng) is None
+
+
+def test_distinct_rows_come_in_one_order_however_the_rows_were_ordered():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(500, 2)).round()  # Has both 0 and -0.
+    shuffled = rng.permutation(rows)
+    firsts, groups = distinct_rows(rows)
+    assert sorted(firsts) == sorted(np.unique(rows + 0.0, axis=0, return_index=True)[1])
+    np.testing.assert_array_equal(rows[firsts][groups], rows)
+    np.testing.assert_array_equal(shuffled[distinct_rows(shuffled)[0]], rows[firsts])

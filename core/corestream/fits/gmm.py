@@ -16,10 +16,10 @@ from corestream.kinds import require_points
 from corestream.limits import MAX_QUERY_NUMBERS
 from corestream.methods.base import Reduction
 from corestream.methods.sensitivity import sensitivity_sample
-from corestream.numerics.distinct import distinct_rows
 from corestream.numerics.flats import Geometry
 from corestream.numerics.gaussians import Mixture, mixture
 from corestream.numerics.lloyd import rough_centers
+from corestream.numerics.repeats import distinct_rows
 from corestream.queries import MixtureQuery
 from corestream.queries.gmm import CovarianceType
 from corestream.schema import Finite, Model

@@ -11,15 +11,15 @@ from corestream.errors import InvalidInput
 from corestream.fits.base import Fit, Found, Job, too_few_items
 from corestream.items import Items, joined
 from corestream.kinds.points import Points
-from corestream.limits import MAX_K, MAX_MAGNITUDE, MAX_QUERY_CENTERS
+from corestream.limits import MAX_K, MAX_QUERY_CENTERS
 from corestream.numerics.covering import TRIES, swap_until_covered
-from corestream.numerics.crossings import candidates, drawn
-from corestream.numerics.distinct import distinct_rows
+from corestream.numerics.crossings import candidates
 from corestream.numerics.flats import ANY_COLOR, Flats, Nearest, Sites, joined_sites
-from corestream.numerics.sampling import sample_along, shares
+from corestream.numerics.repeats import distinct_rows
+from corestream.numerics.sampling import drawn, sample_along, shares
 from corestream.queries import KCenterQuery
 from corestream.queries.base import Centers, center_array, check_query_size
-from corestream.queries.centers import Colors, checked_sites
+from corestream.queries.centers import Colors, center_fields, check_one_per_center, checked_sites
 from corestream.schema import Finite
 
 # Each round adds a spread of the outermost items to the targets that the search must cover.
@@ -49,10 +49,7 @@ class KCenterFit(Fit):
 
     @model_validator(mode="after")
     def _one_color_per_fixed(self) -> Self:
-        if self.colors is not None and len(self.colors) != len(self.fixed or []):
-            raise ValueError(
-                f"colors has {len(self.colors)} values; fixed has {len(self.fixed or [])} centres"
-            )
+        check_one_per_center("colors", self.colors, "fixed", len(self.fixed or []))
         return self
 
     def search(self, job: Job) -> Found:
@@ -73,10 +70,7 @@ class KCenterFit(Fit):
         picks, radius = (search.after(fixed[0]) if fixed else search).best(self.n_init)
 
         sites = joined_sites([*fixed, picks.sites])
-        model = KCenterQuery(
-            centers=sites.points.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE).tolist(),
-            colors=sites.colors.tolist() if kind.geometry.colored else None,
-        )
+        model = KCenterQuery(**center_fields(sites, kind.geometry))
         extras: dict[str, object] = {"inlier_radius": radius if self.outliers else None}
         if on_items:
             chosen = items.take(picks.rows)
@@ -211,7 +205,7 @@ class _Search:
     def _favouring_first(self, rows: Ints) -> Ints:
         """Draws as many from the first k rows as from the next 2k, the next 4k, and so on."""
         mass = 1 / (self.job.k + np.arange(len(rows)))
-        return np.asarray(rows[drawn(mass[None], self.job.rng.random((1, _CANDIDATES)))[0]])
+        return rows[drawn(mass, _CANDIDATES, self.job.rng)]
 
     def _improved(self, picks: _Picks, others: _Picks, targets: Ints, weights: Floats) -> _Picks:
         """The smallest cover of the targets that swaps find."""

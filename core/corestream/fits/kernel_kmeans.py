@@ -19,7 +19,7 @@ from corestream.fits.work import Work
 from corestream.kinds import require_points
 from corestream.limits import MAX_MAGNITUDE, MAX_QUERY_NUMBERS
 from corestream.numerics.distances import nearest_centers
-from corestream.numerics.distinct import distinct_rows
+from corestream.numerics.repeats import distinct_rows
 from corestream.numerics.sampling import Sample, sample_along
 from corestream.numerics.seeding import seed_rows
 from corestream.queries.base import check_query_size

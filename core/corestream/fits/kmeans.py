@@ -7,11 +7,16 @@ from pydantic import Field, model_validator
 
 from corestream.fits.base import Fit, Found, Job, too_few_items
 from corestream.fits.local_search import MAX_STEPS, TOLERANCE, Problem
-from corestream.limits import MAX_K, MAX_MAGNITUDE
-from corestream.numerics.flats import Sites
+from corestream.limits import MAX_K
 from corestream.queries import KMeansQuery
 from corestream.queries.base import Centers, center_array
-from corestream.queries.centers import Colors, check_colors_serve, checked_sites
+from corestream.queries.centers import (
+    Colors,
+    center_fields,
+    check_colors_serve,
+    check_one_per_center,
+    checked_sites,
+)
 from corestream.queries.kmeans import WithLoss
 from corestream.schema import Finite
 
@@ -40,8 +45,7 @@ class KMeansFit(WithLoss, Fit):
             raise ValueError(f"init has {count} centres; the limit is {MAX_K}")
         if self.k not in (None, count):
             raise ValueError(f"k is {self.k}, but init has {count} centres")
-        if self.colors is not None and len(self.colors) != count:
-            raise ValueError(f"colors has {len(self.colors)} values; init has {count} centres")
+        check_one_per_center("colors", self.colors, "init", count)
         return self
 
     def search(self, job: Job) -> Found:
@@ -55,7 +59,8 @@ class KMeansFit(WithLoss, Fit):
             check_colors_serve(start, problem.flats.lengths, job.items.indices)
             best = problem.descended(start, self.max_iter, self.tol)
         sites = best.needed
-        return Found(self._model(sites, problem), best.converged, too_few_items(k, len(sites)))
+        model = KMeansQuery(**center_fields(sites, problem.flats.geometry), loss=self.loss, scale=self.scale)
+        return Found(model, best.converged, too_few_items(k, len(sites)))
 
     def _problem(self, job: Job) -> Problem:
         geometry, values, weights = job.retained.scheme.kind.geometry, job.items.values, job.items.weights
@@ -65,11 +70,3 @@ class KMeansFit(WithLoss, Fit):
                 shortest = covering[geometry.flats(covering).lengths.argmin()]
                 values, weights = np.vstack([values, shortest[None]]), np.append(weights, weights.min() / 1e9)
         return Problem(geometry.flats(values), weights / weights.max(), job.work, self.loss_function)
-
-    def _model(self, sites: Sites, problem: Problem) -> KMeansQuery:
-        return KMeansQuery(
-            centers=sites.points.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE).tolist(),
-            colors=sites.colors.tolist() if problem.flats.geometry.colored else None,
-            loss=self.loss,
-            scale=self.scale,
-        )

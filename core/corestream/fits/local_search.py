@@ -10,7 +10,7 @@ from corestream.fits.work import Work
 from corestream.numerics.flats import Flats, Geometry, Nearest, Sites, joined_sites, sites_at
 from corestream.numerics.lloyd import best_additions, moved, rough_centers
 from corestream.numerics.losses import Loss
-from corestream.numerics.sampling import sample_along, shares
+from corestream.numerics.sampling import sample_along, shares, shares_within
 
 MAX_STEPS = 300
 TOLERANCE = 1e-6
@@ -114,7 +114,7 @@ class Problem:
         if len(self.flats) <= size:
             return self
         nearest = self._priced(rough_centers(self.flats, self.weights, k, rng)).nearest
-        in_cell = self.weights / sums_by(nearest.labels, self.weights)[nearest.labels]
+        in_cell = shares_within(nearest.labels, self.weights)
         sensitivity = (
             shares(self.weights) + shares(self.weights * self.loss(nearest.squared)) + shares(in_cell)
         )

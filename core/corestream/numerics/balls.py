@@ -4,8 +4,8 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints
 from corestream.numerics.compiled import vector_kernel
-from corestream.numerics.seeding import seed_rows
-from corestream.numerics.sketches import blocks_of, nearest_seeds, refined_seeds
+from corestream.numerics.seeding import rough_clusters
+from corestream.numerics.sketches import blocks_of, nearest_seeds
 
 _PROBES = 1024
 # Only the rows that lie farthest out are searched for balls of their own: this many for each ball.
@@ -36,15 +36,6 @@ def enclosing_balls(rows: Floats, radii: Floats, count: int) -> tuple[Ints, Floa
     return (np.cumsum(used) - 1)[owners], centers[used], reach[widest[used]]
 
 
-def covering_balls(rows: Floats, radii: Floats, count: int) -> tuple[Ints, Floats]:
-    """Up to `count` rows, farthest first, and radii about them that contain the ball of every row."""
-    owners, picks = _farthest_first(
-        np.ascontiguousarray(rows.T), radii, np.full(len(rows), np.inf), 0.0, count
-    )
-    reach = _reaches(rows, radii, owners, rows[picks])
-    return picks, reach[_largest_by(owners, reach, len(picks))]
-
-
 def outermost(rows: Floats, owners: Ints, centers: Floats) -> Ints:
     """For each ball, its row that lies farthest from the middle of all the balls."""
     middle = np.median(centers, 0)[None]
@@ -59,7 +50,7 @@ def _bulk(rows: Floats, count: int) -> tuple[Ints, Floats]:
     origin = probes[0].copy()
     unit = max(np.abs(probes - origin).max(), 1e-150)
     probes = (probes - origin) / unit
-    seeds = refined_seeds(probes, probes[seed_rows(probes, np.ones(_PROBES), count, rng)], 2)[0]
+    seeds = rough_clusters(probes, count, 2, rng)[0]
     owners = nearest_seeds(blocks_of(rows, origin, np.full(len(origin), 1 / unit)), seeds)[0]
     return owners[: len(rows)].astype(np.int64), origin + unit * seeds
 

@@ -5,6 +5,7 @@ import numpy as np
 from corestream.arrays import Floats, Ints
 from corestream.numerics.compiled import kernel
 from corestream.numerics.flats import Flats, Sites, sites_at
+from corestream.numerics.sampling import drawn
 
 # An item is compared with this many others, and with this many elements of each.
 _PARTNERS = 4
@@ -18,9 +19,9 @@ def candidates(flats: Flats, mass: Floats, count: int, rng: np.random.Generator)
 
     `mass` is (n,), or (q, n) for q runs of `count` points.
     """
-    geometry, mass = flats.geometry, np.atleast_2d(mass)
+    geometry = flats.geometry
     partners = _PARTNERS if geometry.lines or geometry.holes or geometry.set_size > 1 else 0
-    items = drawn(mass, rng.random((len(mass), count * (1 + partners)))).reshape(-1, 1 + partners)
+    items = drawn(mass, count * (1 + partners), rng).reshape(-1, 1 + partners)
     if geometry.holes:
         points = _completions(flats.rows, items)
         return sites_at(np.where(np.isnan(points), flats.typical, points))
@@ -28,25 +29,6 @@ def candidates(flats: Flats, mass: Floats, count: int, rng: np.random.Generator)
     if geometry.colored:
         return Sites(flats.rows[items[:, 0], starts, 0], starts)
     return sites_at(_crossings(flats.rows, flats.lengths, items, starts))
-
-
-@kernel
-def drawn(mass: Floats, draws: Floats) -> Ints:
-    """For each row of `mass`, the columns that its row of uniform `draws` picks. A row of zeros picks 0."""
-    n = mass.shape[1]
-    picks, totals = np.empty(draws.shape, np.int64), np.empty(n)
-    for q in range(len(mass)):
-        total = 0.0
-        for i in range(n):
-            total += mass[q, i]
-            totals[i] = total
-        for t in range(draws.shape[1]):
-            low, high, target = 0, n - 1, (1 - draws[q, t]) * total
-            while low < high:
-                middle = (low + high) // 2
-                low, high = (middle + 1, high) if totals[middle] < target else (low, middle)
-            picks[q, t] = low
-    return picks
 
 
 @kernel

@@ -6,8 +6,9 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints
 from corestream.numerics.compiled import vector_kernel
-from corestream.numerics.crossings import candidates, drawn
+from corestream.numerics.crossings import candidates
 from corestream.numerics.flats import Flats, Nearest, Sites, joined_sites
+from corestream.numerics.sampling import drawn
 
 Pricing = Callable[[Floats], Floats]
 
@@ -69,7 +70,7 @@ def stepped(flats: Flats, weights: Floats, sites: Sites, steps: int) -> Sites:
 
 def rough_centers(flats: Flats, weights: Floats, k: int, rng: np.random.Generator) -> Sites:
     """A quick solution from a small sample, which serves every item."""
-    rows = drawn(weights[None], rng.random((1, max(_ROUGH_SAMPLE, 2 * k))))[0]
+    rows = drawn(weights, max(_ROUGH_SAMPLE, 2 * k), rng)
     rows[0] = flats.lengths.argmin()
     sample, ones = flats.take(rows), np.ones(len(rows))
     return stepped(sample, ones, seeded(sample, ones[None], k, _ROUGH_TRIALS, rng)[0], 2)

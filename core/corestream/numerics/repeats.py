@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, sums_by
 from corestream.numerics.compiled import kernel
 
 _PROBES = 1024
@@ -19,23 +19,52 @@ def without_repeats(values: Floats, weights: Floats, rng: np.random.Generator) -
         if len(values) > _PROBES
         else np.arange(len(values))
     )
-    if len(probes) - len(_distinct(bits[probes], weights[probes])[0]) < min(_WORTHWHILE, len(probes) / 64):
+    some = bits[probes]
+    if len(probes) - len(_grouped(some, _hashes(some))[0]) < min(_WORTHWHILE, len(probes) / 64):
         return None
-    return _distinct(bits, weights)
+    firsts, groups = _grouped(bits, _hashes(bits))
+    return firsts, sums_by(groups, weights)
+
+
+def distinct_rows(rows: Floats) -> tuple[Ints, Ints]:
+    """The first place of each distinct row, and for each row the number of its kind among those.
+
+    The order is that of a hash: as good as random, and the same however the rows were ordered.
+    """
+    bits = (rows + 0.0).view(np.uint64)  # The sum turns -0 into 0.
+    hashes = _hashes(bits)
+    firsts, groups = _grouped(bits, hashes)
+    order = np.argsort(hashes[firsts])
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    return firsts[order], ranks[groups]
 
 
 @kernel
-def _distinct(bits: NDArray[np.uint64], weights: Floats) -> tuple[Ints, Floats]:
+def _hashes(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    hashes = np.empty(len(bits), np.uint64)
+    for i in range(len(bits)):
+        state = np.uint64(0)
+        for word in bits[i]:  # SplitMix64's step, fed with each word.
+            state = (state ^ word) + np.uint64(0x9E3779B97F4A7C15)
+            state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+            state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+            state ^= state >> np.uint64(31)
+        hashes[i] = state
+    return hashes
+
+
+@kernel
+def _grouped(bits: NDArray[np.uint64], hashes: NDArray[np.uint64]) -> tuple[Ints, Ints]:
+    """The first of each distinct row, in order of arrival, and each row's number among those."""
     n, d = bits.shape
     slots = 2
     while slots < 2 * n:
         slots *= 2
-    table, firsts, sums, found = np.full(slots, -1, np.int32), np.empty(n, np.int64), np.zeros(n), 0
+    table, found = np.full(slots, -1, np.int32), 0
+    firsts, groups = np.empty(n, np.int64), np.empty(n, np.int64)
     for i in range(n):
-        code = np.uint64(0)
-        for c in range(d):
-            code = (code ^ bits[i, c] ^ (bits[i, c] >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-        slot = np.int64(code >> np.uint64(33)) & (slots - 1)
+        slot = np.int64(hashes[i] >> np.uint64(33)) & (slots - 1)
         while table[slot] >= 0:
             differences, other = 0, firsts[table[slot]]
             for c in range(d):
@@ -45,5 +74,5 @@ def _distinct(bits: NDArray[np.uint64], weights: Floats) -> tuple[Ints, Floats]:
             slot = (slot + 1) & (slots - 1)
         if table[slot] < 0:
             table[slot], firsts[found], found = found, i, found + 1
-        sums[table[slot]] += weights[i]
-    return firsts[:found], sums[:found]
+        groups[i] = table[slot]
+    return firsts[:found], groups

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, sums_by
 from corestream.numerics.compiled import kernel, vector_kernel
 
 # Every item keeps at least this part of the mean sensitivity, so that no probability is 0.
@@ -27,6 +27,11 @@ def shares(mass: Floats) -> Floats:
     """`mass` scaled to sum to 1, or zeros if it has none."""
     total = mass.sum()
     return mass / total if total > 0 else np.zeros_like(mass)
+
+
+def shares_within(labels: Ints, weights: Floats) -> Floats:
+    """Each row's part of the weight under its label."""
+    return weights / sums_by(labels, weights)[labels]
 
 
 @vector_kernel
@@ -99,8 +104,32 @@ def _pivotal(order: Ints, probabilities: Floats, draws: Floats) -> Ints:
     return rows[:kept]
 
 
-def drawn(cumulative: Floats, count: int, rng: np.random.Generator) -> Ints:
-    """`count` independent draws of a row, by the weights whose running sum is given."""
+def drawn(mass: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """`count` independent draws of a row by `mass` (n,), or by each of (q, n) in turn. Zeros draw row 0."""
+    mass = np.atleast_2d(mass)
+    return _drawn(mass, rng.random((len(mass), count))).ravel()
+
+
+@kernel
+def _drawn(mass: Floats, draws: Floats) -> Ints:
+    n = mass.shape[1]
+    picks, totals = np.empty(draws.shape, np.int64), np.empty(n)
+    for q in range(len(mass)):
+        total = 0.0
+        for i in range(n):
+            total += mass[q, i]
+            totals[i] = total
+        for t in range(draws.shape[1]):
+            low, high, target = 0, n - 1, (1 - draws[q, t]) * total
+            while low < high:
+                middle = (low + high) // 2
+                low, high = (middle + 1, high) if totals[middle] < target else (low, middle)
+            picks[q, t] = low
+    return picks
+
+
+def drawn_by_totals(cumulative: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """Draws by the weights whose running sum is given, so that many small samples share one pass."""
     return np.asarray(np.searchsorted(cumulative[:-1], rng.random(count) * cumulative[-1], side="right"))
 
 

@@ -2,13 +2,19 @@
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, Labels
 from corestream.numerics.compiled import vector_kernel
+from corestream.numerics.sketches import refined_seeds
 
 
 def seed_rows(rows: Floats, weights: Floats, k: int, rng: np.random.Generator) -> Ints:
     """Up to k distinct rows, each drawn by weight × squared distance to those before it."""
     return _seeds(np.ascontiguousarray(rows.T), weights, rng.random(k))
+
+
+def rough_clusters(rows: Floats, k: int, steps: int, rng: np.random.Generator) -> tuple[Floats, Labels]:
+    """Up to k centres for rows of equal weight, seeded and moved by Lloyd's steps, and each row's nearest."""
+    return refined_seeds(rows, rows[seed_rows(rows, np.ones(len(rows)), k, rng)], steps)
 
 
 @vector_kernel

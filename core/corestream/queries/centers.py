@@ -1,7 +1,7 @@
 """What k-means and k-center queries share: centres, with colours and weights on a coloured stream."""
 
-from collections.abc import Callable
-from typing import Annotated, Self
+from collections.abc import Callable, Sized
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -10,7 +10,7 @@ from corestream.arrays import Floats, Ints
 from corestream.errors import InvalidInput
 from corestream.items import Items
 from corestream.kinds import Kind
-from corestream.limits import MAX_SET_SIZE, MAX_WEIGHT
+from corestream.limits import MAX_MAGNITUDE, MAX_SET_SIZE, MAX_WEIGHT
 from corestream.numerics.flats import Geometry, Sites, sites_at
 from corestream.queries.base import Centers, center_array
 from corestream.retained import Retained
@@ -29,8 +29,7 @@ class WithCenters(Model):
     @model_validator(mode="after")
     def _one_per_center(self) -> Self:
         for name, values in (("colors", self.colors), ("center_weights", self.center_weights)):
-            if values is not None and len(values) != len(self.centers):
-                raise ValueError(f"{name} has {len(values)} values; centers has {len(self.centers)}")
+            check_one_per_center(name, values, "centers", len(self.centers))
         return self
 
     @property
@@ -61,6 +60,19 @@ class WithCenters(Model):
             cheaper = (offers < costs) & np.isfinite(nearest.squared)
             labels[cheaper], costs[cheaper] = group[nearest.labels[cheaper]], offers[cheaper]
         return labels, costs
+
+
+def check_one_per_center(name: str, values: Sized | None, centers: str, count: int) -> None:
+    if values is not None and len(values) != count:
+        raise ValueError(f"{name} has {len(values)} values; {centers} has {count} centres")
+
+
+def center_fields(sites: Sites, geometry: Geometry) -> dict[str, Any]:
+    """The fields of a query with these centres. Lines may cross farther out than a query may name."""
+    return {
+        "centers": sites.points.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE).tolist(),
+        "colors": sites.colors.tolist() if geometry.colored else None,
+    }
 
 
 def checked_sites(points: Floats, colors: list[int] | None, geometry: Geometry) -> Sites:

@@ -7,18 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints, Labels, Singles
+from corestream.arrays import Floats, Ints, Singles
 from corestream.methods.cells.frame import Frame, frame_of
 from corestream.methods.cells.moments import run_products, sorted_offsets
 from corestream.numerics.ordering import runs_of
-from corestream.numerics.sampling import drawn
-from corestream.numerics.seeding import seed_rows
+from corestream.numerics.sampling import drawn_by_totals
+from corestream.numerics.seeding import rough_clusters
 from corestream.numerics.sketches import (
     FARTHEST,
     blocks_of,
     likeliest_components,
     nearest_seeds,
-    refined_seeds,
     rough_mixture,
     whitener,
 )
@@ -69,10 +68,10 @@ def partition_of(rows: Floats, weights: Floats, size: int, k: int, rng: np.rando
     n, d = rows.shape
     frame = frame_of(rows, k, rng)
     blocks = blocks_of(rows, frame.origin, frame.scale)
-    seeds = _seeds(frame.probes, int(np.clip(size // (ROWS_PER_SUM * (d + 3)), 4, MOST_CELLS)), rng)[0]
-    maps, penalties = _pilot(
-        frame.coordinates(rows[drawn(np.cumsum(weights), max(PILOT_ROWS, 12 * d), rng)]), k, rng
-    )
+    wanted = int(np.clip(size // (ROWS_PER_SUM * (d + 3)), 4, MOST_CELLS))
+    seeds = rough_clusters(frame.probes, wanted, 1, rng)[0]
+    some = drawn_by_totals(np.cumsum(weights), max(PILOT_ROWS, 12 * d), rng)
+    maps, penalties = _pilot(frame.coordinates(rows[some]), k, rng)
     components, surprise = likeliest_components(blocks, maps, penalties, False)
 
     cells, parts = len(seeds), len(penalties)
@@ -93,13 +92,9 @@ def partition_of(rows: Floats, weights: Floats, size: int, k: int, rng: np.rando
     return Partition(frame, order, starts, weights, offsets, surprise.take(order), run_groups, shifts, groups)
 
 
-def _seeds(probes: Floats, count: int, rng: np.random.Generator) -> tuple[Floats, Labels]:
-    return refined_seeds(probes, probes[seed_rows(probes, np.ones(len(probes)), count, rng)], 1)
-
-
 def _pilot(probes: Floats, k: int, rng: np.random.Generator) -> tuple[Singles, Singles]:
     d = probes.shape[1]
-    labels = _seeds(probes, int(np.clip(k, 8, 16)), rng)[1]
+    labels = rough_clusters(probes, int(np.clip(k, 8, 16)), 1, rng)[1]
     steps = max(3, min(PILOT_STEPS_PER_COLUMN * d, PILOT_STEPS_TIMES_COLUMNS // d))
     return rough_mixture(probes, labels, PILOT_RIDGE * probes.var(0) + 1e-10, steps, False)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints, Labels, Singles
 from corestream.methods.cells.frame import Frame
-from corestream.numerics.sampling import drawn
+from corestream.numerics.sampling import drawn_by_totals
 from corestream.numerics.seeding import seed_rows
 from corestream.numerics.sketches import (
     blocks_of,
@@ -37,7 +37,7 @@ def pool_costs(rows: Floats, weights: Floats, frame: Frame, k: int, rng: np.rand
     blended_blocks, raw_blocks = (blocks_of(points, np.zeros(d), np.ones(d)) for points in (blended, raw))
 
     def sample(least: int, most: int) -> Ints:
-        return drawn(cumulative, int(least * (most / least) ** rng.random()), rng)
+        return drawn_by_totals(cumulative, int(least * (most / least) ** rng.random()), rng)
 
     def center_costs() -> Singles:
         centers = _clusters(raw.take(sample(12 * k, LARGEST_CENTER_SAMPLE), 0), k, rng)[0]

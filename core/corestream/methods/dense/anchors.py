@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from corestream.arrays import Floats, Ints
-from corestream.numerics.crossings import candidates, drawn
+from corestream.numerics.crossings import candidates
 from corestream.numerics.flats import Flats, Sites
+from corestream.numerics.sampling import drawn
 
 _MEDIAN_SAMPLE = 100
 _MEDIAN_CANDIDATES = 32
@@ -32,7 +33,7 @@ def proved_constants(k: int) -> Constants:
 
 def robust_median(sets: Flats, weights: Floats, k: int, rng: np.random.Generator) -> Sites:
     """Definition 2.5, from a sample: the candidate with the least sum of its 15/16k smallest distances."""
-    sample = sets.take(drawn(weights[None], rng.random((1, _MEDIAN_SAMPLE)))[0])
+    sample = sets.take(drawn(weights, _MEDIAN_SAMPLE, rng))
     sites = candidates(sample, np.ones(_MEDIAN_SAMPLE), _MEDIAN_CANDIDATES, rng)
     nearest = math.ceil(15 * _MEDIAN_SAMPLE / (16 * k))
     best = np.sort(sample.squared(sites))[:, :nearest].sum(1).argmin()

@@ -9,8 +9,8 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints
 from corestream.numerics.ordering import runs_of
-from corestream.numerics.seeding import seed_rows
-from corestream.numerics.sketches import blocks_of, likeliest_components, refined_seeds, rough_mixture
+from corestream.numerics.seeding import rough_clusters
+from corestream.numerics.sketches import blocks_of, likeliest_components, rough_mixture
 
 # An ellipsoid costs d² for each row, so wider rows are seen through a random projection.
 MOST_AXES = 128
@@ -45,7 +45,7 @@ def _cells(rows: Floats, weights: Floats, k: int, rng: np.random.Generator) -> I
     if k == 1:
         return np.zeros(n, np.int64)
     sample = rows[rng.choice(n, max(_PILOT_ROWS, 2 * k * d), p=weights / weights.sum())]
-    _, labels = refined_seeds(sample, sample[seed_rows(sample, np.ones(len(sample)), k, rng)], 1)
+    _, labels = rough_clusters(sample, k, 1, rng)
     pilot = rough_mixture(sample, labels, _PILOT_RIDGE * (1 + sample.var(0)), _PILOT_STEPS, False)
     cells, _ = likeliest_components(blocks_of(rows, np.zeros(d), np.ones(d)), *pilot, False)
     return cells[:n].astype(np.int64)

@@ -6,10 +6,10 @@ import numpy as np
 
 from corestream.arrays import Floats, Singles
 from corestream.methods.set_cells.gauge import Gauge
-from corestream.numerics.crossings import candidates, drawn
+from corestream.numerics.crossings import candidates
 from corestream.numerics.flats import Flats, Sites, joined_sites
 from corestream.numerics.lloyd import seeded, stepped
-from corestream.numerics.sampling import shares
+from corestream.numerics.sampling import drawn, shares
 
 # Queries are fitted on parts of a sample, down to this one, so that some miss the smaller groups.
 LEAST_PART = 0.15
@@ -64,7 +64,7 @@ def query_pool(
     scored: list[tuple[float, Sites]] = []
     largest, shortest = np.zeros(len(flats), np.float32), flats.lengths.argmin()
     for turn in range(recipe.rounds):
-        rows = drawn(mass[None], rng.random((1, max(recipe.samples[turn % len(recipe.samples)], 4 * k))))[0]
+        rows = drawn(mass, max(recipe.samples[turn % len(recipe.samples)], 4 * k), rng)
         stand_for = weights[rows] / mass[rows]
         rows[0] = shortest
         queries = _queries(flats.take(rows), stand_for, k, recipe, rng)

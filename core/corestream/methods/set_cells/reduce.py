@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints, Singles, sums_by
+from corestream.arrays import Floats, Ints, Singles
 from corestream.methods.base import Reduction
 from corestream.methods.set_cells.gauge import Gauge
 from corestream.methods.set_cells.moments import cell_weights
@@ -16,7 +16,7 @@ from corestream.numerics.flats import Flats, Nearest, joined_sites
 from corestream.numerics.lloyd import rough_centers
 from corestream.numerics.ordering import runs_of, split_order
 from corestream.numerics.raking import raked
-from corestream.numerics.sampling import Sample, inclusion_probabilities, sample_along, shares
+from corestream.numerics.sampling import Sample, inclusion_probabilities, sample_along, shares, shares_within
 
 # Twice the node's pool lowers its error by a twentieth, and so does a served pool of 2.5 times the size.
 NODE_POOL = Recipe(rounds=2, samples=(384,), fitted=3, trials=6, steps=1, mixed=4, nudged=2, random=3)
@@ -71,7 +71,7 @@ def _surveyed(job: Reduction, recipe: Recipe) -> _Survey:
     gauge = Gauge(flats, weights, rough, squared)
     pool = query_pool(flats, weights, gauge, weights + shares(weights * squared), k, recipe, rng)
     nearest = flats.nearest(pool.best)
-    in_cell = weights / sums_by(nearest.labels, weights)[nearest.labels]
+    in_cell = shares_within(nearest.labels, weights)
     masses = (in_cell, weights * nearest.squared, weights * pool.costs.mean(0))
     sensitivity = shares(sum(map(shares, masses), WEIGHT_SHARE * weights))
     landmarks = [
