@@ -5,6 +5,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 
 from corestream import InvalidInput, Stream
+from corestream.queries.kernel_kmeans import Kernel
 
 
 def stream_of(rows, weights=None, **settings):
@@ -97,3 +98,19 @@ def test_bad_requests_name_their_cause():
         stream.evaluate({**query, "kernel": "polynomial"})
     with pytest.raises(InvalidInput, match=r"coefficients\[0\] has 2 values; there are 1 landmarks"):
         stream.evaluate({**query, "coefficients": [[1, 2]]})
+
+
+def test_clusters_found_in_a_rough_span_get_centres_as_good_as_the_whole_span_gives(monkeypatch):
+    rng = np.random.default_rng(0)
+    stream = stream_of(rng.normal(size=(1500, 20)) + 4 * np.eye(20)[rng.integers(3, size=1500)])
+    request = {"type": "kernel_kmeans", "k": 3, "n_init": 2, "n_landmarks": 600}
+    whole, few = stream.fit(request).cost, stream.fit(request | {"n_landmarks": 384}).cost
+    monkeypatch.setattr("corestream.fits.kernel_kmeans._KEPT_VALUES", 300_000)
+    monkeypatch.setattr("corestream.fits.kernel_kmeans._STEPPED_VALUES", 0)
+    assert abs(stream.fit(request).cost - whole) < 0.05 * (few - whole)
+
+
+def test_the_rbf_kernel_is_right_to_rounding_at_every_distance():
+    rows = np.r_[0, np.geomspace(1e-9, 1e100, 5000)][:, None]
+    values = Kernel(0.7, None, 0).table(np.zeros((1, 1)), rows)[0]
+    np.testing.assert_allclose(values, np.exp(-0.7 * rows[:, 0] ** 2), rtol=2e-14, atol=1e-17)

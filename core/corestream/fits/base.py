@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field
 
+from corestream.arrays import Floats
 from corestream.errors import EmptyStream
 from corestream.fits.work import Work
 from corestream.intervals import weight_errors
@@ -25,6 +26,7 @@ MAX_STARTS = 100
 # No weight falls below this part of itself in the bootstrap.
 _LEAST_LEFT = 0.01
 _REFIT_STARTS = 2
+_LEAST_RELATIVE = 1e-280
 
 Clusters = Annotated[int, Field(ge=1, le=MAX_K)]
 
@@ -158,6 +160,11 @@ def _pricing(model: Query, job: Job) -> Callable[[Items], Costs]:
         return price(items)
 
     return priced
+
+
+def relative(weights: Floats) -> Floats:
+    """The weights over the largest. None underflows to 0, which could leave a cell without weight."""
+    return np.asarray(np.maximum(weights / weights.max(), _LEAST_RELATIVE))
 
 
 def too_few_items(asked: int, found: int) -> tuple[str, ...]:

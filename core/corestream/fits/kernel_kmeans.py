@@ -13,7 +13,7 @@ from scipy.spatial.distance import pdist
 
 from corestream.arrays import Floats, Ints, sums_by
 from corestream.errors import InvalidInput
-from corestream.fits.base import Fit, Found, Job, too_few_items
+from corestream.fits.base import Fit, Found, Job, relative, too_few_items
 from corestream.fits.local_search import best_centers, lloyd
 from corestream.fits.work import Work
 from corestream.kinds import require_points
@@ -36,9 +36,13 @@ from corestream.queries.kernel_kmeans import (
 _KEPT_VALUES = 12_000_000
 _STEPS = 100
 _TOLERANCE = 1e-6
+# Where not all rows are kept, a few steps on all of them follow, which make at most this many values.
 _STEPS_ON_ALL_ROWS = 2
-# Starts are compared in the leading principal components of the span of this many landmarks.
-_SEARCH_LANDMARKS = 384
+_STEPPED_VALUES = 200_000_000
+# A rough span has this many landmarks. Starts are compared in its leading principal components, on few rows.
+_ROUGH_LANDMARKS = 384
+_SEARCH_ROWS = 8192
+_SEARCH_ROWS_PER_CENTER = 32
 _SPARE_COMPONENTS = 24
 _SEARCH_STEPS = 20
 # A landmark with less than this part of its feature outside the others' span adds only rounding.
@@ -64,28 +68,13 @@ class KernelKMeansFit(WithKernel, Fit):
     def search(self, job: Job) -> Found:
         require_points(job.retained.scheme.settings, "kernel k-means")
         firsts, groups = distinct_rows(job.items.values)
-        rows, weights = job.items.values[firsts], sums_by(groups, job.items.weights)
-        weights /= weights.max()
+        rows, weights = job.items.values[firsts], relative(sums_by(groups, job.items.weights))
         kernel = self.function(self.gamma or self._gamma(rows, weights, job))
         count, notes = self._landmark_count(job, *rows.shape)
         if not kernel.own(rows).max() < MAX_MAGNITUDE:
             raise InvalidInput("the polynomial kernel overflows on this data; lower gamma, coef0 or degree")
         span = _span(kernel, _landmarks(rows, weights, count, job), job.work)
-
-        sample = _drawn(weights, _KEPT_VALUES // count, job)
-        some = rows[sample.rows]
-        tables = list(span.tables(some))
-        labels = _best_labels(span, tables, sample.weights, self.n_init, job)
-        mass = sums_by(labels, sample.weights)
-        sums = np.sum([_sums(table, labels[at], sample.weights[at], len(mass)) for at, table in tables], 0)
-        centers, cost, converged = span.projected(sums[mass > 0] / mass[mass > 0, None]), np.inf, False
-        for _ in range(_STEPS):
-            if converged or not job.work.spend(len(some) * count * (len(centers) + 2)):
-                break
-            last, (centers, cost) = cost, span.stepped(centers, tables, kernel.own(some), sample.weights)
-            converged = last - cost <= _TOLERANCE * cost
-        for _ in range(_STEPS_ON_ALL_ROWS if len(some) < len(rows) else 0):
-            centers, _ = span.stepped(centers, span.tables(rows), kernel.own(rows), weights)
+        centers, converged = _centers(span, rows, weights, self.n_init, job)
         model = KernelKMeansQuery(
             kernel=self.kernel,
             gamma=kernel.gamma,
@@ -97,7 +86,8 @@ class KernelKMeansFit(WithKernel, Fit):
         return Found(model, converged, notes + too_few_items(job.k, len(centers)))
 
     def lighter(self, model: KernelKMeansQuery) -> Self:
-        return super().lighter(model).model_copy(update={"gamma": model.gamma})
+        count = min(len(model.landmarks), _rough_count(len(model.coefficients)))
+        return super().lighter(model).model_copy(update={"gamma": model.gamma, "n_landmarks": count})
 
     def _gamma(self, rows: Floats, weights: Floats, job: Job) -> float:
         """One over a typical squared length, or for RBF over a typical squared distance within a cluster.
@@ -129,6 +119,10 @@ class KernelKMeansFit(WithKernel, Fit):
         check_query_size("the model", count * max(d, k))
         job.work.require(count * each, "lower n_landmarks or k")
         return count, notes
+
+
+def _rough_count(k: int) -> int:
+    return max(_ROUGH_LANDMARKS, 2 * k)
 
 
 def _pair_work(d: int, k: int) -> float:
@@ -168,6 +162,24 @@ class _Span:
             self.work.spend(table.size * _pair_work(rows.shape[1], 0))
             yield part, table
 
+    def rough(self, k: int) -> "_Span":
+        """The span of a few of the landmarks, which tells k clusters apart nearly as well."""
+        count = _rough_count(k)
+        return self if len(self.landmarks) <= count else _span(self.kernel, self.landmarks[:count], self.work)
+
+    def mean(self, rows: Floats, weights: Floats) -> Floats:
+        """(m,) the products of the rows' mean feature with the landmarks."""
+        return np.asarray(sum(table @ weights[at] for at, table in self.tables(rows)) / weights.sum())
+
+    def labels(self, centers: Floats, rows: Floats) -> Ints:
+        norms, own = self._norms(centers), self.kernel.own(rows)
+        return np.concatenate(
+            [nearest_in_features(centers, norms, table, own[at])[0] for at, table in self.tables(rows)]
+        )
+
+    def _norms(self, centers: Floats) -> Floats:
+        return np.asarray(((centers[:, self.basis] @ self.factor) ** 2).sum(1))
+
     def projected(self, means: Floats) -> Floats:
         """The centres nearest to the mean features that have these (k, m) products with the landmarks."""
         centers = np.zeros_like(means)
@@ -179,7 +191,7 @@ class _Span:
 
     def stepped(self, centers: Floats, tables: Tables, own: Floats, weights: Floats) -> tuple[Floats, float]:
         """One of Lloyd's steps, and the cost before it."""
-        norms = ((centers[:, self.basis] @ self.factor) ** 2).sum(1)
+        norms = self._norms(centers)
         sums, mass, cost = np.zeros_like(centers), np.zeros(len(centers)), 0.0
         for part, table in tables:
             labels, squared = nearest_in_features(centers, norms, table, own[part])
@@ -215,9 +227,49 @@ def _sums(table: Floats, labels: Ints, weights: Floats, k: int) -> Floats:
     return members @ table.T
 
 
+def _centers(span: _Span, rows: Floats, weights: Floats, starts: int, job: Job) -> tuple[Floats, bool]:
+    """The best centres in the span, and whether Lloyd's steps converged.
+
+    Where the table of all rows and landmarks is too large to keep, every step would have to make it again.
+    The clusters are then found in a rough span, and only their centres are placed in the whole one.
+    """
+    values = len(rows) * len(span.landmarks)
+    rough = span if values <= _KEPT_VALUES else span.rough(job.k)
+    centers, converged = _descended(rough, rows, weights, starts, job)
+    if rough is not span:
+        labels = rough.labels(centers, rows)
+        members = (labels == label for label in np.unique(labels))
+        centers = span.projected(np.array([span.mean(rows[at], weights[at]) for at in members]))
+    for _ in range(min(_STEPS_ON_ALL_ROWS, _STEPPED_VALUES // values) if values > _KEPT_VALUES else 0):
+        centers, _ = span.stepped(centers, span.tables(rows), span.kernel.own(rows), weights)
+    return centers, converged
+
+
+def _descended(span: _Span, rows: Floats, weights: Floats, starts: int, job: Job) -> tuple[Floats, bool]:
+    """The best start after Lloyd's steps, on as many rows as have a table that can be kept."""
+    sample = _drawn(weights, _KEPT_VALUES // len(span.landmarks), job)
+    some = rows[sample.rows]
+    tables, own = list(span.tables(some)), span.kernel.own(some)
+    # The rows are in random order, so the first of them are a sample too.
+    first = [
+        (at, table) for at, table in tables if at.start < max(_SEARCH_ROWS, _SEARCH_ROWS_PER_CENTER * job.k)
+    ]
+    searched = sample.weights[: first[-1][0].stop]
+    labels = _best_labels(span, first, searched, starts, job)
+    mass = sums_by(labels, searched)
+    sums = np.sum([_sums(table, labels[at], searched[at], len(mass)) for at, table in first], 0)
+    centers, cost, converged = span.projected(sums[mass > 0] / mass[mass > 0, None]), np.inf, False
+    for _ in range(_STEPS):
+        if converged or not job.work.spend(len(some) * len(span.landmarks) * (len(centers) + 2)):
+            break
+        last, (centers, cost) = cost, span.stepped(centers, tables, own, sample.weights)
+        converged = last - cost <= _TOLERANCE * cost
+    return centers, converged
+
+
 def _best_labels(span: _Span, tables: Tables, weights: Floats, starts: int, job: Job) -> Ints:
     """The best clustering that k-means finds among the embedded rows."""
-    some = _span(span.kernel, span.landmarks[: max(_SEARCH_LANDMARKS, job.k)], job.work)
+    some = span.rough(job.k)
     if not len(some.basis):
         return np.zeros(len(weights), np.int64)
     job.work.spend(len(weights) * len(some.basis) ** 2 / 4)

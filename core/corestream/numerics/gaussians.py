@@ -1,5 +1,6 @@
-"""The log-density of a Gaussian mixture."""
+"""The log-density of a Gaussian mixture, and the values of a Gaussian kernel."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ _BLOCK = 128
 _NEGLIGIBLE = 40.0
 # Up to here, loops that skip the upper triangle beat a matrix product.
 _WIDEST_LOOPED = 32
+_LOG_2 = math.log(2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +48,21 @@ def mixture(weights: Floats, means: Floats, whiteners: Floats) -> Mixture:
 
 @vector_kernel
 def _exp(x: float) -> float:
-    """e^x to 13 digits for x from -_NEGLIGIBLE to 0, and 0 below. Unlike libm's, it runs in SIMD lanes."""
-    y = max(x, -_NEGLIGIBLE) / 256
-    tail = 1 / 720 + y * (1 / 5040 + y * (1 / 40320 + y * (1 / 362880 + y / 3628800)))
-    power = 1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * (1 / 120 + y * tail)))))
-    for _ in range(8):
-        power *= power
-    return power if x > -_NEGLIGIBLE else 0.0
+    """e^x for x from -_NEGLIGIBLE to 0, and 0 below. Unlike libm's, it runs in SIMD lanes."""
+    held = max(x, -_NEGLIGIBLE)
+    halvings = np.int32(0.5 - held * (1 / _LOG_2))
+    y = held + halvings * _LOG_2
+    tail = 1 / 40320 + y * (1 / 362880 + y * (1 / 3628800 + y * (1 / 39916800 + y * (1 / 479001600))))
+    tail = 1 / 24 + y * (1 / 120 + y * (1 / 720 + y * (1 / 5040 + y * tail)))
+    scale = np.int64((1023 - np.int64(halvings)) << 52).view(np.float64)  # The bits of 2^-halvings.
+    return (1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * tail)))) * scale if x > -_NEGLIGIBLE else 0.0
+
+
+@vector_kernel
+def decay(squared: Floats, gamma: float) -> None:
+    """Turns each of `squared` (n,) into exp(-gamma × squared)."""
+    for i in range(len(squared)):
+        squared[i] = _exp(-gamma * squared[i])
 
 
 @vector_kernel

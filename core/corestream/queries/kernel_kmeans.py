@@ -11,6 +11,7 @@ from corestream.arrays import Floats, Ints, sums_by
 from corestream.items import Items
 from corestream.kinds import require_points
 from corestream.numerics.flats import Geometry, sites_at
+from corestream.numerics.gaussians import decay
 from corestream.queries.base import Centers, Costs, SumQuery, center_array, check_query_size
 from corestream.retained import Retained
 from corestream.schema import Finite, Model
@@ -38,7 +39,8 @@ class Kernel:
         if self.degree is not None:
             return (self.gamma * (landmarks @ rows.T) + self.coef0) ** self.degree
         squared = Geometry(rows.shape[1]).flats(rows).squared(sites_at(landmarks))
-        return np.exp(np.multiply(squared, -self.gamma, out=squared), out=squared)
+        decay(squared.reshape(-1), self.gamma)
+        return squared
 
     @np.errstate(over="ignore")
     def own(self, rows: Floats) -> Floats:
