@@ -22,6 +22,7 @@ from corestream import (
 )
 from corestream.fits import parse_fit
 from corestream.fits.work import Work
+from corestream.queries import MixtureQuery
 
 TYPES = ["gmm", "kmeans", "kcenter", "hyperplanes", "kernel_kmeans"]
 VARIANTS = [
@@ -201,3 +202,18 @@ def test_scikit_learn_is_not_imported_until_it_is_needed():
     subprocess.run(
         [sys.executable, "-c", "import sys, corestream; assert 'sklearn' not in sys.modules"], check=True
     )
+
+
+def test_a_row_too_far_to_measure_still_has_chances_that_sum_to_one():
+    model = MixtureQuery(
+        weights=[0.25, 0.75], means=[[0], [1]], covariances=[1e-200, 1e-200], covariance_type="spherical"
+    )
+    np.testing.assert_allclose(model.predict_proba([[1e100], [0]]), [[0.25, 0.75], [1, 0]])
+
+
+@pytest.mark.parametrize("kind", ["kmeans", "hyperplanes", "kernel_kmeans"])
+def test_weights_whose_ratio_underflows_are_fitted_like_any_others(kind):
+    rows, stream = np.random.default_rng(0).normal(size=(5000, 2)), Stream(dim=2)
+    stream.add(rows, np.r_[np.full(3, 1e50), np.full(4997, 1e-300)])
+    fit = stream.fit({"type": kind, "k": 5, "n_init": 1})
+    np.testing.assert_allclose(fit.model.score_samples(rows[:3]), 0, atol=1e-9)

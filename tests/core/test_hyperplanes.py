@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from corestream import InvalidInput, Stream, TooLarge
+from corestream.fits import HyperplanesFit
+from corestream.fits.work import Work
 
 
 def stream_of(rows, weights=None, **settings):
@@ -140,3 +142,16 @@ def test_extreme_units_and_weights_give_a_finite_fit(scale):
 def test_a_fit_that_could_not_finish_is_refused_at_once():
     with pytest.raises(TooLarge, match="lower k"):
         stream_of(np.eye(3, 4096)).fit({"type": "hyperplanes", "k": 100})
+
+
+@pytest.mark.parametrize("n", [5, 200])
+def test_rows_that_one_plane_serves_need_no_search(n):
+    rows = np.random.default_rng(0).normal(size=(n, 40))
+    if n > 40:
+        rows[:, 0] = 3
+    stream, work = Stream(dim=40), Work()
+    stream.add(rows)
+    fit = HyperplanesFit(k=4).run(stream.snapshot(), work)
+    assert len(fit.model.normals) == 1
+    assert fit.cost < 1e-20
+    assert work.spent < 1e7

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from corestream.arrays import Floats, Ints
-from corestream.fits.base import Fit, Found, Job, too_few_items
+from corestream.fits.base import Fit, Found, Job, relative, too_few_items
 from corestream.fits.work import Work
 from corestream.kinds import require_points
 from corestream.numerics.planes import Planes, best_plane, joined_planes
@@ -44,10 +44,10 @@ class HyperplanesFit(Fit):
 
     def search(self, job: Job) -> Found:
         require_points(job.retained.scheme.settings, "a hyperplanes fit")
-        problem = _Problem(job.items.values, job.items.weights / job.items.weights.max(), job.work)
+        problem = _Problem(job.items.values, relative(job.items.weights), job.work)
         job.work.require(2 * problem.step_work(job.k), "lower k, or use fewer columns")
         start = problem.single_plane()
-        if job.k > 1:
+        if job.k > 1 and not problem.is_served(start):
             starts = problem.sampled(start, job.k, job.rng).starts(job.k, self.n_init, job.rng)
             start = min(chain([start], map(problem.solution, starts)), key=problem.rank)
             # The sample may be served in full by fewer planes than all the rows need.
@@ -98,6 +98,10 @@ class _Problem:
     def rank(self, solution: _Solution) -> tuple[float, int]:
         """Lower is better. Of two solutions that serve every row, the one with fewer planes wins."""
         return float(self._unserved(solution).sum()), len(np.unique(solution.labels))
+
+    def is_served(self, solution: _Solution) -> bool:
+        """Whether no further plane can gain anything. Any d rows lie on the best single plane."""
+        return len(self.rows) <= self.rows.shape[1] or not self._unserved(solution).any()
 
     def sampled(self, rough: _Solution, k: int, rng: np.random.Generator) -> "_Problem":
         """Fewer rows, drawn half by weight and half by cost, so that costly outliers stay."""

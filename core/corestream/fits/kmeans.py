@@ -5,7 +5,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from corestream.fits.base import Fit, Found, Job, too_few_items
+from corestream.fits.base import Fit, Found, Job, relative, too_few_items
 from corestream.fits.local_search import MAX_STEPS, TOLERANCE, Problem
 from corestream.limits import MAX_K
 from corestream.queries import KMeansQuery
@@ -69,4 +69,4 @@ class KMeansFit(WithLoss, Fit):
                 covering = node.cover.items.values
                 shortest = covering[geometry.flats(covering).lengths.argmin()]
                 values, weights = np.vstack([values, shortest[None]]), np.append(weights, weights.min() / 1e9)
-        return Problem(geometry.flats(values), weights / weights.max(), job.work, self.loss_function)
+        return Problem(geometry.flats(values), relative(weights), job.work, self.loss_function)

@@ -55,10 +55,11 @@ class MixtureQuery(SumQuery):
         return np.asarray(self.predict_proba(items, settings).argmax(1))
 
     def predict_proba(self, items: Any, settings: Settings | None = None) -> Floats:
-        """(n, k): the chance that each row came from each component."""
+        """(n, k): the chance that each row came from each component. If all overflow, their weights."""
         _, checked = self._prepared(items, settings)
         with serial_blas():
-            return self.density().memberships(checked.values, checked.weights)[1].T
+            chances = self.density().memberships(checked.values, checked.weights)[1].T
+        return np.where(np.isnan(chances), self.weights, chances)
 
     def extras(self, cost: float, retained: Retained) -> dict[str, Any]:
         weight = retained.head.total_weight
