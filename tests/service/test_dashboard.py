@@ -30,7 +30,8 @@ expect.set_options(timeout=PATIENCE_MS)
 @pytest.fixture(scope="module")
 def browser():
     program = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-    assert program, "these tests need chromium on PATH, or its path in CHROMIUM"
+    if program is None:
+        pytest.skip("these tests need chromium on PATH, or its path in CHROMIUM")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
