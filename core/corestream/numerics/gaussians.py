@@ -52,10 +52,13 @@ def _exp(x: float) -> float:
     held = max(x, -_NEGLIGIBLE)
     halvings = np.int32(0.5 - held * (1 / _LOG_2))
     y = held + halvings * _LOG_2
-    tail = 1 / 40320 + y * (1 / 362880 + y * (1 / 3628800 + y * (1 / 39916800 + y * (1 / 479001600))))
-    tail = 1 / 24 + y * (1 / 120 + y * (1 / 720 + y * (1 / 5040 + y * tail)))
+    # Taylor's series, in three parts that do not wait for each other.
+    low = 1 + y * (1 + y * (1 / 2 + y * (1 / 6)))
+    middle = 1 / 24 + y * (1 / 120 + y * (1 / 720 + y * (1 / 5040)))
+    high = 1 / 40320 + y * (1 / 362880 + y * (1 / 3628800 + y * (1 / 39916800 + y * (1 / 479001600))))
+    fourth = (y * y) * (y * y)
     scale = np.int64((1023 - np.int64(halvings)) << 52).view(np.float64)  # The bits of 2^-halvings.
-    return (1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * tail)))) * scale if x > -_NEGLIGIBLE else 0.0
+    return (low + fourth * (middle + fourth * high)) * scale if x > -_NEGLIGIBLE else 0.0
 
 
 @vector_kernel

@@ -19,10 +19,9 @@ def without_repeats(values: Floats, weights: Floats, rng: np.random.Generator) -
         if len(values) > _PROBES
         else np.arange(len(values))
     )
-    some = bits[probes]
-    if len(probes) - len(_grouped(some, _hashes(some))[0]) < min(_WORTHWHILE, len(probes) / 64):
+    if len(probes) - len(_grouped(bits[probes])[0]) < min(_WORTHWHILE, len(probes) / 64):
         return None
-    firsts, groups = _grouped(bits, _hashes(bits))
+    firsts, groups = _grouped(bits)
     return firsts, sums_by(groups, weights)
 
 
@@ -32,9 +31,8 @@ def distinct_rows(rows: Floats) -> tuple[Ints, Ints]:
     The order is that of a hash: as good as random, and the same however the rows were ordered.
     """
     bits = (rows + 0.0).view(np.uint64)  # The sum turns -0 into 0.
-    hashes = _hashes(bits)
-    firsts, groups = _grouped(bits, hashes)
-    order = np.argsort(hashes[firsts])
+    firsts, groups = _grouped(bits)
+    order = np.argsort(_hashes(bits)[firsts])
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order))
     return firsts[order], ranks[groups]
@@ -55,7 +53,7 @@ def _hashes(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 @kernel
-def _grouped(bits: NDArray[np.uint64], hashes: NDArray[np.uint64]) -> tuple[Ints, Ints]:
+def _grouped(bits: NDArray[np.uint64]) -> tuple[Ints, Ints]:
     """The first of each distinct row, in order of arrival, and each row's number among those."""
     n, d = bits.shape
     slots = 2
@@ -64,7 +62,10 @@ def _grouped(bits: NDArray[np.uint64], hashes: NDArray[np.uint64]) -> tuple[Ints
     table, found = np.full(slots, -1, np.int32), 0
     firsts, groups = np.empty(n, np.int64), np.empty(n, np.int64)
     for i in range(n):
-        slot = np.int64(hashes[i] >> np.uint64(33)) & (slots - 1)
+        code = np.uint64(0)  # Quicker than `_hashes`, and mixed enough to pick a slot.
+        for c in range(d):
+            code = (code ^ bits[i, c] ^ (bits[i, c] >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        slot = np.int64(code >> np.uint64(33)) & (slots - 1)
         while table[slot] >= 0:
             differences, other = 0, firsts[table[slot]]
             for c in range(d):
