@@ -97,10 +97,19 @@ if __name__ == "__main__":
             for function in filter(inspect.isfunction, vars(owner).values()):
                 if function.__code__.co_filename == module.__file__:
                     atheris.instrument_func(function)
+
+    def mutated(data, most, seed):
+        """Mostly in place, since bytes that move spoil every length around them."""
+        if seed % 8 == 0 or not data:
+            return atheris.Mutate(data, most)
+        at = seed // 8 % len(data)
+        few = atheris.Mutate(data[at : at + 8], 8)
+        return (data[:at] + few + data[at + len(few) :])[:most]
+
     with tempfile.TemporaryDirectory() as corpus:
         for number, sample in enumerate(samples()):
             assert is_merged(sample)
             Path(corpus, str(number)).write_bytes(sample)
         limits = ["-timeout=20", "-rss_limit_mb=1500", f"-artifact_prefix={tempfile.gettempdir()}/"]
-        atheris.Setup([sys.argv[0], *limits, *sys.argv[1:], corpus], is_merged)
+        atheris.Setup([sys.argv[0], *limits, *sys.argv[1:], corpus], is_merged, custom_mutator=mutated)
         atheris.Fuzz()

@@ -1,4 +1,4 @@
-"""Requests that schemathesis makes from the OpenAPI document. FUZZ_EXAMPLES=500 searches for longer."""
+"""Requests that schemathesis makes from the OpenAPI document. FUZZ_EXAMPLES=200 searches for longer."""
 
 import os
 

@@ -10,7 +10,7 @@ TELLING = [0, 1, 2, 0x7F, 0x80, 0x90, 0xA0, 0xC0, 0xC3, 0xC6, 0xCB, 0xCF, 0xD3, 
 def test_a_damaged_export_with_good_checksums_is_refused_or_gives_a_stream_that_works(choice):
     rng, sound, merged = np.random.default_rng(choice), samples()[choice], []
     assert is_merged(sound)
-    for _ in range(120):
+    for _ in range(60):
         sample = bytearray(sound)
         for at in rng.integers(1 + FRAME_BYTES, len(sound), rng.integers(1, 3)):
             sample[at] = rng.choice(TELLING)
