@@ -21,6 +21,8 @@ TRIES = 32
 SWEEPS = 2
 # The pool's principal errors are estimated on this many items.
 PROBES = 4096
+# The share of the average query's cost at which a few items hide all the others.
+OVERWHELMING = 0.75
 # Beside its largest cost, a smaller total would overflow single precision.
 _LEAST_TOTAL = 1e-12
 
@@ -37,10 +39,14 @@ def balanced_sample(
 
     `weights` and `sensitivity` each sum to 1. `ordering` gives the sampling order for given probabilities.
     """
-    totals = costs @ weights.astype(np.float32)
-    usable = np.isfinite(totals) & (totals > _LEAST_TOTAL * costs.max(1))
-    costs[~usable] = 1
-    costs /= np.where(usable, totals, 1)[:, None]
+    _scale_to_totals(costs, weights)
+    typical = weights * costs.mean(0)
+    outliers = typical * size > 2
+    if typical[outliers].sum() > OVERWHELMING:
+        # They are kept for certain. Left in the pool, they would round away what it says of the others.
+        costs[:, outliers] = 0
+        _scale_to_totals(costs, weights)
+        sensitivity = np.where(outliers, float(len(weights)), shares(sensitivity * ~outliers))
     sensitivity = sensitivity + WORST_SHARE * shares(weights * costs.max(0))
     costs -= 1
 
@@ -61,6 +67,14 @@ def balanced_sample(
     return Sample(
         rows, raked(stand_for[rows], probabilities[rows], features, totals, ridge), probabilities[rows]
     )
+
+
+def _scale_to_totals(costs: Singles, weights: Floats) -> None:
+    """Makes each query's weighted sum 1. One that single precision cannot hold becomes a constant."""
+    totals = costs @ weights.astype(np.float32)
+    usable = np.isfinite(totals) & (totals > _LEAST_TOTAL * costs.max(1))
+    costs[~usable] = 1
+    costs /= np.where(usable, totals, 1)[:, None]
 
 
 def _error_directions(
