@@ -1,4 +1,4 @@
-"""The manual's Python examples run."""
+"""The manual's Python examples run, and its links lead somewhere."""
 
 import re
 from pathlib import Path
@@ -26,3 +26,9 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch, reques
     for block in BLOCK.finditer(text):
         # The blank lines make a traceback give the page's own line numbers.
         exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
+def test_the_links_of_a_page_lead_to_files(page):
+    targets = re.findall(r"\]\(([^):#]+)[)#]", BLOCK.sub("", page.read_text("utf-8")))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
