@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from corestream.tree import keys_in
+from corestream.trees.tree import keys_in
 
 # Leaves of 8,192 items and nodes of 1,024.
 SMALL = {"dim": 2, "size": 50, "k": 3}

@@ -29,7 +29,6 @@ from corestream import (
     TooLarge,
     Trend,
 )
-from corestream.deletion import deletion_for
 from corestream.fits import parse_fit
 from corestream.kinds import kind_for
 from corestream.queries import parse_query
@@ -37,6 +36,7 @@ from corestream.results import Reply
 from corestream.stream import Exportable
 from corestream.tables import Rows, is_table
 from corestream.times import Moment, time_text
+from corestream.trees.deletion import deletion_for
 from corestream.validation import shown
 from corestream_client.bodies import body_of, checked_rows, items_per_part, part_of, read_coreset, renumbered
 from corestream_client.errors import Unavailable

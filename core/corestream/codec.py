@@ -13,11 +13,11 @@ import xxhash
 from numpy.typing import NDArray
 
 from corestream.errors import DamagedData, NewerFormat
-from corestream.head import Head, Ledger, Origin, Page, Shelf
 from corestream.items import Items
 from corestream.node import Cover, Node
 from corestream.settings import Settings, parse_settings
 from corestream.statistics import Statistics
+from corestream.trees.head import Head, Ledger, Origin, Page, Shelf
 
 FORMAT_VERSION = 1
 

@@ -13,16 +13,16 @@ import dask
 import dask.array
 
 from corestream.errors import InvalidInput
-from corestream.forest import Draft
-from corestream.head import OWN, Head, Tree
-from corestream.ingest import prepare
 from corestream.items import Batch
 from corestream.node import Node
 from corestream.results import Receipt
 from corestream.scheme import Scheme, scheme_for
 from corestream.settings import Settings, parse_settings
 from corestream.stream import Stream
-from corestream.tree import epoch_of
+from corestream.trees.forest import Draft
+from corestream.trees.head import OWN, Head, Tree
+from corestream.trees.ingest import prepare
+from corestream.trees.tree import epoch_of
 
 Reader = Callable[[Scheme], Iterable[Batch]]
 

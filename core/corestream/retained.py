@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from corestream.arrays import Floats
-from corestream.head import Head
 from corestream.items import Items, joined
 from corestream.node import Node
 from corestream.scheme import Scheme
 from corestream.statistics import Statistics, merged_statistics
+from corestream.trees.head import Head
 
 
 @dataclass(frozen=True, eq=False)

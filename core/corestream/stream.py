@@ -9,24 +9,24 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 from corestream import codec
 from corestream.cache import Cache, Scope
-from corestream.deletion import deletion_for
 from corestream.errors import InvalidInput
-from corestream.exports import exported, settings_of
 from corestream.fits import Fitted
-from corestream.forest import Forest
-from corestream.head import Head
-from corestream.ingest import prepare
-from corestream.memory import Memory
-from corestream.merging import merge_for
 from corestream.results import Coreset, Deleted, Evaluation, Info, Receipt, Summary, Trend
 from corestream.scheme import scheme_for
 from corestream.settings import Settings, parse_settings
 from corestream.snapshot import Snapshot, checked_size
-from corestream.step import Write, step
 from corestream.tables import is_table, table_rows
 from corestream.times import Moment
-from corestream.view import View
-from corestream.windows import is_untidy, span_of
+from corestream.trees.deletion import deletion_for
+from corestream.trees.exports import exported, settings_of
+from corestream.trees.forest import Forest
+from corestream.trees.head import Head
+from corestream.trees.ingest import prepare
+from corestream.trees.memory import Memory
+from corestream.trees.merging import merge_for
+from corestream.trees.step import Write, step
+from corestream.trees.view import View
+from corestream.trees.windows import is_untidy, span_of
 
 Clock = Callable[[], float]
 _Pickled = tuple[bytes, bytes, dict[str, bytes], list[bytes], Clock]

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from corestream.cache import Cache
-from corestream.view import View
-from corestream.windows import Span
+from corestream.trees.view import View
+from corestream.trees.windows import Span
 from corestream_service.pools import Pool
 from corestream_service.store.state import State
 from corestream_service.store.trees import Trees

@@ -8,8 +8,8 @@ import logging
 import time
 from contextlib import suppress
 
-from corestream.step import Idle
-from corestream.windows import is_untidy
+from corestream.trees.step import Idle
+from corestream.trees.windows import is_untidy
 from corestream_service.context import Context
 from corestream_service.errors import ServiceError
 from corestream_service.store.posting import Posting

@@ -10,10 +10,10 @@ import xxhash
 
 from corestream import DamagedData, Settings, Stream, codec
 from corestream.errors import NewerFormat
-from corestream.head import Entry, Head, Kept, Ledger, Origin, Page, Shelf, Tree
 from corestream.items import Items, no_items
 from corestream.node import Cover, Node
 from corestream.statistics import Statistics
+from corestream.trees.head import Entry, Head, Kept, Ledger, Origin, Page, Shelf, Tree
 
 # Written by format version 1. A later version adds files; these never change.
 GOLDEN = Path(__file__).parent / "golden" / "v1"

@@ -10,7 +10,8 @@ import pytest
 from brute_sets import KINDS, case
 from forests import LEAF, QUICK, SMALL, Clock, assert_holds, assert_tight, rows, worst_error
 
-from corestream import Incompatible, InvalidInput, Stream, codec, numbering
+from corestream import Incompatible, InvalidInput, Stream, codec
+from corestream.trees import numbering
 
 GOLDEN = Path(__file__).parent / "golden" / "v1" / "export.bin"
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from corestream.codec import checksum_of, decode_items, decode_node, decode_part, encode_items, encode_node
-from corestream.head import Head
-from corestream.ingest import prepare
 from corestream.items import Items, joined
 from corestream.scheme import scheme_for
 from corestream.settings import parse_settings
-from corestream.step import step
+from corestream.trees.head import Head
+from corestream.trees.ingest import prepare
+from corestream.trees.step import step
 
 LEAF = 60
 

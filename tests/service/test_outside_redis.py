@@ -10,7 +10,7 @@ import pytest
 from processes import COMMAND, OutsideRedis, Remote, Service, environment, eventually, npy, refusal
 
 from corestream import Settings
-from corestream.windows import Span
+from corestream.trees.windows import Span
 from corestream_service.errors import CannotStart
 from corestream_service.formats.numpy_files import read_batch
 from corestream_service.store.catalog import Catalog
@@ -206,13 +206,15 @@ def test_a_slow_writer_gets_its_turn_and_a_dead_ones_turn_lapses(redis, monkeypa
         assert sorted(quick.values("turns")) == [0] * (len(attempts) + 1) + [1]
 
 
-def test_a_process_fetches_only_what_it_has_not_seen(redis):
+def test_a_process_fetches_only_what_it_has_not_seen(tmp_path):
+    redis = OutsideRedis(tmp_path)  # Its own, as running services also talk to the shared one.
+
     def bytes_sent(action):
         before = redis.client.info("stats")["total_net_output_bytes"]
         action()
         return redis.client.info("stats")["total_net_output_bytes"] - before
 
-    with closing(Process(redis.url)) as writer, closing(Process(redis.url)) as reader:
+    with redis, closing(Process(redis.url)) as writer, closing(Process(redis.url)) as reader:
         Catalog(writer.redis).create("seen", Settings(dim=4, size=10))
         rng = np.random.default_rng(0)
         for count in (30_000, 2000, 10_000, 2000):

@@ -10,6 +10,7 @@ from processes import refusal
 
 from corestream import Stream
 from corestream.cache import Cache
+from corestream.trees.windows import Span
 from corestream_service.errors import Busy
 from corestream_service.pools import Pool
 from corestream_service.reads import Reads
@@ -157,7 +158,7 @@ def test_a_query_of_nothing_but_faults_is_checked_only_up_to_the_first(new_strea
 def test_readers_of_one_revision_share_one_computation():
     state, computed, release = SimpleNamespace(name="a", revision=b"1"), [], threading.Event()
     pool = Pool("reads", 4)
-    reads = Reads(SimpleNamespace(snapshot=lambda name: (state.revision, state.revision)), 2**20)
+    reads = Reads(SimpleNamespace(read=lambda name, span, use: use(state, state.revision)), 2**20)
 
     def compute(snapshot):
         release.wait()
@@ -166,7 +167,9 @@ def test_readers_of_one_revision_share_one_computation():
 
     async def crowd():
         asyncio.get_running_loop().call_later(0.05, release.set)
-        answers = await asyncio.gather(*(reads.answer(pool, state, "coreset", compute) for _ in range(20)))
+        answers = await asyncio.gather(
+            *(reads.answer(pool, state, Span(), "coreset", compute) for _ in range(20))
+        )
         return {answer.body for answer in answers}
 
     assert asyncio.run(crowd()) == asyncio.run(crowd()) == {b"1"}
@@ -178,10 +181,12 @@ def test_readers_of_one_revision_share_one_computation():
 
 def test_a_shared_computation_stops_only_when_its_last_reader_has_gone():
     state, stop, pool = SimpleNamespace(name="a", revision=b"1"), threading.Event(), Pool("fits", 1, most=1)
-    reads = Reads(SimpleNamespace(snapshot=lambda name: (b"1", None)), 2**20)
+    reads = Reads(SimpleNamespace(read=lambda name, span, use: use(state, None)), 2**20)
 
     def ask(question, stop=stop):
-        return asyncio.create_task(reads.answer(pool, state, question, lambda _: b"%d" % stop.wait(30), stop))
+        return asyncio.create_task(
+            reads.answer(pool, state, Span(), question, lambda _: b"%d" % stop.wait(30), stop)
+        )
 
     async def leave_in_turn():
         first, second = ask("a fit"), ask("a fit")

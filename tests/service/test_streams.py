@@ -88,7 +88,8 @@ def test_deleting_leaves_no_key_and_no_tag_comes_back(service, new_stream):
         assert stream.add({"points": [[1, 2]]}, key="small")["count"] == 20_001
         tags.add(service.http.get(f"{stream.path}/coreset").headers["etag"])
         with service.redis() as redis:
-            assert len(redis.keys(f"*{stream.name}*")) == 6
+            held = {key.rpartition(b":")[2] for key in redis.keys(f"*{stream.name}*")}
+            assert held == {b"state", b"parts", b"pending", b"marks", b"receipts", b"expiries", b"log"}
             assert service.http.delete(stream.path).status_code == 204
             assert redis.keys(f"*{stream.name}*") == []
             assert stream.name not in str(redis.zrange("corestream:streams", 0, -1))

@@ -11,7 +11,6 @@ from pydantic import Field
 
 from corestream.arrays import Floats, Ints
 from corestream.errors import InvalidInput, TooLarge
-from corestream.head import Head
 from corestream.intervals import margins
 from corestream.items import Items
 from corestream.kinds.points import checked_table
@@ -23,6 +22,7 @@ from corestream.retained import Retained
 from corestream.schema import Coordinate, Finite, Model
 from corestream.scheme import scheme_for
 from corestream.settings import Settings, parse_settings
+from corestream.trees.head import Head
 
 # A fit's optimism is itself an estimate, from one replica.
 _OPTIMISM_MARGIN = 2.0

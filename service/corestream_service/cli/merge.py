@@ -55,7 +55,7 @@ def export(arguments: Arguments) -> None:
 
 def merge(arguments: Arguments) -> None:
     from corestream import Settings
-    from corestream.exports import settings_of
+    from corestream.trees.exports import settings_of
     from corestream_client import NotFound, RemoteStream
 
     paths = inputs.checked_paths(arguments.files) if arguments.files or not arguments.streams else []

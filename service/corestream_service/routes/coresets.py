@@ -7,8 +7,8 @@ from fastapi import Query, Request, Response
 
 from corestream import Summary
 from corestream.snapshot import checked_size
-from corestream.view import View
-from corestream.windows import Span
+from corestream.trees.view import View
+from corestream.trees.windows import Span
 from corestream_service.context import context_of
 from corestream_service.formats import JSON, OUTPUTS
 from corestream_service.formats.compression import gzipped

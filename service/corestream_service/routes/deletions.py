@@ -4,9 +4,9 @@ from fastapi import Request, Response
 from pydantic import TypeAdapter
 
 from corestream import Deleted
-from corestream.deletion import Deletion, deletion_for
 from corestream.schema import Model, parsed
 from corestream.scheme import Scheme
+from corestream.trees.deletion import Deletion, deletion_for
 from corestream_service.context import context_of
 from corestream_service.formats.json_documents import read_document
 from corestream_service.routes.batches import KEY_PARAMETER, idempotency_key

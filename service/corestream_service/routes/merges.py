@@ -8,10 +8,10 @@ from fastapi import Request, Response
 from pydantic import Field, TypeAdapter
 
 from corestream import Receipt, TooLarge
-from corestream.exports import exported
-from corestream.merging import Merge, merge_for
 from corestream.schema import Model, parsed
 from corestream.scheme import Scheme
+from corestream.trees.exports import exported
+from corestream.trees.merging import Merge, merge_for
 from corestream_service.config import MEGABYTE
 from corestream_service.context import Context, context_of
 from corestream_service.formats import JSON

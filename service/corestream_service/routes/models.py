@@ -12,7 +12,7 @@ from corestream import Evaluation, Trend
 from corestream.fits import AnyFit, Fitted, parse_fit
 from corestream.queries import AnyQuery
 from corestream.results import Reply
-from corestream.view import View
+from corestream.trees.view import View
 from corestream_service.context import context_of
 from corestream_service.formats.json_documents import read_document
 from corestream_service.reads import Answer

@@ -9,7 +9,7 @@ from fastapi import Query, Request, Response
 from corestream import DamagedData, Info, Settings
 from corestream.results import Reply
 from corestream.settings import parse_settings
-from corestream.windows import is_untidy
+from corestream.trees.windows import is_untidy
 from corestream_service.context import Context, context_of
 from corestream_service.errors import UnknownStream
 from corestream_service.formats.json_documents import SETTINGS_VALUES, read_document

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from corestream import DamagedData, Settings, TooLarge
 from corestream.codec import encode_head, encode_settings
-from corestream.head import Head
 from corestream.scheme import scheme_for
+from corestream.trees.head import Head
 from corestream.validation import shown
 from corestream_service.config import Config
 from corestream_service.errors import Conflict, UnknownStream

@@ -11,10 +11,10 @@ import msgspec
 import xxhash
 
 from corestream import InvalidInput, Receipt
-from corestream.ingest import prepare
 from corestream.items import Batch
 from corestream.scheme import Scheme
-from corestream.step import Write
+from corestream.trees.ingest import prepare
+from corestream.trees.step import Write
 from corestream.validation import shown
 from corestream_service.formats.bodies import TableBatch
 from corestream_service.store.bookmarks import Move

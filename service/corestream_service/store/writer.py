@@ -10,10 +10,10 @@ from itertools import chain
 
 from corestream import InvalidInput, Receipt
 from corestream.codec import encode_head, encode_items
-from corestream.deletion import Deletion
-from corestream.forest import Change
-from corestream.ingest import Prepared
-from corestream.step import Idle, Write, step
+from corestream.trees.deletion import Deletion
+from corestream.trees.forest import Change
+from corestream.trees.ingest import Prepared
+from corestream.trees.step import Idle, Write, step
 from corestream_service import metrics
 from corestream_service.errors import Busy, Unavailable
 from corestream_service.store.bookmarks import positions

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from corestream.codec import Part
-from corestream.forest import Change
-from corestream.head import Head
 from corestream.items import Items, joined
+from corestream.trees.forest import Change
+from corestream.trees.head import Head
 
 
 @dataclass(eq=False)

@@ -6,9 +6,9 @@ from typing import Protocol, TypeVar
 
 from corestream.codec import Part, checksum_of, encode_part
 from corestream.errors import DamagedData
-from corestream.head import Entry
 from corestream.items import Items
 from corestream.node import Node
+from corestream.trees.head import Entry
 
 P = TypeVar("P", bound=Part)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from corestream.head import Origin
+from corestream.trees.head import Origin
 
 Run = tuple[int, int, int]
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from corestream.forest import Change, Draft
-from corestream.head import Head
-from corestream.parts import Source
 from corestream.results import Receipt
 from corestream.scheme import Scheme
-from corestream.windows import tidy
+from corestream.trees.forest import Change, Draft
+from corestream.trees.head import Head
+from corestream.trees.parts import Source
+from corestream.trees.windows import tidy
 
 
 class Write(Protocol):

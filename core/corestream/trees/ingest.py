@@ -3,13 +3,13 @@
 import msgspec
 from msgspec.structs import replace
 
-from corestream.forest import Draft
-from corestream.head import OWN, Head
 from corestream.items import Batch, Items, by_bucket
 from corestream.results import Receipt
 from corestream.scheme import Scheme
-from corestream.tree import Leaf, epoch_of, leaves_of, pushed
-from corestream.windows import bucketed
+from corestream.trees.forest import Draft
+from corestream.trees.head import OWN, Head
+from corestream.trees.tree import Leaf, epoch_of, leaves_of, pushed
+from corestream.trees.windows import bucketed
 
 
 class _Share(msgspec.Struct, frozen=True):

@@ -11,12 +11,12 @@ from itertools import groupby
 import xxhash
 
 from corestream.cache import Scope
-from corestream.forest import Forest
-from corestream.head import OWN, Entry, Origin, Tree
 from corestream.items import Items
 from corestream.node import Node
-from corestream.parts import fetched, node_bytes
-from corestream.windows import Span
+from corestream.trees.forest import Forest
+from corestream.trees.head import OWN, Entry, Origin, Tree
+from corestream.trees.parts import fetched, node_bytes
+from corestream.trees.windows import Span
 
 _FAN = 8
 # Up to this many nodes are read as they are.

@@ -12,20 +12,20 @@ import xxhash
 
 from corestream.cache import Scope
 from corestream.errors import InvalidInput
-from corestream.forest import Forest
-from corestream.head import Head, Tree
 from corestream.items import Items, by_bucket, joined, no_items
 from corestream.node import Node
 from corestream.numerics.compiled import serial_blas
-from corestream.parts import fetched
 from corestream.queries import MixtureQuery, parse_query
 from corestream.queries.base import SumQuery, checked_cost
 from corestream.results import BucketCost, Trend
 from corestream.retained import Retained
-from corestream.rollups import nodes_of
 from corestream.snapshot import Snapshot
 from corestream.times import as_datetime
-from corestream.windows import Span
+from corestream.trees.forest import Forest
+from corestream.trees.head import Head, Tree
+from corestream.trees.parts import fetched
+from corestream.trees.rollups import nodes_of
+from corestream.trees.windows import Span
 
 _NODES_PER_TRIP = 32
 

@@ -13,19 +13,19 @@ from msgspec.structs import replace
 
 from corestream.arrays import Ints
 from corestream.codec import ExportedTree
-from corestream.deletion import Deletion
 from corestream.errors import Incompatible, InvalidInput
-from corestream.exports import check_distinct, checked_leaves, checked_nodes, distrusted, opened
-from corestream.forest import Draft
-from corestream.head import Head, Origin, Tree
-from corestream.numbering import numbered
-from corestream.parts import Made, Workshop
 from corestream.results import Receipt
 from corestream.scheme import Scheme
 from corestream.settings import Settings
-from corestream.tree import Leaf, pushed
+from corestream.trees.deletion import Deletion
+from corestream.trees.exports import check_distinct, checked_leaves, checked_nodes, distrusted, opened
+from corestream.trees.forest import Draft
+from corestream.trees.head import Head, Origin, Tree
+from corestream.trees.numbering import numbered
+from corestream.trees.parts import Made, Workshop
+from corestream.trees.tree import Leaf, pushed
+from corestream.trees.windows import Span, span_of
 from corestream.validation import shown
-from corestream.windows import Span, span_of
 
 _MOST_INDICES = 2**62
 

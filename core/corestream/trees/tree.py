@@ -10,12 +10,12 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from corestream.head import Entry, Kept, Ledger, Tree
-from corestream.id_pages import pages_of
 from corestream.items import Items
 from corestream.node import Node
-from corestream.parts import Source, Workshop, fetched
 from corestream.scheme import Scheme
+from corestream.trees.head import Entry, Kept, Ledger, Tree
+from corestream.trees.id_pages import pages_of
+from corestream.trees.parts import Source, Workshop, fetched
 
 
 @dataclass(frozen=True, eq=False)

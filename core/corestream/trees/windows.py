@@ -12,15 +12,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from corestream.errors import InvalidInput
-from corestream.forest import Draft
-from corestream.head import Head, Tree
 from corestream.items import Batch, Items
 from corestream.limits import MAX_SECONDS_AHEAD
 from corestream.node import Node
-from corestream.parts import fetched
 from corestream.scheme import Scheme
 from corestream.settings import Window
 from corestream.times import Moment, as_datetime, moment, rfc3339
+from corestream.trees.forest import Draft
+from corestream.trees.head import Head, Tree
+from corestream.trees.parts import fetched
 
 # The current bucket and this many before it keep their whole trees.
 _FRESH_BUCKETS = 2

@@ -7,12 +7,12 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from corestream.head import OWN, Head, Origin, Place, Shelf, Tree
 from corestream.items import Items, by_bucket, joined
-from corestream.parts import Made, Source, Workshop, fetched
 from corestream.results import Receipt
 from corestream.scheme import Scheme
-from corestream.tree import Leaf, keys_in, pushed
+from corestream.trees.head import OWN, Head, Origin, Place, Shelf, Tree
+from corestream.trees.parts import Made, Source, Workshop, fetched
+from corestream.trees.tree import Leaf, keys_in, pushed
 
 # With more trees in the head, rewriting the shelf once costs less than carrying them through every write.
 _MOST_IN_HEAD = 64

@@ -11,15 +11,15 @@ from msgspec.structs import replace
 
 from corestream.arrays import Ints
 from corestream.errors import Incompatible, InvalidInput, TooLarge
-from corestream.forest import Draft
-from corestream.head import OWN, Ledger, Tree
-from corestream.id_pages import Hashes, hashes_of, leaves_with
 from corestream.items import Items, by_bucket
 from corestream.limits import MAX_DELETIONS
-from corestream.parts import fetched
 from corestream.results import Receipt
 from corestream.settings import Settings
-from corestream.tree import kept_leaves, rebuilt
+from corestream.trees.forest import Draft
+from corestream.trees.head import OWN, Ledger, Tree
+from corestream.trees.id_pages import Hashes, hashes_of, leaves_with
+from corestream.trees.parts import fetched
+from corestream.trees.tree import kept_leaves, rebuilt
 from corestream.validation import checked_ids, shown
 
 

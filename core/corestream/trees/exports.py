@@ -14,18 +14,18 @@ from corestream import codec
 from corestream.arrays import Ints
 from corestream.codec import Export, ExportedTree
 from corestream.errors import DamagedData, InvalidInput
-from corestream.forest import Forest
-from corestream.head import OWN, Origin, Tree
 from corestream.items import Items, by_bucket, joined, no_items
 from corestream.limits import MAX_MAGNITUDE, MAX_WEIGHT
 from corestream.node import Node
-from corestream.numbering import MOST_RUNS, own_runs
-from corestream.parts import fetched
 from corestream.scheme import Scheme
 from corestream.settings import Settings
-from corestream.tree import kept_leaves
+from corestream.trees.forest import Forest
+from corestream.trees.head import OWN, Origin, Tree
+from corestream.trees.numbering import MOST_RUNS, own_runs
+from corestream.trees.parts import fetched
+from corestream.trees.tree import kept_leaves
+from corestream.trees.windows import Span
 from corestream.validation import check_range, checked_ids
-from corestream.windows import Span
 
 # Far more than any stream has seen, and far enough below 2^63 that merges cannot overflow an index.
 _MOST_INDICES = 2**50

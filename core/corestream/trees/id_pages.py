@@ -6,9 +6,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from corestream.head import Kept, Page
 from corestream.items import Items
-from corestream.parts import Source, fetched
+from corestream.trees.head import Kept, Page
+from corestream.trees.parts import Source, fetched
 
 Hashes = NDArray[np.uint32]
 
