@@ -36,7 +36,7 @@ def main():
                 count = service.post(stream, next(bodies))["count"]
                 if count % 1_000_000 == 0:
                     service.http.get(f"{stream}/coreset").raise_for_status()
-                memory, nodes = store.info("memory"), store.hlen("corestream:{growing}:nodes")
+                memory, nodes = store.info("memory"), store.hlen("corestream:{growing}:parts")
                 sizes = service.process.memory_info().rss, memory["used_memory"], memory["used_memory_rss"]
                 peaks = np.maximum(peaks, [nodes, *np.divide(sizes, MEGABYTE)])
             table.row(f"{millions}M", *peaks)
