@@ -24,12 +24,12 @@ def enclosing_balls(rows: Floats, radii: Floats, count: int) -> tuple[Ints, Floa
     reach = _reaches(rows, radii, owners, centers)
     strays = np.argpartition(reach, max(0, n - _STRAYS_PER_BALL * count))[-_STRAYS_PER_BALL * count :]
     floor = reach[strays].min() if len(strays) < n else 0.0
-    moved, picks = _farthest_first(
+    moved, made = _farthest_first(
         np.ascontiguousarray(rows[strays].T), radii[strays], reach[strays], floor, count - len(centers)
     )
     strays, moved = strays[moved >= 0], moved[moved >= 0]
     owners[strays] = len(centers) + moved
-    centers = np.vstack([centers, _middles(rows[strays], radii[strays], moved, len(picks))])
+    centers = np.vstack([centers, _middles(rows[strays], radii[strays], moved, made)])
     reach[strays] = _reaches(rows[strays], radii[strays], owners[strays], centers)
     widest = _largest_by(owners, reach, len(centers))
     used = widest >= 0
@@ -80,11 +80,11 @@ def _largest_by(owners: Ints, values: Floats, count: int) -> Ints:
 @vector_kernel
 def _farthest_first(
     columns: Floats, radii: Floats, reach: Floats, floor: float, count: int
-) -> tuple[Ints, Ints]:
-    """Each row's new ball, or -1 if its old one serves it as well as any is served; and the rows picked."""
+) -> tuple[Ints, int]:
+    """Each row's new ball, or -1 if its old one serves it as well as any is served; and the balls made."""
     d, n = columns.shape
     owners, left, squared, made = np.full(n, -1), reach.copy(), np.empty(n), 0
-    picks, after, heirs = np.empty(count, np.int64), np.empty(n), np.empty(n, np.int64)
+    after, heirs = np.empty(n), np.empty(n, np.int64)
     while True:
         pick, worst = 0, left[0]
         for i in range(n):
@@ -101,11 +101,11 @@ def _farthest_first(
             through, old, was = np.sqrt(squared[i]) + radii[i], left[i], owners[i]
             heirs[i], after[i] = made if through < old else was, min(through, old)
         owners, heirs, left, after = heirs, owners, after, left
-        owners[pick], left[pick], picks[made], made = made, 0.0, pick, made + 1
+        owners[pick], left[pick], made = made, 0.0, made + 1
     for i in range(n):
         if reach[i] <= worst:
             owners[i] = -1
-    return owners, picks[:made]
+    return owners, made
 
 
 @vector_kernel
