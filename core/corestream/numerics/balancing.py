@@ -7,7 +7,7 @@ import numpy as np
 from corestream.arrays import Floats, Ints, Singles
 from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.raking import raked
-from corestream.numerics.sampling import Sample, inclusion_probabilities, sample_along, shares
+from corestream.numerics.sampling import Sample, inclusion_probabilities, pivotal_sample, shares
 
 # Beside the caller's sensitivity, which counts 1: an item's largest share of a query, and its typical error.
 WORST_SHARE = 1.5
@@ -56,7 +56,7 @@ def balanced_sample(
     )
     probabilities = inclusion_probabilities(sensitivity, size)
     order = ordering(probabilities)
-    rows = sample_along(order, sensitivity, weights, size, rng).rows
+    rows = pivotal_sample(order, probabilities, weights, size, rng).rows
     stand_for = weights / probabilities
     rivals = _rivals(order, probabilities, len(rows), rng)
     rows = _swapped(directions, weights, stand_for, probabilities, rows, rivals)

@@ -63,12 +63,18 @@ def inclusion_probabilities(sensitivity: Floats, size: int) -> Floats:
 def sample_along(
     order: Ints, sensitivity: Floats, weights: Floats, size: int, rng: np.random.Generator
 ) -> Sample:
+    """`pivotal_sample`, with probabilities in proportion to `sensitivity`."""
+    return pivotal_sample(order, inclusion_probabilities(sensitivity, size), weights, size, rng)
+
+
+def pivotal_sample(
+    order: Ints, probabilities: Floats, weights: Floats, size: int, rng: np.random.Generator
+) -> Sample:
     """`size` rows, spread evenly along `order`, weighted so that every sum is unbiased.
 
     This is ordered pivotal sampling (Deville and Tillé, 1998). Rows that are neighbours in `order`
     compete for one place, so an order that keeps similar rows together takes out most of the variance.
     """
-    probabilities = inclusion_probabilities(sensitivity, size)
     rows = _pivotal(order, probabilities, rng.random((size + 1, 2)))[:size]
     return Sample(rows, weights[rows] / probabilities[rows], probabilities[rows])
 

@@ -11,7 +11,7 @@ from corestream.methods.cells.pool import pool_costs
 from corestream.methods.stages import staged_sample
 from corestream.numerics.balancing import balanced_sample
 from corestream.numerics.ordering import split_order
-from corestream.numerics.sampling import Sample, inclusion_probabilities, sample_along
+from corestream.numerics.sampling import Sample, inclusion_probabilities, pivotal_sample
 
 # A node's order is refined until a stretch holds this many kept rows. Finer costs time and gains nothing.
 STRETCH = 2.5
@@ -26,11 +26,9 @@ def _node(job: Reduction) -> Sample:
     """Samples along a k-d order, and rakes to the moments of cells and components."""
     rows = narrowed(job.values, job.rng)
     partition = partition_of(rows, job.weights, job.size, job.k, job.rng)
-    sensitivity = sensitivities(rows, job.weights, partition, job.rng)
-    order = split_order(
-        partition.offsets, partition.starts, inclusion_probabilities(sensitivity, job.size), STRETCH
-    )
-    sample = calibrated(sample_along(order, sensitivity, partition.weights, job.size, job.rng), partition)
+    probabilities = inclusion_probabilities(sensitivities(rows, job.weights, partition, job.rng), job.size)
+    order = split_order(partition.offsets, partition.starts, probabilities, STRETCH)
+    sample = calibrated(pivotal_sample(order, probabilities, partition.weights, job.size, job.rng), partition)
     return replace(sample, rows=partition.order[sample.rows])
 
 

@@ -16,7 +16,13 @@ from corestream.numerics.flats import Flats, Nearest, joined_sites
 from corestream.numerics.lloyd import rough_centers
 from corestream.numerics.ordering import runs_of, split_order
 from corestream.numerics.raking import raked
-from corestream.numerics.sampling import Sample, inclusion_probabilities, sample_along, shares, shares_within
+from corestream.numerics.sampling import (
+    Sample,
+    inclusion_probabilities,
+    pivotal_sample,
+    shares,
+    shares_within,
+)
 
 # Twice the node's pool lowers its error by a twentieth, and so does a served pool of 2.5 times the size.
 NODE_POOL = Recipe(rounds=2, samples=(384,), fitted=3, trials=6, steps=1, mixed=4, nudged=2, random=3)
@@ -85,8 +91,8 @@ def _surveyed(job: Reduction, recipe: Recipe) -> _Survey:
 def _node(job: Reduction) -> Sample:
     survey = _surveyed(job, NODE_POOL)
     sensitivity, costs = survey.sensitivity + PEAK_SHARE * survey.pool.peaks, survey.pool.costs
-    order = survey.order(inclusion_probabilities(sensitivity, job.size))
-    sample = sample_along(order, sensitivity, job.weights, job.size, job.rng)
+    probabilities = inclusion_probabilities(sensitivity, job.size)
+    sample = pivotal_sample(survey.order(probabilities), probabilities, job.weights, job.size, job.rng)
     weights = cell_weights(sample, survey.flats, job.weights, survey.pool.best, survey.nearest)
     features = np.vstack([np.ones(len(weights), np.float32), costs[:, sample.rows] - 1]).T
     totals = np.r_[1, costs @ job.weights.astype(np.float32) - 1]
