@@ -6,10 +6,10 @@ from paper_sets import colored_pairs, flats_of, line_pairs
 from scipy.stats import spearmanr
 from set_inputs import addresses, sightings
 
+from corestream.geometry.crossings import candidates
+from corestream.geometry.flats import Sites
 from corestream.methods.dense import dense_sensitivities, practical_constants
 from corestream.methods.dense.anchors import proved_constants
-from corestream.numerics.crossings import candidates
-from corestream.numerics.flats import Sites
 
 COUNT, QUERIES, ROUND = 1000, 100_000, 2000
 

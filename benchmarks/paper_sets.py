@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from corestream.geometry.flats import sites_at
+from corestream.geometry.lloyd import rough_centers
 from corestream.kinds import kind_for
-from corestream.numerics.flats import sites_at
-from corestream.numerics.lloyd import rough_centers
 from corestream.settings import parse_settings
 
 

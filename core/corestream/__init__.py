@@ -1,4 +1,7 @@
-"""Streaming coresets for Gaussian mixtures, k-means and k-center."""
+"""Streaming coresets for Gaussian mixtures, k-means and k-center.
+
+Importing a file of `models` here is what registers its type, for the service and the client too.
+"""
 
 from corestream.errors import (
     CorestreamError,
@@ -9,8 +12,12 @@ from corestream.errors import (
     Stopped,
     TooLarge,
 )
-from corestream.fits import Fitted, HyperplanesFit, KCenterFit, KernelKMeansFit, KMeansFit, MixtureFit
-from corestream.queries import HyperplanesQuery, KCenterQuery, KernelKMeansQuery, KMeansQuery, MixtureQuery
+from corestream.models.gmm import MixtureFit, MixtureQuery
+from corestream.models.hyperplanes import HyperplanesFit, HyperplanesQuery
+from corestream.models.kcenter import KCenterFit, KCenterQuery
+from corestream.models.kernel_kmeans import KernelKMeansFit, KernelKMeansQuery
+from corestream.models.kmeans import KMeansFit, KMeansQuery
+from corestream.queries import Fitted
 from corestream.results import Coreset, Deleted, Evaluation, Info, Receipt, Summary, Trend
 from corestream.scikit_learn import from_sklearn, to_sklearn
 from corestream.settings import Settings, Window

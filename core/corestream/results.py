@@ -9,6 +9,9 @@ from pydantic import BaseModel, ConfigDict
 from corestream.arrays import Floats, Ints
 from corestream.settings import Settings
 
+# A type of model may add fields of its own.
+_WITH_EXTRAS = ConfigDict(extra="allow")
+
 
 class Reply(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
@@ -63,6 +66,8 @@ class Ranged(Totals):
 
 
 class BucketCost(Reply):
+    model_config = _WITH_EXTRAS
+
     since: datetime
     until: datetime
     count: int
@@ -105,6 +110,8 @@ class Summary(Ranged):
 
 class Evaluation(Ranged):
     """The cost of a query on the whole stream. Fields that do not apply are left out of JSON."""
+
+    model_config = _WITH_EXTRAS
 
     cost: float
     lower: float

@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 
 from corestream.errors import InvalidInput
-from corestream.queries import KMeansQuery, MixtureQuery, Query, parse_query
+from corestream.geometry.gaussians import MATRIX_TYPES, UNSTACKED
+from corestream.models.gmm import MixtureQuery
+from corestream.models.kmeans import KMeansQuery
+from corestream.queries import Query, parse_query
 
 
 def from_sklearn(estimator: Any) -> MixtureQuery | KMeansQuery:
@@ -35,12 +38,12 @@ def _gaussian_mixture(model: MixtureQuery) -> Any:
     from sklearn.mixture import GaussianMixture
 
     form, whiteners = model.covariance_type, model.density().whiteners
-    if form in ("full", "tied"):
+    if form in MATRIX_TYPES:
         factors = whiteners.transpose(0, 2, 1)
         precisions = factors @ whiteners
     else:
         factors, precisions = whiteners, whiteners**2
-    part: Any = {"full": np.s_[:], "tied": np.s_[0], "diag": np.s_[:, 0], "spherical": np.s_[:, 0, 0]}[form]
+    part = UNSTACKED[form]
     estimator = GaussianMixture(len(model.weights), covariance_type=form)
     estimator.weights_ = estimator.weights_init = np.array(model.weights)
     estimator.means_ = estimator.means_init = np.array(model.means)

@@ -5,9 +5,9 @@ import pytest
 from brute_sets import KINDS, Case, case
 
 from corestream import Stream
+from corestream.geometry.bundles import bundle_reach, bundled_items, merged_bundles
+from corestream.geometry.flats import sites_at
 from corestream.kinds import flat
-from corestream.numerics.bundles import bundle_reach, bundled_items, merged_bundles
-from corestream.numerics.flats import sites_at
 
 
 @pytest.mark.parametrize("seed", range(12))

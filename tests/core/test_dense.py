@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from corestream import Stream
+from corestream.geometry.flats import Geometry
 from corestream.methods.dense import dense_sensitivities, practical_constants
 from corestream.methods.dense.anchors import Constants, closest, projection, proved_constants, robust_median
 from corestream.methods.dense.groups import cs_dense, grouped_sensitivity, ls_dense
-from corestream.numerics.flats import Geometry
 
 LINES, POINTS, COLORED = Geometry(2, 2, lines=True), Geometry(2, 2), Geometry(2, 2, colored=True)
 

@@ -14,15 +14,15 @@ from corestream import (
     EmptyStream,
     InvalidInput,
     KMeansQuery,
+    MixtureQuery,
     Stopped,
     Stream,
     TooLarge,
     from_sklearn,
     to_sklearn,
 )
-from corestream.fits import parse_fit
-from corestream.fits.work import Work
-from corestream.queries import MixtureQuery
+from corestream.queries import parse_fit
+from corestream.work import Work
 
 TYPES = ["gmm", "kmeans", "kcenter", "hyperplanes", "kernel_kmeans"]
 VARIANTS = [

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from corestream import InvalidInput, Stream, TooLarge
-from corestream.fits import HyperplanesFit
-from corestream.fits.work import Work
+from corestream import HyperplanesFit, InvalidInput, Stream, TooLarge
+from corestream.work import Work
 
 
 def stream_of(rows, weights=None, **settings):

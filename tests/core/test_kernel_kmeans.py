@@ -5,7 +5,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 
 from corestream import InvalidInput, Stream
-from corestream.queries.kernel_kmeans import Kernel
+from corestream.geometry.features import Kernel
 
 
 def stream_of(rows, weights=None, **settings):
@@ -83,7 +83,7 @@ def test_rows_beyond_the_kept_kernel_values_still_move_the_centres(monkeypatch):
     stream = stream_of(np.random.default_rng(0).normal(size=(4000, 2)))
     request = {"type": "kernel_kmeans", "k": 1, "gamma": 1.0, "n_landmarks": 50}
     whole = stream.fit(request)
-    monkeypatch.setattr("corestream.fits.kernel_kmeans._KEPT_VALUES", 1000)
+    monkeypatch.setattr("corestream.solvers.kernel_kmeans._KEPT_VALUES", 1000)
     assert stream.fit(request).cost == pytest.approx(whole.cost, rel=1e-9)
 
 
@@ -105,8 +105,8 @@ def test_clusters_found_in_a_rough_span_get_centres_as_good_as_the_whole_span_gi
     stream = stream_of(rng.normal(size=(1500, 20)) + 4 * np.eye(20)[rng.integers(3, size=1500)])
     request = {"type": "kernel_kmeans", "k": 3, "n_init": 2, "n_landmarks": 600}
     whole, few = stream.fit(request).cost, stream.fit(request | {"n_landmarks": 384}).cost
-    monkeypatch.setattr("corestream.fits.kernel_kmeans._KEPT_VALUES", 300_000)
-    monkeypatch.setattr("corestream.fits.kernel_kmeans._STEPPED_VALUES", 0)
+    monkeypatch.setattr("corestream.solvers.kernel_kmeans._KEPT_VALUES", 300_000)
+    monkeypatch.setattr("corestream.solvers.kernel_kmeans._STEPPED_VALUES", 0)
     assert abs(stream.fit(request).cost - whole) < 0.05 * (few - whole)
 
 

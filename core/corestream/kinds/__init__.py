@@ -10,7 +10,7 @@ from corestream.kinds.sets import LineSets, PointSets
 from corestream.settings import Settings
 from corestream.validation import shown
 
-__all__ = ["KINDS", "Kind", "kind_for", "require_points"]
+__all__ = ["KINDS", "Kind", "holds_points", "kind_for", "require_points"]
 
 KINDS: dict[str, Callable[[Settings], Kind]] = {
     "points": Points,
@@ -26,9 +26,13 @@ def kind_for(settings: Settings) -> Kind:
     return KINDS[settings.kind](settings)
 
 
+def holds_points(settings: Settings) -> bool:
+    return KINDS[settings.kind] is Points
+
+
 def require_points(settings: Settings, model: str) -> None:
     """Refuses a `model`, such as "a Gaussian mixture", that has no meaning for sets or missing values."""
-    if KINDS[settings.kind] is not Points:
+    if not holds_points(settings):
         raise InvalidInput(
             f"{model} needs a stream of points, and this one holds {settings.kind}; use kmeans or kcenter"
         )

@@ -3,9 +3,9 @@
 from typing import Any, ClassVar, Protocol
 
 from corestream.arrays import Floats, Ints
+from corestream.geometry.flats import Geometry
 from corestream.items import Items
 from corestream.node import Cover
-from corestream.numerics.flats import Geometry
 from corestream.statistics import Statistics
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from corestream.arrays import Floats
 from corestream.errors import InvalidInput
+from corestream.geometry.flats import Geometry, nearest_levels
 from corestream.items import Items
 from corestream.kinds.flat import FlatKind
 from corestream.kinds.points import checked_table
 from corestream.limits import MAX_MAGNITUDE
 from corestream.numerics.compiled import vector_kernel
-from corestream.numerics.flats import Geometry, nearest_levels
 from corestream.settings import Settings
 from corestream.statistics import Statistics, lift
 from corestream.validation import check_range, shown

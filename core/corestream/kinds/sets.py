@@ -11,11 +11,11 @@ import numpy as np
 
 from corestream.arrays import Floats
 from corestream.errors import InvalidInput, TooLarge
+from corestream.geometry.flats import Geometry, set_lengths
 from corestream.items import Items
 from corestream.kinds.flat import FlatKind
 from corestream.limits import MAX_MAGNITUDE, MAX_PADDED_NUMBERS
 from corestream.numerics.compiled import kernel
-from corestream.numerics.flats import Geometry, set_lengths
 from corestream.settings import Settings
 from corestream.statistics import Statistics, statistics_of
 from corestream.validation import check_range, real_array, shown

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from corestream.geometry.lloyd import seeded
 from corestream.methods.base import Reduction
-from corestream.numerics.lloyd import seeded
 from corestream.numerics.sampling import Sample, sample_along, shares, shares_within
 
 

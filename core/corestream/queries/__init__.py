@@ -1,36 +1,25 @@
-"""The queries that a stream can evaluate."""
+"""What every type of model shares: parsing, sums and their intervals, and the steps of a fit."""
 
-from typing import Annotated
+from typing import Any
 
-from pydantic import Field, TypeAdapter
+from corestream.queries.base import QUERIES, Query
+from corestream.queries.fit import FITS, Fit, Fitted
 
-from corestream.queries.base import Query
-from corestream.queries.gmm import MixtureQuery
-from corestream.queries.hyperplanes import HyperplanesQuery
-from corestream.queries.kcenter import KCenterQuery
-from corestream.queries.kernel_kmeans import KernelKMeansQuery
-from corestream.queries.kmeans import KMeansQuery
-from corestream.schema import parsed
-
-__all__ = [
-    "AnyQuery",
-    "HyperplanesQuery",
-    "KCenterQuery",
-    "KMeansQuery",
-    "KernelKMeansQuery",
-    "MixtureQuery",
-    "Query",
-    "parse_query",
-]
-
-AnyQuery = Annotated[
-    MixtureQuery | KMeansQuery | KCenterQuery | HyperplanesQuery | KernelKMeansQuery,
-    Field(discriminator="type"),
-]
-
-_ANY_QUERY: TypeAdapter[Query] = TypeAdapter(AnyQuery)
+__all__ = ["FITS", "QUERIES", "Fit", "Fitted", "Query", "parse_fit", "parse_query"]
 
 
 def parse_query(data: object) -> Query:
     """A checked query from a mapping. A query passes through."""
-    return parsed(_ANY_QUERY, data)
+    return QUERIES.parsed(data)
+
+
+def parse_fit(data: object) -> Fit:
+    """A checked request from a mapping. A request passes through."""
+    return FITS.parsed(data)
+
+
+def __getattr__(name: str) -> Any:
+    """Goes once `trees/view.py` no longer imports this class."""
+    if name != "MixtureQuery":
+        raise AttributeError(name)
+    return QUERIES.classes["gmm"]

@@ -21,12 +21,11 @@ from corestream_service.cli.terminal import print_fields, print_json, print_tabl
 
 if TYPE_CHECKING:
     from corestream import Evaluation
+    from corestream.queries import Query
 
-_TYPES = ("gmm", "kmeans", "kcenter", "hyperplanes", "kernel_kmeans")
+# The fields of a reply that get no line of their own.
+_UNLISTED = {"version", "total_weight", "cost", "lower", "upper", "bound", "phi", "model"}
 _FIT_FLAGS = ("type", "k", "n_init", "seed", "covariance_type", "loss", "scale", "outliers")
-# The fields of a model that have a vector, or a number, for each of its parts.
-_VECTORS = ("means", "centers", "normals")
-_NUMBERS = {"weights": "weight", "offsets": "offset", "colors": "colour"}
 
 
 def add_to(commands: Commands) -> None:
@@ -40,7 +39,10 @@ def add_to(commands: Commands) -> None:
 
     parser = add_remote_command(commands, "fit", fit, "fit a model to a stream")
     add_stream_name(parser)
-    parser.add_argument("--type", choices=_TYPES, help="(default: gmm for points, and otherwise kmeans)")
+    parser.add_argument(
+        "--type",
+        help="of model, such as gmm, kmeans or kcenter (default: gmm for points, and otherwise kmeans)",
+    )
     parser.add_argument(
         "-k",
         "--k",
@@ -83,7 +85,7 @@ def evaluate(arguments: Arguments) -> None:
         names = list(buckets[0]) if buckets else ["since", "until", "count", "total_weight", "cost"]
         print_table([name.replace("_", " ") for name in names], (list(each.values()) for each in buckets))
     else:
-        _print_result(result, query.model_dump(exclude_none=True), stream.settings.labels)  # type: ignore[arg-type]
+        _print_result(result, query, stream.settings.labels)  # type: ignore[arg-type]
 
 
 def fit(arguments: Arguments) -> None:
@@ -95,13 +97,12 @@ def fit(arguments: Arguments) -> None:
     with named_stream(arguments) as stream, progress("Fitting"):
         request.setdefault("type", "gmm" if stream.settings.kind == "points" else "kmeans")
         fitted = stream.fit(request, **range_from(arguments))
-    model = fitted.model.model_dump(mode="json", exclude_none=True)
     if arguments.output:
+        model = fitted.model.model_dump(mode="json", exclude_none=True)
         outputs.write(arguments.output, json.dumps(model).encode() + b"\n")
     if arguments.json:
         return print_json(fitted)
-    more = fitted.model_dump(include={"converged", "bic", "aic", "inlier_radius"})
-    _print_result(fitted, model, stream.settings.labels, **more)
+    _print_result(fitted, fitted.model, stream.settings.labels)
     return tell(*(f"Note: {note}." for note in fitted.notes))
 
 
@@ -111,20 +112,19 @@ def _document(path: str) -> dict[str, Any]:
     return read_document(bytearray(inputs.read_bytes(path)))
 
 
-def _print_result(result: "Evaluation", model: dict[str, Any], labels: list[str], **more: object) -> None:
+def _print_result(result: "Evaluation", model: "Query", labels: list[str]) -> None:
+    named = model.model_dump(include={"type", "confidence"})
     span = f"{text_of(result.lower)} to {text_of(result.upper)}"
     bounds = {
         "exact": "exact",
         "certain": f"certainly {span}",
-        "confidence": f"{span}, with {100 * model.get('confidence', 0):g}% confidence",
+        "confidence": f"{span}, with {100 * named.get('confidence', 0):g}% confidence",
     }
-    fields = result.model_dump(include={"mean_log_likelihood", "count", "since", "until"})
+    fields = {name: value for name, value in result if name not in _UNLISTED and not isinstance(value, list)}
     print_fields(
-        {"model": model["type"], "cost": f"{text_of(result.cost)} ({bounds[result.bound]})"} | fields | more
+        {"model": named["type"], "cost": f"{text_of(result.cost)} ({bounds[result.bound]})"} | fields
     )
-    columns = [("#", list(range(len(result.shares)))), ("share", [round(each, 6) for each in result.shares])]
-    columns += [(title, model[name]) for name, title in _NUMBERS.items() if name in model]
-    for name in model.keys() & _VECTORS:
-        columns += zip(labels, zip(*model[name], strict=True), strict=True)
+    shares = [round(each, 6) for each in result.shares]
+    columns = [("#", range(len(shares))), ("share", shares), *model.table(labels)]
     print()
     print_table([title for title, _ in columns], zip(*(values for _, values in columns), strict=True))

@@ -9,8 +9,9 @@ from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 
 from corestream import Evaluation, Trend
-from corestream.fits import AnyFit, Fitted, parse_fit
-from corestream.queries import AnyQuery
+from corestream.queries import FITS, QUERIES, Fitted, parse_fit
+from corestream.queries.base import AnyQuery, SumQuery
+from corestream.queries.fit import AnyFit
 from corestream.results import Reply
 from corestream.trees.view import View
 from corestream_service.context import context_of
@@ -24,23 +25,9 @@ from corestream_service.web.openapi import request_body, schema_of
 
 router = stream_router("Models")
 
-_CENTERS = [[0.5, 0.5], [9.5, 9]]
-_QUERIES = {
-    "Gaussian mixture": {
-        "type": "gmm",
-        "weights": [0.5, 0.5],
-        "means": _CENTERS,
-        "covariances": [[[1, 0], [0, 1]], [[2, 0.5], [0.5, 1]]],
-    },
-    "k-means": {"type": "kmeans", "centers": _CENTERS},
-    "k-center": {"type": "kcenter", "centers": _CENTERS},
-}
-_SUMS = {name: query for name, query in _QUERIES.items() if name != "k-center"}
-_FITS = {
-    "Gaussian mixture": {"type": "gmm", "k": 2},
-    "k-means": {"type": "kmeans", "k": 2},
-    "k-center": {"type": "kcenter", "k": 2},
-}
+_QUERIES = {name: {"type": name, **query.example} for name, query in QUERIES.classes.items()}
+_SUMS = {name: fields for name, fields in _QUERIES.items() if issubclass(QUERIES.classes[name], SumQuery)}
+_FITS = {name: {"type": name, "k": 2} for name in FITS.classes}
 
 
 @router.post(

@@ -3,11 +3,11 @@
 import numpy as np
 
 from corestream.arrays import Floats
+from corestream.geometry.flats import Flats, Geometry
 from corestream.methods.base import Reduction
 from corestream.methods.dense.anchors import Constants
 from corestream.methods.dense.groups import Peeling, cs_dense, ls_dense, peeled, steps_for
 from corestream.methods.framework import framework_sample
-from corestream.numerics.flats import Flats, Geometry
 from corestream.numerics.sampling import Sample
 
 # The proof's constants soon shrink a group to one set, which is uniform sampling. These were measured:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from corestream.arrays import Floats, Ints
-from corestream.numerics.crossings import candidates
-from corestream.numerics.flats import Flats, Sites
+from corestream.geometry.crossings import candidates
+from corestream.geometry.flats import Flats, Sites
 from corestream.numerics.sampling import drawn
 
 _MEDIAN_SAMPLE = 100

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from corestream.arrays import Floats, Ints
+from corestream.geometry.flats import Flats, Geometry
 from corestream.methods.dense.anchors import Constants, anchored
-from corestream.numerics.flats import Flats, Geometry
 
 DenseGroup = Callable[[Flats, Floats, Constants, np.random.Generator], Ints]
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from corestream.arrays import Floats, Ints
+from corestream.geometry.flats import Flats, Nearest, Sites
 from corestream.numerics.compiled import vector_kernel
-from corestream.numerics.flats import Flats, Nearest, Sites
 from corestream.numerics.ordering import runs_of
 from corestream.numerics.raking import raked_groups
 from corestream.numerics.sampling import Sample

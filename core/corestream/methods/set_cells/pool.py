@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from corestream.arrays import Floats, Singles
+from corestream.geometry.crossings import candidates
+from corestream.geometry.flats import Flats, Sites, joined_sites
+from corestream.geometry.lloyd import seeded, stepped
 from corestream.methods.set_cells.gauge import Gauge
-from corestream.numerics.crossings import candidates
-from corestream.numerics.flats import Flats, Sites, joined_sites
-from corestream.numerics.lloyd import seeded, stepped
 from corestream.numerics.sampling import drawn, shares
 
 # Queries are fitted on parts of a sample, down to this one, so that some miss the smaller groups.

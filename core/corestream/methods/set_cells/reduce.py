@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from corestream.arrays import Floats, Ints, Singles
+from corestream.geometry.crossings import candidates
+from corestream.geometry.flats import Flats, Nearest, joined_sites
+from corestream.geometry.lloyd import rough_centers
 from corestream.methods.base import Reduction
 from corestream.methods.set_cells.gauge import Gauge
 from corestream.methods.set_cells.moments import cell_weights
 from corestream.methods.set_cells.pool import Pool, Recipe, query_pool
 from corestream.methods.stages import staged_sample
 from corestream.numerics.balancing import balanced_sample
-from corestream.numerics.crossings import candidates
-from corestream.numerics.flats import Flats, Nearest, joined_sites
-from corestream.numerics.lloyd import rough_centers
 from corestream.numerics.ordering import runs_of, split_order
 from corestream.numerics.raking import raked
 from corestream.numerics.sampling import (

@@ -1,26 +1,62 @@
-"""The k centres that best serve a stream of any kind."""
+"""k-means, k-median and their robust forms."""
 
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from corestream.fits.base import Fit, Found, Job, relative, too_few_items
-from corestream.fits.local_search import MAX_STEPS, TOLERANCE, Problem
+from corestream.geometry.losses import SCALED_LOSSES, Loss, LossName
 from corestream.limits import MAX_K
-from corestream.queries import KMeansQuery
-from corestream.queries.base import Centers, center_array
-from corestream.queries.centers import (
+from corestream.models.centers import (
+    CentersQuery,
     Colors,
     center_fields,
     check_colors_serve,
     check_one_per_center,
     checked_sites,
 )
-from corestream.queries.kmeans import WithLoss
-from corestream.schema import Finite
+from corestream.queries import FITS, QUERIES
+from corestream.queries.base import Centers, Pricing, SumQuery, center_array
+from corestream.queries.fit import Fit, Found, too_few_items
+from corestream.retained import Retained
+from corestream.schema import Coordinate, Finite, Model
+from corestream.solvers.job import Job, relative
+from corestream.solvers.kmeans import MAX_STEPS, TOLERANCE, Problem
 
 
+class WithLoss(Model):
+    loss: LossName = "squared"
+    scale: Coordinate | None = Field(default=None, gt=0)
+    """The distance at which `huber` turns linear and `tukey` turns flat."""
+
+    @model_validator(mode="after")
+    def _scale_suits_loss(self) -> Self:
+        if self.loss in SCALED_LOSSES and self.scale is None:
+            raise ValueError(f"the {self.loss} loss needs a scale")
+        if self.loss not in SCALED_LOSSES and self.scale is not None:
+            raise ValueError(f"the {self.loss} loss takes no scale; huber and tukey do")
+        return self
+
+    @property
+    def loss_function(self) -> Loss:
+        return Loss(self.loss, self.scale or 1.0)
+
+
+@QUERIES.register
+class KMeansQuery(WithLoss, CentersQuery, SumQuery):
+    """The weighted sum of the loss of each item's distance to its nearest centre."""
+
+    type: Literal["kmeans"] = "kmeans"
+
+    def pricing(self, retained: Retained) -> Pricing:
+        price = self.pricing_by(self.loss_function, retained)
+        if self.colors is not None:  # A node's cover has its shortest set, which its sample may lack.
+            for node in retained.nodes:
+                price(node.cover.items)
+        return price
+
+
+@FITS.register
 class KMeansFit(WithLoss, Fit):
     """Centres with a low sum of losses."""
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from corestream.arrays import Floats
-from corestream.fits.em import Components, Problem, pooled
 from corestream.numerics.covariances import flat_part, shrunk
 from corestream.retained import Retained
+from corestream.solvers.em import Components, Problem, pooled
 from corestream.statistics import Statistics
 
 # With more rows per column than this, shrinkage changes nothing that matters.

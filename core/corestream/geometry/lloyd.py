@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from corestream.arrays import Floats, Ints
+from corestream.geometry.crossings import candidates
+from corestream.geometry.flats import Flats, Nearest, Sites, joined_sites
 from corestream.numerics.compiled import vector_kernel
-from corestream.numerics.crossings import candidates
-from corestream.numerics.flats import Flats, Nearest, Sites, joined_sites
 from corestream.numerics.sampling import drawn
 
 Pricing = Callable[[Floats], Floats]

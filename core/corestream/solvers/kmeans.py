@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from corestream.arrays import Floats, sums_by
-from corestream.fits.work import Work
-from corestream.numerics.flats import Flats, Geometry, Nearest, Sites, joined_sites, sites_at
-from corestream.numerics.lloyd import best_additions, moved, rough_centers
-from corestream.numerics.losses import Loss
+from corestream.geometry.flats import Flats, Geometry, Nearest, Sites, joined_sites, sites_at
+from corestream.geometry.lloyd import best_additions, moved, rough_centers
+from corestream.geometry.losses import Loss
 from corestream.numerics.sampling import sample_along, shares, shares_within
+from corestream.work import Work
 
 MAX_STEPS = 300
 TOLERANCE = 1e-6

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +15,16 @@ _NEGLIGIBLE = 40.0
 # Up to here, loops that skip the upper triangle beat a matrix product.
 _WIDEST_LOOPED = 32
 _LOG_2 = math.log(2)
+
+CovarianceType = Literal["full", "tied", "diag", "spherical"]
+MATRIX_TYPES = ("full", "tied")
+# Takes a stack of matrices, or of diagonals (k, 1, d), to scikit-learn's shape.
+UNSTACKED: dict[CovarianceType, Any] = {
+    "full": np.s_[:],
+    "tied": 0,
+    "diag": np.s_[:, 0],
+    "spherical": np.s_[:, 0, 0],
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +55,16 @@ def mixture(weights: Floats, means: Floats, whiteners: Floats) -> Mixture:
     with np.errstate(divide="ignore"):
         log_peaks = np.log(weights) + np.log(diagonals).sum(1) - means.shape[1] / 2 * np.log(2 * np.pi)
     return Mixture(log_peaks, np.ascontiguousarray(means), np.ascontiguousarray(whiteners))
+
+
+def covariance_shape(form: CovarianceType, k: int, d: int) -> tuple[int, ...]:
+    """scikit-learn's, for k components and d columns."""
+    return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[form]
+
+
+def density_work(rows: int, k: int, d: int, form: CovarianceType) -> float:
+    """The work of the rows' densities, or of a step of EM on them."""
+    return rows * k * (20 + 3 * d + (d * d / 6 if form in MATRIX_TYPES else 0))
 
 
 @vector_kernel

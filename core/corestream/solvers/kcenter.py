@@ -1,26 +1,17 @@
 """k-center: farthest-first, then rounds of local search on the items that are hardest to cover."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
 
 from corestream.arrays import Floats, Ints, sums_by
-from corestream.errors import InvalidInput
-from corestream.fits.base import Fit, Found, Job, too_few_items
+from corestream.geometry.crossings import candidates
+from corestream.geometry.flats import ANY_COLOR, Flats, Nearest, Sites, joined_sites
 from corestream.items import Items, joined
-from corestream.kinds.points import Points
-from corestream.limits import MAX_K, MAX_QUERY_CENTERS
 from corestream.numerics.covering import TRIES, swap_until_covered
-from corestream.numerics.crossings import candidates
-from corestream.numerics.flats import ANY_COLOR, Flats, Nearest, Sites, joined_sites
 from corestream.numerics.repeats import distinct_rows
 from corestream.numerics.sampling import drawn, sample_along, shares
-from corestream.queries import KCenterQuery
-from corestream.queries.base import Centers, center_array, check_query_size
-from corestream.queries.centers import Colors, center_fields, check_one_per_center, checked_sites
-from corestream.schema import Finite
+from corestream.solvers.job import Job
 
 # Each round adds a spread of the outermost items to the targets that the search must cover.
 _OUTER = 1024
@@ -34,52 +25,7 @@ _SHRINK = 0.998
 _MEASURED_AT_ONCE = 2e8
 
 
-class KCenterFit(Fit):
-    """Centres such that no item is far from the nearest of them. `n_init` counts rounds of search."""
-
-    type: Literal["kcenter"] = "kcenter"
-    fixed: Centers | None = Field(default=None, max_length=MAX_QUERY_CENTERS - MAX_K)
-    """Centres that stay. They come first in the model, and `k` more are chosen."""
-    colors: Colors | None = None
-    """With `fixed` on a coloured stream: the colour of each."""
-    outliers: Finite = Field(default=0.0, ge=0)
-    """The weight of the farthest items, which the centres need not be near."""
-    on_items: bool = True
-    """Streams of points: whether centres are real items. Other kinds' centres are free points."""
-
-    @model_validator(mode="after")
-    def _one_color_per_fixed(self) -> Self:
-        check_one_per_center("colors", self.colors, "fixed", len(self.fixed or []))
-        return self
-
-    def search(self, job: Job) -> Found:
-        total, kind = job.retained.head.total_weight, job.retained.scheme.kind
-        if self.outliers >= total:
-            raise InvalidInput(f"outliers is {self.outliers:g}; it must be below the total weight, {total:g}")
-        fixed = []
-        if self.fixed is not None:
-            fixed = [
-                checked_sites(center_array("fixed", self.fixed, job.retained), self.colors, kind.geometry)
-            ]
-        items, given = _distinct_items(job), len(self.fixed or [])
-        count = given + min(job.k, len(items))
-        check_query_size("the model", count * kind.geometry.dim)
-        job.work.require(count * items.values.size, "lower k")
-        on_items = self.on_items and isinstance(kind, Points)
-        search = _Search(job, items, kind.geometry.flats(items.values), self.outliers, on_items)
-        picks, radius = (search.after(fixed[0]) if fixed else search).best(self.n_init)
-
-        sites = joined_sites([*fixed, picks.sites])
-        model = KCenterQuery(**center_fields(sites, kind.geometry))
-        extras: dict[str, object] = {"inlier_radius": radius if self.outliers else None}
-        if on_items:
-            chosen = items.take(picks.rows)
-            extras["indices"] = [None] * given + chosen.indices.tolist()
-            extras["ids"] = None if chosen.ids is None else [None] * given + chosen.ids.tolist()
-        return Found(model, notes=too_few_items(given + job.k, len(sites)), extras=extras)
-
-
-def _distinct_items(job: Job) -> Items:
+def distinct_items(job: Job) -> Items:
     """The samples' items, and with weight 0 the covers' items, which are the outermost of the stream."""
     covers = [node.cover.items for node in job.retained.nodes if not node.exact]
     items = joined([job.items, *(replace(cover, weights=np.zeros(len(cover))) for cover in covers)])
@@ -88,21 +34,21 @@ def _distinct_items(job: Job) -> Items:
 
 
 @dataclass(frozen=True, eq=False)
-class _Picks:
+class Picks:
     sites: Sites
     rows: Ints
     """The item that each centre is, where centres are items."""
 
-    def take(self, places: Ints | slice) -> "_Picks":
-        return _Picks(self.sites.take(places), self.rows[places])
+    def take(self, places: Ints | slice) -> "Picks":
+        return Picks(self.sites.take(places), self.rows[places])
 
 
-def _joined(parts: list[_Picks]) -> _Picks:
-    return _Picks(joined_sites([part.sites for part in parts]), np.concatenate([part.rows for part in parts]))
+def _joined(parts: list[Picks]) -> Picks:
+    return Picks(joined_sites([part.sites for part in parts]), np.concatenate([part.rows for part in parts]))
 
 
 @dataclass(frozen=True, eq=False)
-class _Search:
+class Search:
     job: Job
     items: Items
     flats: Flats
@@ -111,10 +57,10 @@ class _Search:
     ceiling: Floats | float = np.inf
     """Each item's squared distance to the fixed centres."""
 
-    def after(self, fixed: Sites) -> "_Search":
+    def after(self, fixed: Sites) -> "Search":
         return replace(self, ceiling=self._nearest(fixed).squared)
 
-    def best(self, rounds: int) -> tuple[_Picks, float]:
+    def best(self, rounds: int) -> tuple[Picks, float]:
         """The centres and their radius, which is never above farthest-first's."""
         best = picks = self._farthest_first()
         least, targets = np.inf, np.empty(0, np.int64)
@@ -142,13 +88,13 @@ class _Search:
             np.copyto(best.squared, found.squared, where=closer)
         return best
 
-    def _on(self, rows: Ints) -> _Picks:
+    def _on(self, rows: Ints) -> Picks:
         """A centre on each of these items."""
         if self.on_items:
-            return _Picks(Sites(self.items.values[rows], np.full(len(rows), ANY_COLOR)), rows)
-        return _Picks(candidates(self.flats.take(rows), np.eye(len(rows)), 1, self.job.rng), rows)
+            return Picks(Sites(self.items.values[rows], np.full(len(rows), ANY_COLOR)), rows)
+        return Picks(candidates(self.flats.take(rows), np.eye(len(rows)), 1, self.job.rng), rows)
 
-    def _farthest_first(self) -> _Picks:
+    def _farthest_first(self) -> Picks:
         # The shortest set goes first, since on a coloured stream its colours serve every set.
         squared = np.zeros(len(self.flats)) + self.ceiling
         row = squared.argmax() if np.isfinite(squared).all() else self.flats.lengths.argmin()
@@ -183,7 +129,7 @@ class _Search:
         rows = rows[np.sort(np.unique(rows, return_index=True)[1])][:_MOST_TARGETS]
         return rows, np.ones(len(rows))
 
-    def _candidates(self, picks: _Picks, nearest: Nearest, targets: Ints) -> _Picks:
+    def _candidates(self, picks: Picks, nearest: Nearest, targets: Ints) -> Picks:
         """Places to move a centre to: on the targets, and at every distance from the present centres."""
         rng, n = self.job.rng, len(self.flats)
         near = self._favouring_first(np.argsort(nearest.squared))
@@ -200,14 +146,14 @@ class _Search:
         for shift in (1, 2):
             ways += np.roll(ways, shift, 0) * (labels == np.roll(labels, shift))[:, None]
         moved = replace(centers, points=centers.points + ways * 10 ** rng.uniform(-3, -0.5, (len(far), 1)))
-        return _Picks(joined_sites([crossings, moved]), np.zeros(2 * _CANDIDATES, np.int64))
+        return Picks(joined_sites([crossings, moved]), np.zeros(2 * _CANDIDATES, np.int64))
 
     def _favouring_first(self, rows: Ints) -> Ints:
         """Draws as many from the first k rows as from the next 2k, the next 4k, and so on."""
         mass = 1 / (self.job.k + np.arange(len(rows)))
         return rows[drawn(mass, _CANDIDATES, self.job.rng)]
 
-    def _improved(self, picks: _Picks, others: _Picks, targets: Ints, weights: Floats) -> _Picks:
+    def _improved(self, picks: Picks, others: Picks, targets: Ints, weights: Floats) -> Picks:
         """The smallest cover of the targets that swaps find."""
         rng, k = self.job.rng, len(picks.rows)
         options = _joined([picks, others.take(rng.permutation(len(others.rows)))])

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints
+from corestream.geometry.flats import ANY_COLOR, Flats, Geometry, Sites
+from corestream.geometry.lloyd import rough_centers
 from corestream.limits import MAX_REACH
 from corestream.numerics.balls import enclosing_balls, outermost
 from corestream.numerics.compiled import vector_kernel
-from corestream.numerics.flats import ANY_COLOR, Flats, Geometry, Sites
-from corestream.numerics.lloyd import rough_centers
 
 # Without colours any element gives a bound, and matching each against all takes time, so few are kept.
 _ELEMENTS = 3

@@ -4,19 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Literal
 
 import numpy as np
-from pydantic import Field
 
 from corestream.arrays import Floats, Ints
-from corestream.fits.base import Fit, Found, Job, relative, too_few_items
-from corestream.fits.work import Work
-from corestream.kinds import require_points
-from corestream.numerics.planes import Planes, best_plane, joined_planes
+from corestream.geometry.planes import Planes, best_plane, joined_planes
 from corestream.numerics.sampling import sample_along, shares
-from corestream.queries.hyperplanes import HyperplanesQuery
-from corestream.schema import Finite
+from corestream.work import Work
 
 # Starts are compared on this many rows, or on enough to pin down every plane several times over.
 _START_ROWS = 2048
@@ -33,34 +27,6 @@ _SHEET_WIDTHS = 4
 _NOISE = 1e-14
 
 
-class HyperplanesFit(Fit):
-    """Planes with a low sum of squared distances. With k = 1 this is total least squares, and exact."""
-
-    type: Literal["hyperplanes"] = "hyperplanes"
-    max_iter: int = Field(default=100, ge=1, le=10_000)
-    """The most steps that the best start takes on all retained rows."""
-    tol: Finite = Field(default=1e-4, ge=0, lt=1)
-    """Steps end when one gains no more than this part of the cost."""
-
-    def search(self, job: Job) -> Found:
-        require_points(job.retained.scheme.settings, "a hyperplanes fit")
-        problem = _Problem(job.items.values, relative(job.items.weights), job.work)
-        job.work.require(2 * problem.step_work(job.k), "lower k, or use fewer columns")
-        start = problem.single_plane()
-        if job.k > 1 and not problem.is_served(start):
-            starts = problem.sampled(start, job.k, job.rng).starts(job.k, self.n_init, job.rng)
-            start = min(chain([start], map(problem.solution, starts)), key=problem.rank)
-            # The sample may be served in full by fewer planes than all the rows need.
-            start = problem.grown(start, job.k, job.rng)
-        best = problem.descended(start, self.max_iter, self.tol)
-        planes = best.planes.take(np.unique(best.labels))
-        if len(planes) < job.k:  # A plane may have lost all its rows on the way.
-            planes = problem.grown(problem.solution(planes), job.k, job.rng).planes
-        notes = () if job.work.exhausted else too_few_items(job.k, len(planes))
-        model = HyperplanesQuery(normals=planes.normals.tolist(), offsets=planes.offsets.tolist())
-        return Found(model, best.converged, notes)
-
-
 @dataclass(frozen=True, eq=False)
 class _Solution:
     planes: Planes
@@ -75,7 +41,7 @@ class _Solution:
 
 
 @dataclass(frozen=True, eq=False)
-class _Problem:
+class Problem:
     rows: Floats
     weights: Floats
     work: Work
@@ -87,6 +53,22 @@ class _Problem:
     def step_work(self, k: int) -> float:
         n, d = map(float, self.rows.shape)
         return n * (d + 10) * (k + 20 + d / 8) + k * (2 * d**3 + 400 * d**2 + 2e5)
+
+    def solved(
+        self, k: int, count: int, rng: np.random.Generator, steps: int, tolerance: float
+    ) -> tuple[Planes, bool]:
+        """Up to k planes from the best of `count` starts, and whether its steps converged."""
+        start = self.single_plane()
+        if k > 1 and not self.is_served(start):
+            starts = self.sampled(start, k, rng).starts(k, count, rng)
+            start = min(chain([start], map(self.solution, starts)), key=self.rank)
+            # The sample may be served in full by fewer planes than all the rows need.
+            start = self.grown(start, k, rng)
+        best = self.descended(start, steps, tolerance)
+        planes = best.planes.take(np.unique(best.labels))
+        if len(planes) < k:  # A plane may have lost all its rows on the way.
+            planes = self.grown(self.solution(planes), k, rng).planes
+        return planes, best.converged
 
     def solution(self, planes: Planes) -> _Solution:
         labels, squared = planes.nearest(self.rows)
@@ -103,13 +85,13 @@ class _Problem:
         """Whether no further plane can gain anything. Any d rows lie on the best single plane."""
         return len(self.rows) <= self.rows.shape[1] or not self._unserved(solution).any()
 
-    def sampled(self, rough: _Solution, k: int, rng: np.random.Generator) -> "_Problem":
+    def sampled(self, rough: _Solution, k: int, rng: np.random.Generator) -> "Problem":
         """Fewer rows, drawn half by weight and half by cost, so that costly outliers stay."""
         n, d = self.rows.shape
         size = max(_START_ROWS, _ROWS_PER_COEFFICIENT * k * d)
         importance = shares(self.weights) + shares(rough.costs)
         sample = sample_along(rng.permutation(n), importance, self.weights, min(size, n), rng)
-        return _Problem(self.rows[sample.rows], sample.weights, self.work)
+        return Problem(self.rows[sample.rows], sample.weights, self.work)
 
     def starts(self, k: int, count: int, rng: np.random.Generator) -> Iterator[Planes]:
         """Greedy starts suit rows with no clear planes, and pursuit suits thin planes that cross."""
@@ -124,7 +106,7 @@ class _Problem:
         """Up to k planes in turn, each pulled onto the thinnest sheet of the rows that are left."""
         left, found = np.arange(len(self.rows)), []
         for remaining in range(k, 0, -1):
-            rest = _Problem(self.rows[left], self.weights[left], self.work)
+            rest = Problem(self.rows[left], self.weights[left], self.work)
             sheets = (rest._sheet(remaining, rng) for _ in range(_PURSUITS))
             plane, squared, width = min(sheets, key=lambda sheet: sheet[2])
             found.append(plane)

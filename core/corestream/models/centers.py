@@ -1,25 +1,30 @@
 """What k-means and k-center queries share: centres, with colours and weights on a coloured stream."""
 
 from collections.abc import Callable, Sized
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from corestream.arrays import Floats, Ints
 from corestream.errors import InvalidInput
+from corestream.geometry.flats import Geometry, Sites, sites_at
 from corestream.items import Items
 from corestream.kinds import Kind
 from corestream.limits import MAX_MAGNITUDE, MAX_SET_SIZE, MAX_WEIGHT
-from corestream.numerics.flats import Geometry, Sites, sites_at
-from corestream.queries.base import Centers, center_array
+from corestream.queries.base import Centers, Column, Pricing, Query, center_array, nearest_costs
 from corestream.retained import Retained
-from corestream.schema import Finite, Model
+from corestream.schema import Finite
+
+# Centres of each distinct weight take a pass of their own, with this much work for each item.
+_PASS_WORK = 60
 
 Colors = list[Annotated[int, Field(ge=0, lt=MAX_SET_SIZE)]]
 
 
-class WithCenters(Model):
+class CentersQuery(Query):
+    example: ClassVar[dict[str, Any]] = {"centers": [[0.5, 0.5], [9.5, 9]]}
+
     centers: Centers
     colors: Colors | None = None
     """Coloured streams: for each centre, the position in a set that it serves, from 0."""
@@ -33,6 +38,16 @@ class WithCenters(Model):
         return self
 
     @property
+    def vectors(self) -> list[list[float]]:
+        return self.centers
+
+    def work(self, items: int, numbers: int) -> float:
+        return super().work(items, numbers) + items * len(set(self.center_weights or ())) * _PASS_WORK
+
+    def table(self, labels: list[str]) -> list[Column]:
+        return [*([("colour", self.colors)] if self.colors else []), *super().table(labels)]
+
+    @property
     def factors(self) -> Floats:
         return np.array(self.center_weights or [1.0] * len(self.centers))
 
@@ -43,10 +58,14 @@ class WithCenters(Model):
             raise InvalidInput("center_weights is for coloured point-sets, and this stream has no colours")
         return checked_sites(center_array("centers", self.centers, retained), self.colors, geometry)
 
-    def served(
+    def pricing_by(self, loss: Callable[[Floats], Floats], retained: Retained) -> Pricing:
+        """Prices each item at the `loss` of its squared distance to its cheapest centre."""
+        sites, kind = self.sites(retained), retained.scheme.kind
+        return lambda items: nearest_costs(*self._served(kind, items, sites, loss), items, len(sites))
+
+    def _served(
         self, kind: Kind, items: Items, sites: Sites, price: Callable[[Floats], Floats]
     ) -> tuple[Ints, Floats]:
-        """Each item's cheapest centre, and its cost. `price` takes squared distances."""
         if self.colors is None:
             labels, squared = kind.nearest(items.values, sites.points)
             return labels, price(squared)

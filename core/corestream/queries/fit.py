@@ -1,7 +1,6 @@
-"""What fits share: the request, the reply, and the way from one to the other."""
+"""The base of every fit: the request, the reply, and the way from one to the other."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Annotated, Any, Self
@@ -9,24 +8,23 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field
 
-from corestream.arrays import Floats
 from corestream.errors import EmptyStream
-from corestream.fits.work import Work
-from corestream.intervals import weight_errors
 from corestream.items import Items
 from corestream.limits import MAX_K
-from corestream.queries import AnyQuery
-from corestream.queries.base import Costs, Query, SumQuery
+from corestream.queries.base import AnyQuery, Costs, Pricing, Query, SumQuery
+from corestream.queries.intervals import weight_errors
+from corestream.queries.registry import Registry
 from corestream.results import Evaluation, Reply
 from corestream.retained import Retained
 from corestream.schema import Model
+from corestream.solvers.job import Job
+from corestream.work import Work
 
 MAX_STARTS = 100
 
 # No weight falls below this part of itself in the bootstrap.
 _LEAST_LEFT = 0.01
 _REFIT_STARTS = 2
-_LEAST_RELATIVE = 1e-280
 
 Clusters = Annotated[int, Field(ge=1, le=MAX_K)]
 
@@ -66,23 +64,11 @@ class Fitted(Evaluation):
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    model: AnyQuery
+    model: Query
     converged: bool = True
     notes: tuple[str, ...] = ()
     extras: dict[str, Any] = field(default_factory=dict)
     """Fields of `Fitted` that this type of fit adds."""
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """One run of a fit."""
-
-    retained: Retained
-    items: Items
-    """Everything that is retained. There is at least one item."""
-    k: int
-    rng: np.random.Generator
-    work: Work
 
 
 class Fit(Model):
@@ -115,22 +101,18 @@ class Fit(Model):
         model, notes = found.model, list(found.notes)
         if cut_short:
             notes.append("the search ended early, at the limit of work")
-        if isinstance(model, SumQuery):
-            price = _pricing(model, job)
-            if not job.retained.exact:
-                model = model.model_copy(update={"optimism": self._optimism(model, price, job)})
-            evaluation = model.summed(job.retained, price)
-        else:
-            evaluation = model.evaluate(job.retained)
+        price = _pricing(model, job)
+        if isinstance(model, SumQuery) and not job.retained.exact:
+            model = model.model_copy(update={"optimism": self._optimism(model, price, job)})
         return Fitted(
-            **dict(evaluation),
+            **dict(model.answer(job.retained, price)),
             **found.extras,
             model=model,
             converged=found.converged and not cut_short,
             notes=notes,
         )
 
-    def _optimism(self, model: SumQuery, price: Callable[[Items], Costs], job: Job) -> float:
+    def _optimism(self, model: SumQuery, price: Pricing, job: Job) -> float:
         """How much the model gained, per unit of weight, by fitting the sample's errors.
 
         This is the bootstrap's estimate: the weights get fresh errors of the kind that sampling gave them,
@@ -150,7 +132,11 @@ class Fit(Model):
         return max(0.0, float(shortfall * (jolts / items.weights.sum()) @ savings))
 
 
-def _pricing(model: Query, job: Job) -> Callable[[Items], Costs]:
+FITS = Registry[Fit]()
+AnyFit = Annotated[Fit, FITS]
+
+
+def _pricing(model: Query, job: Job) -> Pricing:
     """Prices each part once, and can be stopped between parts."""
     price = model.pricing(job.retained)
 
@@ -160,11 +146,6 @@ def _pricing(model: Query, job: Job) -> Callable[[Items], Costs]:
         return price(items)
 
     return priced
-
-
-def relative(weights: Floats) -> Floats:
-    """The weights over the largest. None underflows to 0, which could leave a cell without weight."""
-    return np.asarray(np.maximum(weights / weights.max(), _LEAST_RELATIVE))
 
 
 def too_few_items(asked: int, found: int) -> tuple[str, ...]:

@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from corestream.arrays import Floats
-from corestream.fits.work import Work
+from corestream.geometry.gaussians import MATRIX_TYPES, CovarianceType, Mixture, density_work, mixture
 from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.covariances import inverse_factor
-from corestream.numerics.gaussians import Mixture, mixture
-from corestream.queries.gmm import CovarianceType
+from corestream.work import Work
 
 _BLOCK = 128
 # Memberships are made this many at a time, so that they stay in the cache.
@@ -74,7 +73,7 @@ class Problem:
 
     @cached_property
     def matrices(self) -> bool:
-        return self.form in ("full", "tied")
+        return self.form in MATRIX_TYPES
 
     @cached_property
     def heavy(self) -> "Problem | None":
@@ -112,7 +111,7 @@ class Problem:
         stride = _BLOCK * max(1, _MEMBERSHIPS // max(k, d // 8) // _BLOCK)
         for start in range(0, len(self.rows), stride):
             rows = slice(start, start + stride)
-            self.work.spend(step_work(len(self.weights[rows]), k, d, self.form))
+            self.work.spend(density_work(len(self.weights[rows]), k, d, self.form))
             yield rows, *density.memberships(self.rows[rows], self.weights[rows])
 
     def _step(self, density: Mixture) -> Run:
@@ -155,11 +154,6 @@ class Problem:
 
     def _squares(self, vectors: Floats) -> Floats:
         return vectors[:, None] * vectors[:, :, None] if self.matrices else vectors[:, None] ** 2
-
-
-def step_work(rows: int, k: int, d: int, form: CovarianceType) -> float:
-    """The work of one step."""
-    return rows * k * (20 + 3 * d + (d * d / 6 if form in ("full", "tied") else 0))
 
 
 def pooled(mass: Floats, covariances: Floats) -> Floats:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from corestream.arrays import Floats, Ints
+from corestream.geometry.flats import Flats, Sites, sites_at
 from corestream.numerics.compiled import kernel
-from corestream.numerics.flats import Flats, Sites, sites_at
 from corestream.numerics.sampling import drawn
 
 # An item is compared with this many others, and with this many elements of each.

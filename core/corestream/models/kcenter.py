@@ -1,0 +1,120 @@
+"""k-center, with bounds that always hold."""
+
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from corestream.arrays import Floats
+from corestream.errors import InvalidInput
+from corestream.geometry.bundles import bundle_reach
+from corestream.geometry.flats import Sites, joined_sites
+from corestream.kinds import holds_points
+from corestream.limits import MAX_K, MAX_QUERY_CENTERS
+from corestream.models.centers import CentersQuery, Colors, center_fields, check_one_per_center, checked_sites
+from corestream.node import Cover
+from corestream.numerics.sampling import shares
+from corestream.queries import FITS, QUERIES
+from corestream.queries.base import Centers, Pricing, center_array, check_query_size
+from corestream.queries.fit import Fit, Found, too_few_items
+from corestream.results import Evaluation
+from corestream.retained import Retained
+from corestream.schema import Finite
+from corestream.solvers.job import Job
+from corestream.solvers.kcenter import Search, distinct_items
+
+# Bounds move outward by this share: far more than rounding can add over 4,096 columns and 64 levels.
+_ROUNDING = 1e-11
+# The distance to a line is rounded relative to the way from its given point to the centre, per √column.
+_LINE_ROUNDING = 4e-15
+# The square of a smaller distance loses its digits.
+_UNDERFLOW = 1e-150
+
+
+@QUERIES.register
+class KCenterQuery(CentersQuery):
+    """The largest distance of any item to its nearest centre."""
+
+    type: Literal["kcenter"] = "kcenter"
+
+    def pricing(self, retained: Retained) -> Pricing:
+        return self.pricing_by(np.sqrt, retained)
+
+    def answer(self, retained: Retained, price: Pricing) -> Evaluation:
+        sites = self.sites(retained)
+        costs = [price(part) for part in retained.parts]
+        served = np.sum([priced.served for priced in costs], 0, float)
+        covers = [node.cover for node in retained.nodes if not node.exact]
+        costs += [price(cover.items) for cover in covers]
+        seen = max(priced.each.max(initial=0) for priced in costs)
+        reach = max([seen, *(self._reach(retained, cover, sites) for cover in covers)])
+        margin, slack = (
+            (_ROUNDING, _UNDERFLOW + _slack(retained, sites.points[served > 0])) if covers else (0, 0)
+        )
+        return Evaluation(
+            **retained.totals,
+            cost=seen,
+            lower=max(seen * (1 - margin) - slack, 0),
+            upper=reach * (1 + margin) + slack,
+            bound="certain" if covers else "exact",
+            shares=shares(served).tolist(),
+        )
+
+    def _reach(self, retained: Retained, cover: Cover, sites: Sites) -> float:
+        kind = retained.scheme.kind
+        if self.colors is None:
+            return kind.reach(cover, sites.points)
+        return bundle_reach(kind.geometry, cover.radii, sites, self.factors)
+
+
+def _slack(retained: Retained, centers: Floats) -> float:
+    if not retained.scheme.kind.geometry.lines or retained.statistics is None:
+        return 0.0
+    ways = np.maximum(centers - retained.statistics.low, retained.statistics.high - centers)
+    return float(_LINE_ROUNDING * np.sqrt(centers.shape[1]) * np.linalg.norm(ways, axis=1).max())
+
+
+@FITS.register
+class KCenterFit(Fit):
+    """Centres such that no item is far from the nearest of them. `n_init` counts rounds of search."""
+
+    type: Literal["kcenter"] = "kcenter"
+    fixed: Centers | None = Field(default=None, max_length=MAX_QUERY_CENTERS - MAX_K)
+    """Centres that stay. They come first in the model, and `k` more are chosen."""
+    colors: Colors | None = None
+    """With `fixed` on a coloured stream: the colour of each."""
+    outliers: Finite = Field(default=0.0, ge=0)
+    """The weight of the farthest items, which the centres need not be near."""
+    on_items: bool = True
+    """Streams of points: whether centres are real items. Other kinds' centres are free points."""
+
+    @model_validator(mode="after")
+    def _one_color_per_fixed(self) -> Self:
+        check_one_per_center("colors", self.colors, "fixed", len(self.fixed or []))
+        return self
+
+    def search(self, job: Job) -> Found:
+        total, kind = job.retained.head.total_weight, job.retained.scheme.kind
+        if self.outliers >= total:
+            raise InvalidInput(f"outliers is {self.outliers:g}; it must be below the total weight, {total:g}")
+        fixed = []
+        if self.fixed is not None:
+            fixed = [
+                checked_sites(center_array("fixed", self.fixed, job.retained), self.colors, kind.geometry)
+            ]
+        items, given = distinct_items(job), len(self.fixed or [])
+        count = given + min(job.k, len(items))
+        check_query_size("the model", count * kind.geometry.dim)
+        job.work.require(count * items.values.size, "lower k")
+        on_items = self.on_items and holds_points(job.retained.scheme.settings)
+        search = Search(job, items, kind.geometry.flats(items.values), self.outliers, on_items)
+        picks, radius = (search.after(fixed[0]) if fixed else search).best(self.n_init)
+
+        sites = joined_sites([*fixed, picks.sites])
+        model = KCenterQuery(**center_fields(sites, kind.geometry))
+        extras: dict[str, object] = {"inlier_radius": radius if self.outliers else None}
+        if on_items:
+            chosen = items.take(picks.rows)
+            extras["indices"] = [None] * given + chosen.indices.tolist()
+            extras["ids"] = None if chosen.ids is None else [None] * given + chosen.ids.tolist()
+        return Found(model, notes=too_few_items(given + job.k, len(sites)), extras=extras)

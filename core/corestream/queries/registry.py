@@ -1,0 +1,43 @@
+"""The classes that a request chooses among by its `type`."""
+
+from functools import cached_property, reduce
+from operator import or_
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import Field, GetCoreSchemaHandler, GetJsonSchemaHandler, TypeAdapter
+from pydantic_core import CoreSchema, core_schema
+
+from corestream.schema import Model, parsed
+
+Member = TypeVar("Member", bound=Model)
+Class = TypeVar("Class", bound=type[Model])
+
+
+class Registry(Generic[Member]):
+    """In `Annotated[Base, registry]` it stands for the union of its classes, with those that come later."""
+
+    def __init__(self) -> None:
+        self.classes: dict[str, Any] = {}
+
+    def register(self, member: Class) -> Class:
+        """A class decorator. The default of the class's `type` field names it."""
+        model: type[Model] = member
+        name = model.model_fields["type"].default
+        if self.classes.setdefault(name, member) is not member:
+            raise TypeError(f"the type {name!r} already belongs to {self.classes[name].__name__}")
+        vars(self).pop("_union", None)
+        return member
+
+    def parsed(self, data: object) -> Member:
+        return parsed(self._union, data)
+
+    @cached_property
+    def _union(self) -> TypeAdapter[Member]:
+        union: Any = Annotated[reduce(or_, self.classes.values()), Field(discriminator="type")]
+        return TypeAdapter(union)
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_plain_validator_function(lambda data: self._union.validate_python(data))
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> Any:
+        return handler(self._union.core_schema)
