@@ -67,8 +67,11 @@ class Geometry:
             alike.setdefault(allowed.tobytes(), []).append(column)
         return list(alike.values())
 
+    def rows(self, values: Floats) -> Floats:
+        return values.reshape(len(values), self.set_size, 1 + self.lines, self.dim)
+
     def flats(self, values: Floats) -> "Flats":
-        rows = values.reshape(len(values), self.set_size, 1 + self.lines, self.dim)
+        rows = self.rows(values)
         return Flats(self, _with_unit_directions(rows) if self.lines else rows)
 
     def stand_ins(self, points: Floats) -> Floats:

@@ -1,0 +1,186 @@
+"""Reading sets as users send them, and naming the place of a fault."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, ClassVar, NoReturn
+
+import msgspec
+import numpy as np
+
+from corestream.arrays import Floats
+from corestream.errors import InvalidInput, TooLarge
+from corestream.geometry.flats import Geometry
+from corestream.limits import MAX_MAGNITUDE, MAX_PADDED_NUMBERS
+from corestream.numerics.compiled import kernel
+from corestream.validation import check_range, real_array, shown
+
+_LISTS = (list, tuple, np.ndarray)
+
+
+class Line(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    point: list[float]
+    direction: list[float]
+
+
+@dataclass(frozen=True)
+class PointSetReader:
+    key: str
+    geometry: Geometry
+
+    _noun: ClassVar[str] = "point"
+    """What one element is called."""
+    _parts: ClassVar[tuple[str, ...]] = ("",)
+    """How each vector of an element is addressed."""
+
+    @property
+    def item_shape(self) -> tuple[int, ...]:
+        size, dim = self.geometry.set_size, self.geometry.dim
+        return (size, 2, dim) if self.geometry.lines else (size, dim)
+
+    def values(self, data: Any) -> Floats:
+        ragged = isinstance(data, list | tuple) or (getattr(data, "dtype", None) == "O" and data.ndim == 1)
+        values = self._from_list(data) if ragged else self._from_array(real_array(self.key, data))
+        rows = self.geometry.rows(values)
+        item, element = _first_fault(rows)
+        if item >= 0:
+            self._refuse_element(rows[item], item, element)
+        return values
+
+    def _padding(self, count: int) -> Floats:
+        numbers = math.prod(self.item_shape)
+        if count * numbers > MAX_PADDED_NUMBERS:
+            raise TooLarge(
+                f"{self.key} has {count} sets, each stored as {numbers} numbers; "
+                f"send at most {MAX_PADDED_NUMBERS // numbers} sets in one batch"
+            )
+        return np.full((count, *self.item_shape), np.nan)
+
+    def _from_array(self, array: Floats) -> Floats:
+        size, *element_shape = self.item_shape
+        if array.shape == (0,):
+            return self._padding(0)
+        if list(array.shape[2:]) != element_shape:
+            raise InvalidInput(
+                f"{self.key} has shape {array.shape}; the stream takes sets of m {self._noun}s, "
+                f"in the shape (n, m, {', '.join(map(str, element_shape))})"
+            )
+        if array.shape[1] == size:
+            return array
+        values = self._padding(len(array))
+        if len(array):
+            self._check_length(0, array.shape[1])
+            values[:, : array.shape[1]] = array
+        return values
+
+    def _from_list(self, sets: Sequence[Any]) -> Floats:
+        size = self.geometry.set_size
+        try:
+            lengths = np.fromiter(map(len, sets), np.int64, len(sets))
+            vectors = self._vectors(list(chain.from_iterable(sets)))
+            widths = set(map(len, vectors))
+            numbers = real_array(self.key, list(chain.from_iterable(vectors)))
+        except (TypeError, InvalidInput):
+            self._refuse_form(sets)
+        if (
+            ((lengths < 1) | (lengths > size)).any()
+            or widths - {self.geometry.dim}
+            or numbers.ndim > 1
+            or not all(issubclass(kind, _LISTS) for kind in set(map(type, chain(sets, vectors))))
+        ):
+            self._refuse_form(sets)
+        values = self._padding(len(sets))
+        values[np.arange(size) < lengths[:, None]] = numbers.reshape(-1, *self.item_shape[1:])
+        return values
+
+    def _vectors(self, elements: list[Any]) -> list[Any]:
+        """The vectors of the elements, in order, or a TypeError."""
+        return elements
+
+    def _check_length(self, item: int, length: int) -> None:
+        if not length:
+            raise InvalidInput(f"{self.key}[{item}] is empty; a set needs at least one {self._noun}")
+        if length > self.geometry.set_size:
+            raise InvalidInput(
+                f"{self.key}[{item}] has {length} {self._noun}s; "
+                f"the stream's set_size is {self.geometry.set_size}"
+            )
+
+    def _refuse_form(self, sets: Sequence[Any]) -> NoReturn:
+        """Finds the first thing that keeps `sets` from being read in bulk."""
+        for i, item in enumerate(sets):
+            if not _is_list(item):
+                raise InvalidInput(f"{self.key}[{i}] is {shown(item)}; it must be a list of {self._noun}s")
+            self._check_length(i, len(item))
+            for e, element in enumerate(item):
+                place = f"{self.key}[{i}][{e}]"
+                try:
+                    vectors = self._vectors([element])
+                except TypeError:
+                    raise InvalidInput(
+                        f"{place} is {shown(element)}; it must have a point and a direction, and nothing else"
+                    ) from None
+                for part, vector in zip(self._parts, vectors, strict=True):
+                    _check_vector(place + part, vector, self.geometry.dim)
+        raise InvalidInput(f"{self.key} must be a list of sets of {self._noun}s")
+
+    def _refuse_element(self, rows: Floats, item: int, element: int) -> NoReturn:
+        if np.isnan(rows).all():
+            self._check_length(item, 0)
+        place = f"{self.key}[{item}][{element}]"
+        for part, vector in zip(self._parts, rows[element], strict=True):
+            check_range(place + part, vector)
+        raise InvalidInput(f"{place}.direction is all zeros; a line needs a direction")
+
+
+class LineSetReader(PointSetReader):
+    _noun = "line"
+    _parts = (".point", ".direction")
+
+    def _vectors(self, elements: list[Any]) -> list[Any]:
+        vectors: list[Any] = []
+        for line in elements:
+            if type(line) is Line:
+                vectors += line.point, line.direction
+            elif isinstance(line, Mapping) and line.keys() == {"point", "direction"}:
+                vectors += line["point"], line["direction"]
+            elif _is_list(line) and len(line) == 2:
+                vectors += line[0], line[1]
+            else:
+                raise TypeError
+        return vectors
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, _LISTS) and getattr(value, "ndim", 1) > 0
+
+
+def _check_vector(place: str, vector: Any, dim: int) -> None:
+    if not _is_list(vector):
+        raise InvalidInput(f"{place} is {shown(vector)}; it must be a list of {dim} numbers")
+    if len(vector) != dim:
+        raise InvalidInput(f"{place} has {len(vector)} values; the stream has {dim} columns")
+    if real_array(place, vector).ndim > 1:
+        raise InvalidInput(f"{place}[0] is {shown(vector[0])}; it must be a number")
+
+
+@kernel
+def _first_fault(rows: Floats) -> tuple[int, int]:
+    """The first item and element that is neither sound nor padding at the end of a set, or (-1, -1)."""
+    n, m, r, d = rows.shape
+    for i in range(n):
+        padding_from = m
+        for e in range(m):
+            sound, absent, directed = 0, 0, r == 1
+            for part in range(r):
+                for c in range(d):
+                    value = rows[i, e, part, c]
+                    sound += abs(value) <= MAX_MAGNITUDE
+                    absent += value != value
+                    directed |= part == 1 and value != 0
+            if e and absent == r * d:
+                padding_from = min(padding_from, e)
+            elif padding_from < e or sound < r * d or not directed:
+                return i, min(padding_from, e)
+    return -1, -1
