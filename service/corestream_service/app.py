@@ -60,7 +60,7 @@ def create_app(config: Config, embedded: bool = False) -> FastAPI:
         exception_handlers=HANDLERS,
     )
     for router in ROUTERS:
-        app.include_router(router)
+        app.router.routes += router.routes  # `include_router` would search each router for every request.
     add_dashboard(app)
     describe(app, secured=config.token is not None)
     return app

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Callable, Coroutine
+from functools import lru_cache
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path
+from fastapi.dependencies.utils import request_params_to_args
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import AfterValidator, BaseModel
+from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -15,6 +19,8 @@ from corestream.validation import shown
 from corestream_service.formats import JSON
 
 _NAME = re.compile(r"[A-Za-z0-9._-]{1,128}")
+_REMEMBERED_URLS = 1024
+_LONGEST_REMEMBERED_QUERY = 256
 
 
 def _checked_name(name: str) -> str:
@@ -33,20 +39,38 @@ Name = Annotated[
 
 
 class _StrictRoute(APIRoute):
-    """Refuses unknown query parameters, as a misspelt one would otherwise change the answer silently."""
+    """Refuses unknown query parameters, as a misspelt one would otherwise change the answer silently.
+
+    Clients repeat their URLs, and FastAPI takes longer to check one than a poll or a small batch takes. So a
+    route that takes only the request and values from the URL remembers them. It must return a Response.
+    """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-        known = [parameter.alias for parameter in self.dependant.query_params]
+        handle, takes = super().get_route_handler(), self.dependant
+        known = [parameter.alias for parameter in takes.query_params]
         extra = (self.openapi_extra or {}).get("parameters", ())
         known += [parameter["name"] for parameter in extra if parameter["in"] == "query"]
+        plain = not (takes.dependencies or takes.header_params or takes.cookie_params or takes.body_params)
+
+        def arguments(query_string: bytes, *path: tuple[str, str]) -> dict[str, Any]:
+            query = QueryParams(query_string)
+            for name in query:
+                if name not in known:
+                    names = ", ".join(known) or "none"
+                    raise InvalidInput(f"unknown query parameter {shown(name)}; this route takes {names}")
+            in_path, path_errors = request_params_to_args(takes.path_params, dict(path))
+            in_query, query_errors = request_params_to_args(takes.query_params, query)
+            if path_errors or query_errors:
+                raise RequestValidationError(path_errors + query_errors)
+            return in_path | in_query
+
+        remembered = lru_cache(_REMEMBERED_URLS)(arguments)
 
         async def checked(request: Request) -> Response:
-            for name in request.query_params if request.scope["query_string"] else ():
-                if name not in known:
-                    takes = ", ".join(known) or "none"
-                    raise InvalidInput(f"unknown query parameter {shown(name)}; this route takes {takes}")
-            return await handle(request)
+            query_string = request.scope["query_string"]
+            read = remembered if len(query_string) <= _LONGEST_REMEMBERED_QUERY else arguments
+            values = read(query_string, *request.path_params.items())
+            return await (self.endpoint(request, **values) if plain else handle(request))
 
         return checked
 

@@ -54,7 +54,6 @@ async def get_coreset(
 
     question = f"{size or 'all'}.{format}{'.gz' * packed}"
     response = await _tagged(request, state, state.span(since, until), question, compute, output.media_type)
-    response.headers["Vary"] += ", Accept-Encoding"
     if packed and response.status_code == 200:
         response.headers["Content-Encoding"] = "gzip"
     return response
@@ -83,7 +82,7 @@ async def _tagged(
         return {
             "ETag": f'"{revision.decode()}-{question}{span.tag}"',
             "Cache-Control": "no-cache",
-            "Vary": "Accept",
+            "Vary": "Accept, Accept-Encoding",
         }
 
     current = headers(state.revision)

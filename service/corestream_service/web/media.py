@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -59,7 +60,12 @@ def output_name(request: Request, asked: str | None) -> str:
         if asked.lower() not in OUTPUTS:
             raise InvalidInput(f"format is {shown(asked)}; it must be one of {', '.join(OUTPUTS)}")
         return asked.lower()
-    qualities = _qualities(request.headers.get("accept") or "*/*")
+    return _preferred(request.headers.get("accept") or "*/*")
+
+
+@lru_cache(32)
+def _preferred(accept: str) -> str:
+    qualities = _qualities(accept)
 
     def preference(name: str) -> tuple[float, bool]:
         exact = OUTPUTS[name].media_type
