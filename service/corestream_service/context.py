@@ -8,7 +8,8 @@ from corestream import Receipt
 from corestream.cache import Cache
 from corestream_service.config import MEGABYTE, Config
 from corestream_service.lanes import Lanes
-from corestream_service.pools import Pools
+from corestream_service.pacing import Pacing
+from corestream_service.pools import Pools, usable_cores
 from corestream_service.reads import Reads
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection
@@ -34,7 +35,8 @@ class Context:
         self.catalog = Catalog(self.redis, config.max_streams)
         self.trees = Trees(self.redis, cache - replies)
         self.writer = Writer(self.redis, self.trees)
-        self.reads = Reads(self.trees, replies)
+        self._pacing = Pacing(usable_cores() / config.workers)
+        self.reads = Reads(self.trees, self._pacing, replies)
         self._deletions: Cache[str, tuple[bytes, int]] = Cache(MEGABYTE)
         self.warm = threading.Event()
         self._commits: Lanes[Posting, Receipt] = Lanes(self.pools.commits, self.writer.add)
@@ -47,11 +49,12 @@ class Context:
 
     async def add(self, name: str, posting: Posting, heavy: bool = False) -> Receipt:
         """Returns once the write is on disk. `heavy` says that a small body stands for much work."""
-        if heavy or posting.size > _SMALL_BODY_BYTES:
-            earlier = await self.pools.batches.run(self.writer.prepare, name, posting)
-            if earlier is not None:
-                return earlier
-        return await self._commits.run(name, posting)
+        with self._pacing.writing():
+            if heavy or posting.size > _SMALL_BODY_BYTES:
+                earlier = await self.pools.batches.run(self.writer.prepare, name, posting)
+                if earlier is not None:
+                    return earlier
+            return await self._commits.run(name, posting)
 
     async def delete(self, name: str) -> None:
         await self.pools.commits.run(self.catalog.delete, name)

@@ -20,6 +20,10 @@ _WAITING_THREADS = 16
 _FITS_PER_THREAD = 16
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class Pool:
     def __init__(self, name: str, threads: int, most: int | None = None) -> None:
         self._name, self._most, self._taken = name, most, 0
@@ -40,7 +44,7 @@ class Pool:
 
 class Pools:
     def __init__(self) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = usable_cores()
         fitters = max(1, cores // 2)
         self.lookups = Pool("lookups", _WAITING_THREADS)
         self.commits = Pool("commits", _WAITING_THREADS)

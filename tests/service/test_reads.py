@@ -12,6 +12,7 @@ from corestream import Stream
 from corestream.cache import Cache
 from corestream.trees.windows import Span
 from corestream_service.errors import Busy
+from corestream_service.pacing import Pacing
 from corestream_service.pools import Pool
 from corestream_service.reads import Reads
 
@@ -158,7 +159,7 @@ def test_a_query_of_nothing_but_faults_is_checked_only_up_to_the_first(new_strea
 def test_readers_of_one_revision_share_one_computation():
     state, computed, release = SimpleNamespace(name="a", revision=b"1"), [], threading.Event()
     pool = Pool("reads", 4)
-    reads = Reads(SimpleNamespace(read=lambda name, span, use: use(state, state.revision)), 2**20)
+    reads = Reads(SimpleNamespace(read=lambda name, span, use: use(state, state.revision)), Pacing(2), 2**20)
 
     def compute(snapshot):
         release.wait()
@@ -181,7 +182,7 @@ def test_readers_of_one_revision_share_one_computation():
 
 def test_a_shared_computation_stops_only_when_its_last_reader_has_gone():
     state, stop, pool = SimpleNamespace(name="a", revision=b"1"), threading.Event(), Pool("fits", 1, most=1)
-    reads = Reads(SimpleNamespace(read=lambda name, span, use: use(state, None)), 2**20)
+    reads = Reads(SimpleNamespace(read=lambda name, span, use: use(state, None)), Pacing(2), 2**20)
 
     def ask(question, stop=stop):
         return asyncio.create_task(
