@@ -4,12 +4,10 @@ import argparse
 import sys
 
 import numpy as np
-import redis
 from common import Table
-from serving import npy, served
+from serving import MEGABYTE, npy, served
 
 BATCH, DIM = 100_000, 10
-MEGABYTE = 2**20
 
 
 def batches(rng):
@@ -27,7 +25,7 @@ def main():
     )
     stops = parser.parse_args().millions
     table = Table("rows", "nodes", "service, MB", "Redis data, MB", "Redis process, MB")
-    with served() as service, redis.Redis(unix_socket_path=service.redis_socket, protocol=2) as store:
+    with served() as service:
         stream, bodies, count = service.create("growing", dim=DIM), batches(np.random.default_rng(0)), 0
         for millions in stops:
             # The tree has the most nodes just before an epoch ends, so each line is the peak since the last.
@@ -36,9 +34,9 @@ def main():
                 count = service.post(stream, next(bodies))["count"]
                 if count % 1_000_000 == 0:
                     service.http.get(f"{stream}/coreset").raise_for_status()
-                memory, nodes = store.info("memory"), store.hlen("corestream:{growing}:parts")
-                sizes = service.process.memory_info().rss, memory["used_memory"], memory["used_memory_rss"]
-                peaks = np.maximum(peaks, [nodes, *np.divide(sizes, MEGABYTE)])
+                nodes = service.store.hlen("corestream:{growing}:parts")
+                resident = service.store.info("memory")["used_memory_rss"] / MEGABYTE
+                peaks = np.maximum(peaks, [nodes, *service.megabytes(), resident])
             table.row(f"{millions}M", *peaks)
     if peaks[1] >= 500 or peaks[2] >= 30:
         sys.exit("the service should stay under 500 MB, and Redis's data under 30 MB")

@@ -1,47 +1,27 @@
 """Ingest with one worker and with two, and what each million rows costs Redis."""
 
 import argparse
-import itertools
 import os
 import time
 
-import numpy as np
-import redis
 from common import Table
-from load import DIM, FORMATS, measured, request
 from serving import served
+from wire import DIM, bodies, measured, posts
 
 CLIENTS = 8
 # (format, rows in a batch, streams)
 LOADS = [("JSON", 1000, 8), ("JSON", 10_000, 1), ("npy", 10_000, 8), ("npy", 100_000, 1), ("npy", 10_000, 1)]
 
 
-def usage(service, store):
-    """Processor seconds of the service and of Redis, and the bytes that Redis has received and sent."""
-    info = store.info()
-    processes = [service.process, *service.process.children()]
-    ours = sum(sum(each.cpu_times()[:2]) for each in processes if each.pid != info["process_id"])
-    theirs = sum(info[f"used_cpu_{part}"] for part in ("sys", "user", "sys_children", "user_children"))
-    return np.array([ours, theirs, info["total_net_input_bytes"], info["total_net_output_bytes"]])
-
-
 def run(service, load, seconds):
-    """Million rows a second, and `usage` for each million."""
+    """Million rows a second, and the service's `usage` for each million."""
     name, rows, streams = load
-    (media_type, encode), rng = FORMATS[name], np.random.default_rng(0)
-    bodies = [encode(rng.normal(size=(rows, DIM)) + 5 * rng.normal(size=DIM)) for _ in range(4)]
-    paths = [service.create(f"stream-{number}", dim=DIM) for number in range(streams)]
-    sources = [
-        itertools.cycle(
-            [request(f"POST {path}/batches", [f"Content-Type: {media_type}"], body) for body in bodies]
-        )
-        for path in paths * (CLIENTS // streams)
-    ]
-    with redis.Redis(unix_socket_path=service.redis_socket, protocol=2) as store:
-        measured(service, sources, 0.5)
-        before, start = usage(service, store), time.perf_counter()
-        millions = sum(map(len, measured(service, sources, seconds))) * rows / 1e6
-        rate, used = millions / (time.perf_counter() - start), (usage(service, store) - before) / millions
+    paths, batches = [service.create(f"s{number}", dim=DIM) for number in range(streams)], bodies(name, rows)
+    sources = [posts(path, name, batches) for path in paths] * (CLIENTS // streams)
+    measured(service, sources, 0.5)
+    before, start = service.usage(), time.perf_counter()
+    millions = sum(map(len, measured(service, sources, seconds))) * rows / 1e6
+    rate, used = millions / (time.perf_counter() - start), (service.usage() - before) / millions
     for path in paths:
         service.http.delete(path)
     return rate, used

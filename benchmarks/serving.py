@@ -13,15 +13,28 @@ from pathlib import Path
 import httpx
 import numpy as np
 import psutil
+import redis
 
-_PIECE = 2**20
+MEGABYTE = _PIECE = 2**20
 
 
 @dataclass(frozen=True)
 class Served:
     http: httpx.Client
     process: psutil.Process
-    redis_socket: str
+    store: redis.Redis
+
+    def megabytes(self):
+        """The service's resident memory, and Redis's data."""
+        return self.process.memory_info().rss / MEGABYTE, self.store.info("memory")["used_memory"] / MEGABYTE
+
+    def usage(self):
+        """Processor seconds of the service and of Redis, and the bytes that Redis has received and sent."""
+        info = self.store.info()
+        processes = [self.process, *self.process.children()]
+        ours = sum(sum(each.cpu_times()[:2]) for each in processes if each.pid != info["process_id"])
+        theirs = sum(info[f"used_cpu_{part}"] for part in ("sys", "user", "sys_children", "user_children"))
+        return np.array([ours, theirs, info["total_net_input_bytes"], info["total_net_output_bytes"]])
 
     def create(self, name, **settings):
         """The path of a new stream."""
@@ -57,10 +70,12 @@ def served(*options, ready=1):
                 log = ""
                 while log.count("Ready") < ready:
                     log += process.stderr.readline() or sys.exit(f"the service did not start:\n{log}")
-                with httpx.Client(
-                    base_url=re.search("http://[^;]+", log)[0], timeout=300, trust_env=False
-                ) as http:
-                    yield Served(http, psutil.Process(process.pid), str(Path(directory, "redis/redis.sock")))
+                url, socket = re.search("http://[^;]+", log)[0], str(Path(directory, "redis/redis.sock"))
+                with (
+                    httpx.Client(base_url=url, timeout=300, trust_env=False) as http,
+                    redis.Redis(unix_socket_path=socket, protocol=2) as store,
+                ):
+                    yield Served(http, psutil.Process(process.pid), store)
             finally:
                 process.terminate()
                 print(process.stderr.read(), end="", file=sys.stderr)
