@@ -29,9 +29,8 @@ from corestream import (
     TooLarge,
     Trend,
 )
-from corestream.fits import parse_fit
 from corestream.kinds import kind_for
-from corestream.queries import parse_query
+from corestream.queries import parse_fit, parse_query
 from corestream.results import Reply
 from corestream.stream import Exportable
 from corestream.tables import Rows, is_table
