@@ -70,6 +70,20 @@ def test_the_interval_of_a_fitted_model_allows_for_its_optimism(kind):
     assert held == 4 > held_without
 
 
+@pytest.mark.parametrize(("method", "seconds_apart"), [("cells", 0), ("cells", 60), ("uniform", 60)])
+def test_equal_batches_do_not_pass_for_independent_ones(method, seconds_apart):
+    rng, held = np.random.default_rng(0), []
+    for _ in range(4):
+        items, window = items_of("points", 8192, rng), {"bucket_seconds": 60, "keep_buckets": 20}
+        stream = Stream(dim=3, size=20, k=4, method=method, window=window, clock=lambda: 1e9)
+        for batch in range(15):
+            stream.add(items, time=1e9 - seconds_apart * batch)
+        for query in (KMeansQuery(centers=rng.normal(3, 2, (12, 3))) for _ in range(10)):
+            reply = stream.evaluate(query)
+            held.append(reply.lower <= 15 * true_cost(query, items, stream) <= reply.upper)
+    assert np.mean(held) >= 0.9
+
+
 def test_a_far_group_that_the_sample_missed_widens_the_interval():
     items = items_of("points", 8192, np.random.default_rng(0))
     items[:4] += 1e4

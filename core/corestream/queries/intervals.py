@@ -6,11 +6,13 @@ order, and they are raked as the weights were. The spread of a query's cost unde
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import xxhash
 from scipy.special import stdtrit
 
 from corestream.arrays import Floats, Ints, Singles
@@ -43,8 +45,14 @@ Pricing = Callable[[Items], Floats]
 class _Doubt:
     """What a node's error depends on beside the query."""
 
+    draw: int
+    """Names the sample. Equal batches are sampled alike, so nodes with one name err in the same direction."""
     replicas: Singles
     """(replicas, m) relative errors of the weights."""
+    sampled: Ints
+    """The items that were not kept for certain."""
+    unseen: float
+    """The mean number of items that one of those stands for, beside itself."""
     missed: Items
     """The items of the cover that are not in the sample."""
 
@@ -58,20 +66,18 @@ def margins(
     retained: Retained, costs: Sequence[Floats], price: Pricing, confidence: float
 ) -> tuple[float, float]:
     """How far the true sum may lie below and above the estimate. `costs` are those of each retained part."""
-    errors, tails, rounding = [0.0], [0.0], 0.0
+    errors, tails, rounding = defaultdict[int, float](float), [0.0], 0.0
     for node, each in zip(retained.nodes, costs, strict=False):
         weights = node.items.weights
         rounding += float(weights @ (_ROUNDING * np.abs(each)))
-        if node.inclusion.min() < 1:
+        if len((doubt := _doubt(node)).sampled):
             # The errors sum to 0, so taking out a typical cost changes only the digits that are needed.
             terms = weights * (each - np.median(each[::16]))
             unit = np.abs(terms).max() or 1
-            errors.append(unit * math.hypot(*_doubt(node).replicas @ (terms / unit).astype(np.float32)))
+            errors[doubt.draw] += unit * math.hypot(*doubt.replicas @ (terms / unit).astype(np.float32))
             tails.append(_tail(node, each, terms, price))
-    deviation, factor = (
-        math.hypot(*errors) / math.sqrt(_REPLICAS),
-        float(stdtrit(_REPLICAS, (1 + confidence) / 2)),
-    )
+    deviation = math.hypot(*errors.values()) / math.sqrt(_REPLICAS)
+    factor = float(stdtrit(_REPLICAS, (1 + confidence) / 2))
     return factor * deviation + rounding, factor * math.hypot(deviation, *tails) + rounding
 
 
@@ -80,17 +86,16 @@ def _tail(node: Node, each: Floats, terms: Floats, price: Pricing) -> float:
 
     The cover has the outermost items, so where they cost more than any sampled one, some were missed.
     """
-    sampled = node.inclusion < 1
-    excess = np.fmin(price(_doubt(node).missed) - each[sampled].max(), np.inf).clip(0)  # NaN is an overflow.
-    missed = (
-        _MISSED * math.sqrt((1 / node.inclusion[sampled]).mean() - 1) * np.hypot.reduce(excess, initial=0)
-    )
+    doubt = _doubt(node)
+    excess = np.fmin(price(doubt.missed) - each[doubt.sampled].max(), np.inf).clip(0)  # NaN is an overflow.
+    missed = _MISSED * math.sqrt(doubt.unseen) * np.hypot.reduce(excess, initial=0)
     return math.hypot(missed, _LARGEST_TERM * (terms * (1 - node.inclusion)).max(initial=0))
 
 
 def weight_errors(retained: Retained, rng: np.random.Generator) -> Floats:
     """Random errors of the kind that sampling gave the weights of `retained.items()`."""
-    errors = [node.items.weights * _doubt(node).replicas[rng.integers(_REPLICAS)] for node in retained.nodes]
+    picks = defaultdict[int, int](lambda: int(rng.integers(_REPLICAS)))
+    errors = [node.items.weights * _doubt(node).replicas[picks[_doubt(node).draw]] for node in retained.nodes]
     return np.concatenate([*errors, np.zeros(len(retained.pending))])
 
 
@@ -98,15 +103,18 @@ def _doubt(node: Node) -> _Doubt:
     if node not in _DOUBTS:
         cover = node.cover.items
         missed = cover.take(np.flatnonzero(~np.isin(cover.indices, node.items.indices)))
-        _DOUBTS[node] = _Doubt(_replicas(node), missed)
+        draw, sampled = xxhash.xxh3_64_intdigest(node.items.values.data), np.flatnonzero(node.inclusion < 1)
+        unseen = float((1 / node.inclusion[sampled]).mean() - 1) if len(sampled) else 0.0
+        _DOUBTS[node] = _Doubt(
+            draw, _replicas(node, sampled, np.random.default_rng(draw)), sampled, unseen, missed
+        )
     return _DOUBTS[node]
 
 
-def _replicas(node: Node) -> Singles:
-    weights, sampled = node.items.weights / node.items.weights.max(), np.flatnonzero(node.inclusion < 1)
+def _replicas(node: Node, sampled: Ints, rng: np.random.Generator) -> Singles:
+    weights = node.items.weights / node.items.weights.max()
     if not len(sampled):
         return np.zeros((_REPLICAS, len(weights)), np.float32)
-    rng = np.random.default_rng(node.items.indices[:4])
     signs = rng.integers(2, size=(len(weights), _REPLICAS), dtype=np.int8) * np.float32(2) - 1
     errors = signs.copy()
     if len(sampled) > 1:
