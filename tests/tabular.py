@@ -44,10 +44,10 @@ class Read:
         data, settings = data.encode() if isinstance(data, str) else data, settings or {}
         with open_table(Pipe(data), parse_table_options((k, str(v)) for k, v in options.items())) as file:
             if not {"dim", "columns"} & settings.keys():
-                settings = settings | file.shape_settings(settings.get("kind", "points"))
+                settings = settings | file.items.shape_settings(settings.get("kind", "points"))
             self.settings = parse_settings(settings)
-            self.chunks = list(file.chunks(self.settings))
-            self.ignored, self.skipped = file.ignored_columns, file.skipped_rows
+            self.chunks = list(file.items.chunks(self.settings))
+            self.ignored, self.skipped = file.items.ignored_columns, file.items.skipped_rows
 
     def __getattr__(self, name):
         return np.concatenate([getattr(chunk, name) for chunk in self.chunks]).tolist()

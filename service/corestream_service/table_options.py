@@ -90,6 +90,9 @@ class TableOptions:
     empty_rows: str | None = _option(
         _fate, "keep|skip", "CSV of incomplete points: whether a row of empty cells is a point."
     )
+    total_rows: str | None = _option(
+        _fate, "keep|skip", "CSV: whether rows that are labelled as totals or subtotals are items."
+    )
     as_flags: bool = False
     """Whether messages spell options for the command line."""
 

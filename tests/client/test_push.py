@@ -14,7 +14,7 @@ from processes import COMMAND, environment, eventually
 from corestream.tables import Rows
 from corestream_client import Conflict, InvalidInput, NotFound, RemoteStream, TooLarge
 from corestream_service.cli.uploads import Upload
-from corestream_service.formats import tables
+from corestream_service.formats.tables import table as tables
 
 
 @pytest.fixture(autouse=True)

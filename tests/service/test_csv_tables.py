@@ -9,7 +9,7 @@ import pytest
 from tabular import Read
 
 from corestream import InvalidInput
-from corestream_service.formats import csv_text
+from corestream_service.formats.tables.csv import text as csv_text
 
 XY = {"columns": ["x", "y"]}
 HOLES = XY | {"kind": "incomplete_points"}
@@ -20,7 +20,7 @@ CLEAN = [[1.5, -2000.25], [3.0, 4.0]]
 def small_pieces(monkeypatch):
     monkeypatch.setattr(csv_text, "FIRST_BYTES", 64)
     monkeypatch.setattr(csv_text, "_PIECE_BYTES", 97)
-    monkeypatch.setattr("corestream_service.formats.csv_tables.FIRST_BYTES", 64)
+    monkeypatch.setattr("corestream_service.formats.tables.csv.reader.FIRST_BYTES", 64)
 
 
 @pytest.mark.parametrize("settings", [XY, {"dim": 2}, {}], ids=["named", "unnamed", "new"])
@@ -61,8 +61,26 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(text, settings):
         ("x,y\n1,2\nx,y\n", "row 3.*repeats the header", {"skip_bad_rows": 1}, [[1, 2]]),
         ("x,y,n\n1,2\n", "row 2 .* has 2 cells.*pad_short_rows", {"pad_short_rows": 1}, [[1, 2]]),
         ("x,y\n1,2\n\nSource: us\n\n", "row 4.*footer_rows", {"footer_rows": 1}, [[1, 2]]),
-        ("n,x,y\na,1,2\nTotal,1,2\n", "row 3, the last.*footer_rows=1", {"footer_rows": 1}, [[1, 2]]),
-        ("n,x,y\nTotal,1,2\n", "footer_rows=0", {"footer_rows": 0}, [[1, 2]]),
+        ("n,x,y\na,1,2\nAverage,1,2\n", "row 3, the last.*footer_rows=1", {"footer_rows": 1}, [[1, 2]]),
+        (
+            "n,x,y\nTotal,1,2\n",
+            "row 2 is labelled 'Total'.*total_rows=keep",
+            {"total_rows": "keep"},
+            [[1, 2]],
+        ),
+        (
+            "n,x,y\na,1,2\nb,3,4\nEast total,4,6\nc,5,6\nWest total,5,\n\nGrand Total,9,12\n",
+            "row 4 is labelled 'East total'.*total_rows=skip",
+            {"total_rows": "skip"},
+            [[1, 2], [3, 4], [5, 6]],
+        ),
+        ("x,y,n\n1,2,a\n7,7,subtotal:\n3,4,b\n", "row 3", {"total_rows": "skip"}, [[1, 2], [3, 4]]),
+        (
+            "x,y\n" + "1,2\n" * 9 + "9,18\n1,2\n",
+            "row 11 is the sum",
+            {"total_rows": "keep"},
+            [[1, 2]] * 9 + [[9, 18], [1, 2]],
+        ),
         ("x,y\n" + "1,2\n" * 9 + "9,18\n", "row 11.*is the sum", {"footer_rows": 1}, [[1, 2]] * 9),
         ("1,2\n3,4\n", "row 1.*header_row=0", {"header_row": 0}, [[1, 2], [3, 4]]),
         ("1,2\nx,y\n3,4\n", "row 1 holds numbers.*header_row=2", {"header_row": 2}, [[3, 4]]),
@@ -119,6 +137,18 @@ def test_a_row_of_empty_cells_that_may_be_a_point_is_left_to_the_user(blank):
         Read(text, HOLES)
     assert np.isnan(Read(text, HOLES, empty_rows="keep").values).sum(axis=1).tolist() == [0, 2, 1]
     assert np.isnan(Read(text, HOLES, empty_rows="skip").values).sum(axis=1).tolist() == [0, 1]
+
+
+def test_items_that_only_sound_like_totals_are_read():
+    assert len(Read("n,x,y\nHeat,1,2\nTotal Recall,3,4\ntotal,5,7\nsummer,9,13\nUp,1,1\n", XY).values) == 5
+
+
+def test_a_subtotal_is_found_in_any_piece(small_pieces):
+    text = "n,x,y\n" + '"a\nb",1,2\n' * 100 + "A total,100,200\nc,1,2\n"
+    with pytest.raises(InvalidInput, match="row 102 is labelled"):
+        Read(text, XY)
+    read = Read(text, XY, total_rows="skip")
+    assert (read.values, read.skipped) == ([[1, 2]] * 101, 1)
 
 
 def test_skipped_rows_are_counted():

@@ -15,8 +15,8 @@ from tabular import FORMATS, Read, written
 from corestream import InvalidInput, TooLarge
 from corestream.scheme import scheme_for
 from corestream.settings import parse_settings
-from corestream_service.formats import tables
 from corestream_service.formats.bodies import BodyReader
+from corestream_service.formats.tables import table as tables
 from corestream_service.table_options import TableOptions
 
 XY = {"columns": ["x", "y"]}
@@ -128,6 +128,10 @@ def test_rows_with_one_key_are_one_set_of_lines(format):
         (npz(points=np.ones((2, 2)), weight=np.ones(2)), XY, {}, "has the arrays 'points', 'weight'"),
         (npz(points=np.ones((2, 2)), weights=np.ones(3)), XY, {}, "weights has 3 values"),
         ('{"x":1,"y":2,"x":3}', XY, {}, "row 1, column 'x' is given twice"),
+        ('{"x":1,"y":2}\n{"x":1,"y":2,"\\u0078":3}', XY, {}, "row 2, column 'x' is given twice"),
+        ('[{"x":1,"y":2},\n{"x":1,"y":"2"}]', XY, {}, "row 2, column 'y' is \"2\""),
+        ('[{"x":1,"y":2},\n{"x":1 "y":2}]', XY, {}, "line 2, column 8"),
+        ('[{"x":1,"y":2},', XY, {}, "cut off"),
         (written(COLUMNS, "arrow") * 2, XY, {}, "goes on after"),
         (npy(np.ones((9, 2)))[:-1], XY, {}, "cut off"),
         (gzip.compress(b"x,y\n1,2\n")[:-3], XY, {}, "gzip data is cut off"),
@@ -166,9 +170,17 @@ def test_chunks_are_the_same_in_every_format(small_chunks):
     rows = np.random.default_rng(0).normal(size=(10, 2))
     files = [written({"x": rows[:, 0], "y": rows[:, 1]}, format) for format in FORMATS]
     files += [npy(rows), npy(np.asfortranarray(rows)), npz(points=rows), npz(X=np.asfortranarray(rows))]
-    for data in [*files, json.dumps({"points": rows.tolist()}, indent=1)]:
+    records = [{"x": x, "y": y} for x, y in rows.tolist()]
+    texts = [json.dumps(each, indent=1) for each in ({"points": rows.tolist()}, rows.tolist(), records)]
+    for data in files + texts:
         read = Read(data)
         assert (read.values, list(map(len, read.chunks))) == (rows.tolist(), [4, 4, 2])
+
+
+def test_an_npz_file_gives_its_one_table_and_lists_the_other_arrays():
+    read = Read(npz(X=ROWS, y=[0, 1, 1], names=["a", "b"], weights=[1, 2, 3], time=86_400))
+    assert (read.values, read.weights, read.times) == (ROWS, [1, 2, 3], [86_400] * 3)
+    assert read.ignored == ["y", "names"]
 
 
 def test_the_rows_of_a_chunks_sets_may_be_interleaved(small_chunks):
@@ -262,11 +274,3 @@ def test_damage_gives_a_refusal_and_no_other_error(format):
         body[rng.integers(len(body))] = rng.choice([0, 255, 34, 10, rng.integers(256)])
         with suppress(InvalidInput):
             posted(body, reader)
-
-
-@pytest.mark.parametrize("indent", [None, 1])
-def test_a_long_json_batch_is_read_to_the_last_bit(indent):
-    rows = np.random.default_rng(0).normal(size=(9000, 2)).tolist()
-    assert posted(json.dumps({"points": rows}, indent=indent).encode(), "json").items.values.tolist() == rows
-    with pytest.raises(InvalidInput, match=r"points\[9000\] has 1 values"):
-        posted(json.dumps({"points": [*rows, [1], [1, 2, 3]]}, indent=indent).encode(), "json")

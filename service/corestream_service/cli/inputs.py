@@ -96,7 +96,9 @@ def settings_for(file: File, chosen: dict[str, Any]) -> "Settings":
     from corestream.scheme import scheme_for
     from corestream.settings import parse_settings
 
-    return scheme_for(parse_settings(file.shape_settings(chosen.get("kind", "points")) | chosen)).settings
+    return scheme_for(
+        parse_settings(file.items.shape_settings(chosen.get("kind", "points")) | chosen)
+    ).settings
 
 
 def columns_of(settings: "Settings") -> str:
@@ -113,14 +115,14 @@ def consume(path: str, file: File, chunks: "Iterable[Rows]", take: "Callable[[Ro
             for rows in chunks:
                 taking.result()
                 rate = report.items / (time.monotonic() - started)
-                show(file.bytes_read, f"{counted(report.items, 'item')}, {rate:,.0f}/s")
+                show(file.position(), f"{counted(report.items, 'item')}, {rate:,.0f}/s")
                 taking = _in_background(take, rows)
                 report.items += len(rows)
         except Exception:
             taking.result()  # An earlier chunk's error comes first, and its success must be counted.
             raise
         taking.result()
-    report.ignored_columns, report.skipped_rows = file.ignored_columns, file.skipped_rows
+    report.ignored_columns, report.skipped_rows = list(file.items.ignored_columns), file.items.skipped_rows
     if ignored := report.ignored_columns:
         tell(f"{label_of(path)}: ignored {counted(len(ignored), 'column')}: {listed(ignored)}")
     if report.skipped_rows:

@@ -89,7 +89,7 @@ class _Pusher:
 
         with inputs.opened(path, self._options) as file:
             settings = self._stream.settings if self._stream else inputs.settings_for(file, self._chosen)
-            chunks = file.chunks(settings)
+            chunks = file.items.chunks(settings)
             # A file that needs other options mostly fails here, and so leaves no stream with wrong columns.
             first = list(islice(chunks, 1))
             if self._stream is None:

@@ -86,7 +86,9 @@ def _here(
     for path in paths:
         with inputs.opened(path, options) as file:
             stream = stream or _new_stream(file, chosen)
-            reports.append(inputs.consume(path, file, file.chunks(stream.settings), partial(_add, stream)))
+            reports.append(
+                inputs.consume(path, file, file.items.chunks(stream.settings), partial(_add, stream))
+            )
     assert stream is not None, "there is at least one path"
     return stream, reports
 
@@ -120,5 +122,5 @@ def _on_cluster(address: str, paths: list[str], options: TableOptions, chosen: d
 
 def _batches(path: str, options: TableOptions, scheme: "Scheme") -> "Iterator[Batch]":
     with inputs.opened(path, options) as file:
-        for rows in file.chunks(scheme.settings):
+        for rows in file.items.chunks(scheme.settings):
             yield scheme.batch(rows.values, rows.weights, rows.ids, rows.times)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from corestream import Coreset, Settings
-from corestream_service.formats import json_batches, numpy_files, table_outputs
+from corestream_service.formats import json_batches, numpy_files
+from corestream_service.formats.tables import outputs
 
 JSON = "application/json"
 NPY = "application/x-npy"
@@ -31,9 +32,9 @@ OUTPUTS = {
     for name, write in (
         ("json", json_batches.write_coreset),
         ("npz", numpy_files.write_coreset),
-        ("csv", table_outputs.write_csv),
-        ("arrow", table_outputs.write_arrow),
-        ("parquet", table_outputs.write_parquet),
+        ("csv", outputs.write_csv),
+        ("arrow", outputs.write_arrow),
+        ("parquet", outputs.write_parquet),
     )
 }
 """By name. The first is the default."""

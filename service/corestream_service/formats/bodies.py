@@ -9,12 +9,9 @@ from corestream import InvalidInput
 from corestream.items import Batch
 from corestream.scheme import Scheme
 from corestream_service.formats import MEDIA_TYPES, json_batches, numpy_files
-from corestream_service.formats.arrow_tables import ArrowTable, ParquetTable
-from corestream_service.formats.csv_tables import CsvTable
-from corestream_service.formats.ndjson_tables import NdjsonTable
-from corestream_service.formats.signatures import START_BYTES, format_of
-from corestream_service.formats.source import Source
-from corestream_service.formats.tables import Table
+from corestream_service.formats.signatures import JSON_VALUES, START_BYTES, format_of
+from corestream_service.formats.tables import readers
+from corestream_service.formats.tables.table import Table
 from corestream_service.table_options import TableOptions
 
 FORMATS = {media_type: name for name, media_type in MEDIA_TYPES.items()} | {
@@ -24,7 +21,7 @@ FORMATS = {media_type: name for name, media_type in MEDIA_TYPES.items()} | {
     "application/x-parquet": "parquet",
 }
 """By media type."""
-TABLES = ("csv", "ndjson", "arrow", "parquet")
+TABLES = readers.TABLES
 
 _DEFAULTS = TableOptions()
 _UNSET = vars(_DEFAULTS).items()
@@ -56,28 +53,27 @@ class BodyReader:
             return numpy_files.read_batch(body, scheme, self.time)
         if self.format == "npz":
             return numpy_files.read_archive(body, scheme, self.time, self.most_bytes)
-        table = Table(self._source(body), self.options)
+        table = self._table(body)
         rows = table.whole(scheme.settings)
         batch = scheme.batch(
             rows.values, rows.weights, rows.ids, json_batches.one_time(rows.times, self.time)
         )
         remarks: dict[str, Any] = {"ignored_columns": table.ignored_columns}
-        if self.options.skip_bad_rows:
+        if self.options.skip_bad_rows or self.options.total_rows == "skip":
             remarks["skipped_rows"] = table.skipped_rows
         return TableBatch(**{each.name: getattr(batch, each.name) for each in fields(batch)}, remarks=remarks)
 
-    def _source(self, body: bytearray) -> Source:
+    def _table(self, body: bytearray) -> Table:
         start = bytes(body[:START_BYTES])
         found = format_of(start)
         if found == "npz":
             raise InvalidInput("the body is a zip archive, such as a workbook; save the sheet as CSV")
-        if found not in (self.format, "csv") and (found, self.format) != ("json", "ndjson"):
+        if found in JSON_VALUES:
+            found = "ndjson" if self.format == "ndjson" else "json"
+        if found not in (self.format, "csv"):
             raise InvalidInput(
                 f"the Content-Type says {self.format}, but the body begins as {found} does; "
                 f"send it as {MEDIA_TYPES[found]}"
             )
-        if self.format in ("arrow", "parquet"):
-            return (ArrowTable if self.format == "arrow" else ParquetTable)(
-                pa.py_buffer(body), start, self.most_bytes
-            )
-        return (CsvTable if self.format == "csv" else NdjsonTable)(pa.BufferReader(body), self.options)
+        file = pa.py_buffer(body) if self.format in ("arrow", "parquet") else pa.BufferReader(body)
+        return readers.table_of(file, self.format, start, self.options, self.most_bytes)

@@ -4,21 +4,20 @@ import io
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from corestream import InvalidInput
 from corestream_service.formats import OUTPUTS
-from corestream_service.formats.arrow_sizes import FILE_MAGIC
-from corestream_service.formats.arrow_tables import ArrowTable, ParquetTable
 from corestream_service.formats.batch_files import Arrays, Document
 from corestream_service.formats.compression import GZIP_MAGIC, Gunzipped
-from corestream_service.formats.csv_tables import CsvTable
-from corestream_service.formats.ndjson_tables import NdjsonTable
-from corestream_service.formats.signatures import START_BYTES, format_of
-from corestream_service.formats.tables import Table
+from corestream_service.formats.signatures import JSON_VALUES, START_BYTES, format_of
+from corestream_service.formats.tables.arrow.ipc_sizes import FILE_MAGIC
+from corestream_service.formats.tables.readers import TABLES, table_of
+from corestream_service.formats.tables.table import Table
 from corestream_service.table_options import TableOptions
 
 _SUFFIXES = {name: name for name in OUTPUTS} | {"arrows": "arrow", "pq": "parquet"}
@@ -37,7 +36,8 @@ class _Counted(io.RawIOBase):
         return bool(self._file.seekable())
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        return int(self._file.seek(offset, whence))
+        self.count = int(self._file.seek(offset, whence))
+        return self.count
 
     def readinto(self, buffer: Any) -> int:
         """Fills the buffer, which a pipe alone may not."""
@@ -49,27 +49,12 @@ class _Counted(io.RawIOBase):
         return done
 
 
+@dataclass(frozen=True)
 class TableFile:
-    """A file of items, which can be read once."""
-
-    def __init__(self, table: Table | Arrays | Document, counted: _Counted) -> None:
-        self._table, self._counted = table, counted
-        self.numeric_columns = table.numeric_columns
-        self.shape_settings = table.shape_settings
-        self.chunks = table.chunks
-
-    @property
-    def ignored_columns(self) -> list[str]:
-        return self._table.ignored_columns if isinstance(self._table, Table) else []
-
-    @property
-    def skipped_rows(self) -> int:
-        return self._table.skipped_rows if isinstance(self._table, Table) else 0
-
-    @property
-    def bytes_read(self) -> int:
-        """Of the file as it is stored."""
-        return self._counted.count
+    items: Table | Arrays | Document
+    """They can be read once."""
+    position: Callable[[], int]
+    """How far the file, as it is stored, has been read."""
 
 
 @contextmanager
@@ -87,7 +72,7 @@ def open_table(
         start = file.peek(START_BYTES)[:START_BYTES]
         format = format_of(start)
         jumps = (
-            format in ("parquet", "npz")
+            format in ("parquet", "npz", *JSON_VALUES)
             or start.startswith(FILE_MAGIC)
             or (format == "npy" and b"True" in start)
         )
@@ -95,18 +80,19 @@ def open_table(
             file, piped = stack.enter_context(tempfile.TemporaryFile()), file
             shutil.copyfileobj(piped, file)
             file.seek(0)
-        yield TableFile(_items(file, start, options, stack), counted)
+        yield TableFile(_items(file, format, start, options, stack), lambda: counted.count)
 
 
-def _items(file: Any, start: bytes, options: TableOptions, stack: ExitStack) -> Table | Arrays | Document:
-    format = format_of(start)
-    if format in ("arrow", "parquet"):
-        return Table((ArrowTable if format == "arrow" else ParquetTable)(file, start), options)
-    if format in ("csv", "ndjson"):
-        return Table((NdjsonTable if format == "ndjson" else CsvTable)(file, options), options)
-    items = Document(file) if format == "json" else Arrays(file, format == "npz", stack)
+def _items(
+    file: Any, format: str, start: bytes, options: TableOptions, stack: ExitStack
+) -> Table | Arrays | Document:
+    if format in (*TABLES, "records"):
+        return table_of(file, format, start, options)
+    items = (
+        Document(file, format == "rows") if format in JSON_VALUES else Arrays(file, format == "npz", stack)
+    )
     if options != TableOptions(as_flags=options.as_flags):
-        raise InvalidInput(f"this {format} file has no named columns, so the options for tables do not apply")
+        raise InvalidInput("this file has no named columns, so the options for tables do not apply")
     return items
 
 

@@ -1,12 +1,17 @@
 """Settings, queries and other JSON bodies that pydantic goes on to check."""
 
 import codecs
+import json
+from collections import Counter
+from typing import Any
 
+import msgspec
 import numpy as np
 from pydantic_core import from_json
 
 from corestream import InvalidInput, TooLarge
 from corestream.limits import MAX_DIM, MAX_LEVELS, MAX_QUERY_NUMBERS
+from corestream.validation import shown
 from corestream_service.formats.limits import check_numbers
 
 # Both are above what a valid body can have, and spare a longer one the cost of being parsed.
@@ -14,6 +19,9 @@ SETTINGS_VALUES = 2 * (MAX_LEVELS + MAX_DIM)
 QUERY_VALUES = 3 * MAX_QUERY_NUMBERS
 # An empty list takes two bytes as text and forty times that as an object. The largest mixture has 220,000.
 MAX_LISTS = 500_000
+
+FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+"""What msgspec raises for text that it cannot read."""
 
 _MOST_FIELDS = 100
 _BLOCK_BYTES = 2**18
@@ -34,6 +42,24 @@ def json_text(body: bytearray) -> bytearray:
     return body[len(codecs.BOM_UTF8) :] if body.startswith(codecs.BOM_UTF8) else body
 
 
+def repeated_fields(text: bytes | bytearray, nested: bool = False) -> list[str]:
+    """The fields that an object has twice, of which the quick parsers would keep the last."""
+    found: list[list[str]] = [[]]
+
+    def note(pairs: list[tuple[str, Any]]) -> None:
+        found.append([name for name, uses in Counter(name for name, _ in pairs).items() if uses > 1])
+
+    try:
+        json.loads(text.decode(), object_pairs_hook=note, parse_int=len, parse_float=len)
+    except (ValueError, RecursionError):
+        return []
+    return [name for names in found for name in names] if nested else found[-1]
+
+
+def _field_count(value: object) -> int:
+    return len(value) + sum(map(_field_count, value.values())) if isinstance(value, dict) else 0
+
+
 def read_document(body: bytearray, most_values: int = QUERY_VALUES) -> dict[str, object]:
     """NaN passes here, so that the check which refuses it can name its place."""
     check_numbers(occurrences(body, b","), most_values)
@@ -48,4 +74,7 @@ def read_document(body: bytearray, most_values: int = QUERY_VALUES) -> dict[str,
         raise InvalidInput("the body must be a JSON object, in braces")
     if len(document) > _MOST_FIELDS:
         raise InvalidInput(f"the body has {len(document)} fields, which is more than any request takes")
+    if occurrences(text, b":") > _field_count(document):
+        for name in repeated_fields(text, nested=True):
+            raise InvalidInput(f"the field {shown(name)} is given more than once")
     return document

@@ -29,7 +29,7 @@ _HEADER_BYTES = 16_384  # NumPy itself refuses a header of more than 10,000.
 _HEADER_READERS = {1: npy.read_array_header_1_0, 2: npy.read_array_header_2_0, 3: npy.read_array_header_2_0}
 
 ITEM_KEYS = ("points", "point_sets", "line_sets")
-_BESIDE_ITEMS = ("weights", "ids", "ids_json", "time", "times")
+BESIDE_ITEMS = ("weights", "ids", "ids_json", "time", "times")
 _OF_A_CORESET = ("version", "count", "total_weight", "exact", "indices", "since", "until")
 _TYPES = {"ids": ("iuU", "strings or integers"), "time": ("fiuMU", "times"), "times": ("fiuMU", "times")}
 
@@ -44,7 +44,7 @@ def read_batch(body: bytearray, scheme: Scheme, time: Any = None) -> Batch:
 def read_archive(body: bytearray, scheme: Scheme, time: Any, most_bytes: int) -> Batch:
     """A batch from an npz, which may be a coreset as we write it."""
     with refusing_damaged_zip(), zipfile.ZipFile(io.BytesIO(body)) as archive:
-        found = members(archive, scheme.kind.key)
+        found = members(arrays_in(archive), scheme.kind.key)
         check_unpacked((member.file_size for member in found.values()), most_bytes)
         arrays = {}
         for name, member in found.items():
@@ -65,8 +65,7 @@ def refusing_damaged_zip() -> Iterator[None]:
         raise InvalidInput(f"the npz is not a zip archive, or is cut off or damaged: {error}") from None
 
 
-def members(archive: zipfile.ZipFile, key: str) -> dict[str, zipfile.ZipInfo]:
-    """The arrays that make a batch, with the items as `items`. An array that is alone may have any name."""
+def arrays_in(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
     found = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     if any(not member.filename.endswith(".npy") for member in found.values()):
         raise InvalidInput("this is a zip archive, such as a workbook; unpack it, or save the sheet as CSV")
@@ -74,14 +73,19 @@ def members(archive: zipfile.ZipFile, key: str) -> dict[str, zipfile.ZipInfo]:
         member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in found.values()
     ):
         raise InvalidInput("the npz has another compression than that of numpy.savez_compressed")
+    return found
+
+
+def members(found: dict[str, zipfile.ZipInfo], key: str) -> dict[str, zipfile.ZipInfo]:
+    """The arrays that make a batch, with the items as `items`. An array that is alone may have any name."""
     if len(found) == 1 and not found.keys() & set(ITEM_KEYS):
         return {"items": found.popitem()[1]}
-    if key not in found or found.keys() - {key, *_BESIDE_ITEMS, *_OF_A_CORESET}:
+    if key not in found or found.keys() - {key, *BESIDE_ITEMS, *_OF_A_CORESET}:
         raise InvalidInput(
             f"the npz has the arrays {listed(list(found))}; a batch has {key} and, optionally, "
             "weights, ids and time"
         )
-    return {"items": found[key]} | {name: found[name] for name in _BESIDE_ITEMS if name in found}
+    return {"items": found[key]} | {name: found[name] for name in BESIDE_ITEMS if name in found}
 
 
 def json_ids(text: NDArray[Any]) -> list[Any]:
@@ -96,15 +100,22 @@ class ArrayReader:
     """An npy file, read a slice at a time. One in Fortran order must be seekable."""
 
     def __init__(self, file: IO[bytes], name: str = "items") -> None:
-        start = file.read(12)
-        header = _header(start + file.read(max(0, _header_length(start) - 12)), name)
-        self.shape, self._fortran, self._dtype, self._start = header
+        self.shape, self._fortran, self._dtype, self._start = _header(_header_bytes(file), name)
         self._file = file
+        self._name = name
+
+    @property
+    def length(self) -> int:
         if not self.shape:
-            raise InvalidInput("the npy array is a single value; it must have one row per item")
+            raise InvalidInput(f"{self._name} is a single value; it must have one row per item")
+        return self.shape[0]
+
+    def single(self) -> NDArray[Any]:
+        """The value of an array with no axes."""
+        return self._read(1).reshape(())
 
     def slices(self, step: int) -> Iterator[NDArray[Any]]:
-        count, *rest = self.shape
+        count, rest = self.length, self.shape[1:]
         for first in range(0, count, step):
             rows = min(step, count - first)
             check_numbers(rows * math.prod(rest))
@@ -158,6 +169,16 @@ def _header(body: bytes | bytearray, name: str) -> _Header:
         which = "the npy array" if name == "items" else name
         raise InvalidInput(f"{which} has the type {shown(header[2])}; it must hold {needs}")
     return header
+
+
+def shape_of(file: IO[bytes]) -> tuple[int, ...]:
+    """Of an npy file of any type."""
+    return _parsed_header(_header_bytes(file))[0]
+
+
+def _header_bytes(file: IO[bytes]) -> bytes:
+    start = file.read(12)
+    return start + file.read(max(0, _header_length(start) - 12))
 
 
 def _header_length(body: bytes | bytearray) -> int:

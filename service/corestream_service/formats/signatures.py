@@ -6,6 +6,7 @@ import re
 from corestream import InvalidInput
 
 START_BYTES = 256
+JSON_VALUES = ("json", "rows", "records")
 
 _READ = {
     b"PAR1": "parquet",
@@ -14,9 +15,13 @@ _READ = {
     b"\x93NUMPY": "npy",
     b"PK\x03\x04": "npz",
 }
-_JSON_BATCH = re.compile(
-    rb'\s*\{(?:[^{}]*"(?:points|point_sets|line_sets)"\s*:\s*\[\s*\[|\s*"(?:weights|ids)"\s*:\s*\[)'
-)
+_TEXTS = {
+    "json": rb'\{[^{}]*"(?:points|point_sets|line_sets)"\s*:\s*\[\s*[\[\]]'
+    rb'|\{\s*"(?:weights|ids|time)"\s*:\s*\[',
+    "rows": rb"\[\s*\[",
+    "records": rb"\[\s*\{",
+    "ndjson": rb"\{",
+}
 _NOT_READ = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
@@ -26,10 +31,11 @@ _NOT_READ = {
 
 
 def format_of(start: bytes) -> str:
-    """One of parquet, arrow, npy, npz (or any zip archive), json (a batch), ndjson and csv."""
+    """One of parquet, arrow, npy, npz (or any zip archive), ndjson and csv; or, for one JSON value, json (a
+    batch), rows (a list of lists) or records (a list of objects)."""
     for magic, what in _NOT_READ.items():
         if start.startswith(magic):
             raise InvalidInput(f"this is {what}")
-    start = start.removeprefix(codecs.BOM_UTF8)
-    text = "json" if _JSON_BATCH.match(start) else "ndjson" if start.lstrip().startswith(b"{") else "csv"
+    words = start.removeprefix(codecs.BOM_UTF8).lstrip()
+    text = next((name for name, pattern in _TEXTS.items() if re.match(pattern, words)), "csv")
     return next((name for magic, name in _READ.items() if start.startswith(magic)), text)

@@ -6,6 +6,7 @@ accept what has one meaning and to name the cell that has none.
 
 import codecs
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -20,9 +21,9 @@ from corestream.tables.arrow import block_of
 from corestream.tables.layout import Layout
 from corestream.tables.rows import Block
 from corestream.validation import shown
-from corestream_service.formats.csv_header import Header, header_of
-from corestream_service.formats.csv_numbers import OTHER_MARK, Numbers
-from corestream_service.formats.csv_text import (
+from corestream_service.formats.tables.csv.header import Header, header_of
+from corestream_service.formats.tables.csv.numbers import OTHER_MARK, Numbers
+from corestream_service.formats.tables.csv.text import (
     FIRST_BYTES,
     Fault,
     cells_of,
@@ -32,8 +33,8 @@ from corestream_service.formats.csv_text import (
     whole_rows,
     without_footer,
 )
-from corestream_service.formats.csv_totals import Totals
-from corestream_service.formats.source import Columns, Readable, check_row_length, divided, most_rows
+from corestream_service.formats.tables.csv.totals import Totals
+from corestream_service.formats.tables.source import Columns, Readable, check_row_length, divided, most_rows
 from corestream_service.table_options import TableOptions
 
 _MARK_NAMES = {".": "point", ",": "comma"}
@@ -55,13 +56,10 @@ class CsvTable:
         self._pieces, self._decimal = utf8_pieces(file, options), options.decimal
         self._header = Header(",", 0, [])
         self._start, ended = b"", False
-        try:
-            while not ended and not _is_sample(self._start, (options.header_row or 1) + 2):
-                check_row_length(len(self._start), 1)
-                piece = next(self._pieces, None)
-                self._start, ended = self._start + (piece or b""), piece is None
-        except Fault as fault:
-            raise Fault(self._start + fault.before, fault.text).at(1) from None
+        while not ended and not _is_sample(self._start, (options.header_row or 1) + 2):
+            check_row_length(len(self._start), 1)
+            piece = next(self._pieces, None)
+            self._start, ended = self._start + (piece or b""), piece is None
         self._start = self._start.removeprefix(codecs.BOM_UTF8)
         self._sample = self._start[: without_footer(self._start, (options.footer_rows or 0) * ended)]
 
@@ -79,21 +77,31 @@ class CsvTable:
 
     def blocks(self, layout: Layout) -> Iterator[Block]:
         header, footer, row = self._header, self._options.footer_rows, 1
-        totals = Totals(self._options) if footer is None and header.rows else None
+        totals = Totals(self._options) if header.rows and self._options.total_rows != "keep" else None
+        others = sorted(set(range(len(layout.names))) - set(_numeric_and_textual(layout)[0]))
         try:
             above = length_of_rows(self._sample, header.delimiter, header.rows)
             row += header.rows
             texts = row_blocks(self._start[above:], self._pieces, header.delimiter, footer or 0)
             for text in divided(texts, len(layout.names), lambda part: whole_rows(part, header.delimiter)):
                 block, count = self._plain(text, row, layout) or self._as_text(text, row, layout)
-                row += count
                 if totals:
-                    totals.add(block, text)
+                    labels = partial(self._labels, text, row, others) if others else None
+                    items = totals.items(block, text, labels)
+                    block, self.skipped = items, self.skipped + len(block) - len(items)
+                row += count
                 yield block
         except Fault as fault:
             raise fault.at(row) from None
-        if totals:
-            totals.check(header.delimiter)
+        if totals and footer is None:
+            totals.check_last(header.delimiter)
+
+    def _labels(self, text: bytes, row: int, columns: list[int]) -> tuple[list[pa.Array], Ints]:
+        try:
+            cells = list(self._parsed(text, dict.fromkeys(columns, pa.string())).values())
+        except pa.ArrowInvalid:
+            cells = _columns_of(list(cells_of(text, self._header.delimiter)), columns)
+        return cells, row + np.arange(len(cells[0]))
 
     def _parsed(self, text: bytes, types: dict[int, Any]) -> Cells:
         """Raises ArrowInvalid if a row has another number of cells, or a cell is not of its type."""
@@ -192,13 +200,13 @@ class CsvTable:
                     )
                 cells = [""] * width
             if (len(cells) >= least or options.pad_short_rows) and not "".join(cells[width:]).strip():
-                rows.append([cells[each] if each < len(cells) else "" for each in used])
+                rows.append(cells)
                 numbers.append(number)
             elif options.skip_bad_rows:
                 self.skipped += 1
             else:
                 raise InvalidInput(self._misfit(number, cells, width))
-        columns = {each: pa.array([cells[at] for cells in rows], pa.string()) for at, each in enumerate(used)}
+        columns = dict(zip(used, _columns_of(rows, used), strict=True))
         return columns, np.array(numbers, np.int64), number - row + 1
 
     def _may_keep_empty(self, layout: Layout) -> bool:
@@ -254,7 +262,11 @@ class CsvTable:
 
 
 def _is_sample(text: bytes, lines: int) -> bool:
-    return len(text) > FIRST_BYTES and max(text.count(b"\n"), text.count(b"\r")) >= lines
+    return len(text) > FIRST_BYTES and most_rows(text) >= lines
+
+
+def _columns_of(rows: list[list[str]], positions: list[int]) -> list[pa.Array]:
+    return [pa.array([row[at] if at < len(row) else "" for row in rows], pa.string()) for at in positions]
 
 
 def _numeric_and_textual(layout: Layout) -> tuple[list[int], list[int]]:

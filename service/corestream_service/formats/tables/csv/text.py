@@ -7,10 +7,10 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from functools import cache
-from itertools import chain, islice, repeat
+from itertools import chain, islice, repeat, takewhile
 
 from corestream import InvalidInput
-from corestream_service.formats.source import MAX_ROW_BYTES, Readable
+from corestream_service.formats.tables.source import MAX_ROW_BYTES, Readable, most_rows
 from corestream_service.table_options import TableOptions
 
 # The first pieces are small, since they are read with more care, to learn the file's habits.
@@ -28,27 +28,22 @@ class Fault(Exception):
         self.before, self.text = before, text
 
     def at(self, first_row: int) -> InvalidInput:
-        return InvalidInput(f"row {first_row + len((self.before + b'.').splitlines()) - 1} {self.text}")
+        return InvalidInput(f"row {first_row + most_rows(self.before)} {self.text}")
 
 
 def utf8_pieces(file: Readable, options: TableOptions) -> Iterator[bytes]:
-    encoding = options.encoding or "utf-8"
-    decoder, plain = codecs.getincrementaldecoder(encoding)(), codecs.lookup(encoding).name == "utf-8"
-    for size in chain([FIRST_BYTES] * 2, repeat(_PIECE_BYTES)):
-        piece = file.read(size)
-        try:
-            skip = plain and piece.isascii() and not decoder.getstate()[0]
-            text = piece if skip else decoder.decode(piece, not piece).encode()
-        except UnicodeError as error:
-            before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            raise Fault(
-                before,
-                f"is not {encoding} text; name the file's encoding, such as "
-                f"{options.spell('encoding', 'cp1252')} or {options.spell('encoding', 'utf-16')}",
-            ) from None
-        if not piece:
-            return
-        yield text
+    encoding, row = options.encoding or "utf-8", 1
+    pieces = takewhile(bool, map(file.read, chain([FIRST_BYTES] * 2, repeat(_PIECE_BYTES))))
+    try:
+        for text in map(str.encode, codecs.iterdecode(pieces, encoding)):
+            row += most_rows(text)
+            yield text
+    except UnicodeError as error:
+        row += most_rows(error.object[: error.start]) if isinstance(error, UnicodeDecodeError) else 0
+        raise InvalidInput(
+            f"row {row} is not {encoding} text; name the file's encoding, such as "
+            f"{options.spell('encoding', 'cp1252')} or {options.spell('encoding', 'utf-16')}"
+        ) from None
 
 
 def cells_of(text: bytes, delimiter: str) -> Iterator[list[str]]:
@@ -106,9 +101,7 @@ def without_footer(text: bytes, lines: int) -> int:
 
 def row_blocks(start: bytes, pieces: Iterator[bytes], delimiter: str, footer: int) -> Iterator[bytes]:
     text = start
-    for piece in _or_fault(pieces):
-        if isinstance(piece, Fault):
-            raise Fault(text + piece.before, piece.text)
+    for piece in pieces:
         end = whole_rows(text[: without_footer(text, footer + 1)] if footer else text, delimiter)
         if end:
             yield text[:end]
@@ -124,10 +117,3 @@ def row_blocks(start: bytes, pieces: Iterator[bytes], delimiter: str, footer: in
 def _check_quotes(text: bytes, delimiter: str) -> None:
     if (end := whole_rows(text, delimiter)) < len(text):
         raise Fault(text[:end], _UNCLOSED)
-
-
-def _or_fault(pieces: Iterator[bytes]) -> Iterator[bytes | Fault]:
-    try:
-        yield from pieces
-    except Fault as fault:
-        yield fault

@@ -15,10 +15,10 @@ from corestream.tables.arrow import block_of, column_names, is_numeric, text_byt
 from corestream.tables.layout import Layout
 from corestream.tables.rows import Block
 from corestream.validation import shown
-from corestream_service.formats.arrow_sizes import FILE_MAGIC, unpacked_sizes
 from corestream_service.formats.limits import check_table_size, check_unpacked
-from corestream_service.formats.parquet_sizes import Page, pages_of
-from corestream_service.formats.source import BLOCK_BYTES, Columns
+from corestream_service.formats.tables.arrow.ipc_sizes import FILE_MAGIC, unpacked_sizes
+from corestream_service.formats.tables.arrow.parquet_sizes import Page, pages_of
+from corestream_service.formats.tables.source import BLOCK_BYTES, Columns
 
 _BLOCK_NUMBERS = 2**19
 

@@ -7,9 +7,9 @@ from itertools import islice, zip_longest
 
 from corestream import InvalidInput
 from corestream.tables.layout import folded, listed
-from corestream_service.formats.csv_numbers import Numbers
-from corestream_service.formats.csv_text import cells_of
-from corestream_service.formats.source import MAX_COLUMNS, check_width
+from corestream_service.formats.tables.csv.numbers import Numbers
+from corestream_service.formats.tables.csv.text import cells_of
+from corestream_service.formats.tables.source import MAX_COLUMNS, check_width
 from corestream_service.table_options import TableOptions
 
 # On a tie the first wins: a comma may be a decimal mark, and the others are never part of a number.

@@ -1,9 +1,10 @@
 """Tables as one JSON object per line."""
 
 import codecs
-import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from operator import attrgetter
 from typing import Any
@@ -16,8 +17,8 @@ from corestream.tables.arrow import stacked
 from corestream.tables.layout import Layout, folded
 from corestream.tables.rows import Block
 from corestream.validation import shown
-from corestream_service.formats.json_documents import occurrences
-from corestream_service.formats.source import (
+from corestream_service.formats.json_documents import FAULTS, occurrences, repeated_fields
+from corestream_service.formats.tables.source import (
     BLOCK_BYTES,
     Columns,
     Readable,
@@ -28,20 +29,22 @@ from corestream_service.formats.source import (
 from corestream_service.table_options import TableOptions
 
 _SAMPLE_ROWS = 100
-_FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _NUMBER = msgspec.json.Decoder(float | None)
 _KEY = msgspec.json.Decoder(str | int | None)
 _TIME = msgspec.json.Decoder(str | float | None)
+# A string with an escape, and the colon after it if it is a name.
+_ESCAPED = re.compile(rb'("[^"\\]*+(?:\\.[^"\\]*+)++")(\s*:)?')
 _NEEDS = {_NUMBER: "a finite number", _KEY: "a string or an integer", _TIME: "a time"}
 
 
 class NdjsonTable:
-    def __init__(self, file: Readable, options: TableOptions) -> None:
+    def __init__(self, texts: Iterator[bytes], options: TableOptions) -> None:
+        """Each of `texts` is whole lines."""
         self.skipped, self._options = 0, options
         self.late_columns: list[str] = []
-        self._texts = _whole_lines(file)
-        self._start = next(self._texts).removeprefix(codecs.BOM_UTF8)
+        self._texts = texts
+        self._start = next(texts, b"").removeprefix(codecs.BOM_UTF8)
 
     def columns(self, expected: Sequence[str]) -> Columns:
         names: dict[str, str] = {}
@@ -103,7 +106,7 @@ class NdjsonTable:
 
     def _values(self, line: bytes, number: int, layout: Layout, used: dict[int, Any]) -> dict[int, Any]:
         values, fields = {}, _fields(line, number)
-        repeated = _repeated(line) if line.count(b":") > len(fields) else set()
+        repeated = repeated_fields(line) if line.count(b":") > len(fields) else []
         for name, raw in fields.items():
             key = folded(name)
             if key not in self._positions:
@@ -116,13 +119,13 @@ class NdjsonTable:
                 raise InvalidInput(f"{layout.place(number, at)} is given twice")
             try:
                 values[at] = used[at].decode(raw)
-            except _FAULTS:
+            except FAULTS:
                 cell = bytes(raw)[:40].decode(errors="replace")
                 raise InvalidInput(f"{layout.place(number, at)} is {cell}, not {_NEEDS[used[at]]}") from None
         return values
 
 
-def _whole_lines(file: Readable) -> Iterator[bytes]:
+def whole_lines(file: Readable) -> Iterator[bytes]:
     text, row = file.read(BLOCK_BYTES), 1
     while piece := file.read(BLOCK_BYTES):
         if end := text.rfind(b"\n") + 1:
@@ -137,7 +140,7 @@ def _whole_lines(file: Readable) -> Iterator[bytes]:
 def _fields(line: bytes, number: int) -> dict[str, msgspec.Raw]:
     try:
         return _FIELDS.decode(line)
-    except _FAULTS as error:
+    except FAULTS as error:
         start = shown(line[:50].decode(errors="replace").strip())
         reason = str(error)
         if line.lstrip().startswith(b"["):
@@ -145,15 +148,6 @@ def _fields(line: bytes, number: int) -> dict[str, msgspec.Raw]:
         elif b"NaN" in line or b"Infinity" in line:
             reason = "JSON has only finite numbers, and null for a missing value"
         raise InvalidInput(f"row {number} ({start}) is not one JSON object in UTF-8: {reason}") from None
-
-
-def _repeated(line: bytes) -> set[str]:
-    """The fields that an object has twice, of which msgspec would keep the last."""
-    try:
-        pairs = json.loads(line, object_pairs_hook=list, parse_int=str)
-    except (ValueError, RecursionError):
-        return set()
-    return {name for name, uses in Counter(name for name, _ in pairs).items() if uses > 1}
 
 
 class _RegularRows:
@@ -172,19 +166,30 @@ class _RegularRows:
         cells = {at: list(map(attrgetter(f"f{at}"), rows)) for at in self._keys}
         if whole and occurrences(text, b":") == count * self._width:
             return cells
+        respelt = _respelt_names(text)
         for at, key in self._keys.items():
             absent = 0 if whole else cells[at].count(msgspec.UNSET)
-            if text.count(key) > count - absent:
+            if text.count(key) + respelt[key] > count - absent:
                 return None
             if absent:
                 cells[at] = [None if cell is msgspec.UNSET else cell for cell in cells[at]]
         return cells
 
 
+def _respelt_names(text: bytes) -> Counter[bytes]:
+    """How often each name is written with escapes, by its plain spelling."""
+    spellings = Counter(name for name, colon in _ESCAPED.findall(text) if colon) if b"\\" in text else {}
+    names: Counter[bytes] = Counter()
+    for name, uses in spellings.items():
+        with suppress(*FAULTS):
+            names[msgspec.json.encode(msgspec.json.decode(name))] += uses
+    return names
+
+
 def _rows(decoder: msgspec.json.Decoder[Any] | None, text: bytes) -> list[Any]:
     try:
         return decoder.decode_lines(text) if decoder else []
-    except _FAULTS:
+    except FAULTS:
         return []
 
 

@@ -24,7 +24,7 @@ from corestream.tables.layout import (
 from corestream.tables.rows import Block, Rows, gaps, refuse_gaps, rows_of, set_labels
 from corestream.validation import shown
 from corestream_service.formats.limits import check_table_size
-from corestream_service.formats.source import Source
+from corestream_service.formats.tables.source import Source
 from corestream_service.table_options import TableOptions
 
 _CHUNK_NUMBERS = 2**21
@@ -52,7 +52,7 @@ class Table:
     def skipped_rows(self) -> int:
         return self._source.skipped + self._gaps
 
-    def numeric_columns(self) -> list[str]:
+    def _numeric_columns(self) -> list[str]:
         """Those that the options name, or else all that have no other role. Without a header, empty names."""
         chosen = self._roles.columns
         columns = self._source.columns([*(chosen or ()), *self._roles.named().values()])
@@ -64,7 +64,7 @@ class Table:
 
     def shape_settings(self, kind: str = "points") -> dict[str, Any]:
         """`columns` or `dim` of a new stream for this table."""
-        names, spell = self.numeric_columns(), self._options.spell
+        names, spell = self._numeric_columns(), self._options.spell
         if not names:
             raise InvalidInput(
                 f"no column holds numbers; name the columns with {spell('columns', 'A,B,…')}, or give the "

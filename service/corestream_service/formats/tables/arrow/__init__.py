@@ -1,0 +1,1 @@
+"""Arrow and Parquet, and what they will take in memory."""
