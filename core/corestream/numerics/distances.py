@@ -1,4 +1,7 @@
-"""Euclidean distances, from differences, so that a far origin costs no precision."""
+"""Euclidean distances, from differences, so that a far origin costs no precision.
+
+This is `Flats.nearest` for plain points that are measured once. It spares them the copy into blocks.
+"""
 
 import numpy as np
 
@@ -6,6 +9,10 @@ from corestream.arrays import Floats, Ints
 from corestream.numerics.compiled import vector_kernel
 
 _BLOCK = 128
+# Rows are turned this many at a time, so that each line of the cache is written whole.
+_TILE = 16
+# Without it, every fourth column of a block would compete for one set of the cache.
+_PADDING = 8
 
 
 @vector_kernel
@@ -16,13 +23,16 @@ def nearest_centers(rows: Floats, centers: Floats) -> tuple[Ints, Floats]:
     # Two buffers, because an update in place compiles to masked stores, which some CPUs run slowly.
     label, next_label = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
     least, next_least = np.empty(_BLOCK), np.empty(_BLOCK)
-    block, squared = np.empty((d, _BLOCK)), np.empty(_BLOCK)
+    block, squared = np.empty((d, _BLOCK + _PADDING)), np.empty(_BLOCK)
     for start in range(0, n, _BLOCK):
         width = min(_BLOCK, n - start)
         least[:], label[:] = np.inf, 0
-        for i in range(width):
+        for first in range(0, width, _TILE):
+            tile = rows[start + first : start + min(first + _TILE, width)]
             for c in range(d):
-                block[c, i] = rows[start + i, c]
+                column = block[c, first:]
+                for i in range(len(tile)):
+                    column[i] = tile[i, c]
         for j in range(len(centers)):
             squared[:] = 0.0
             for c in range(d):
