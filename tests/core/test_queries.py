@@ -58,6 +58,16 @@ def test_a_mixture_costs_what_scipy_says(form, dim):
     assert answer.phi == pytest.approx(weights @ phi, rel=1e-9)
 
 
+@pytest.mark.parametrize("apart", [1, 1e4, 1e12])
+def test_wide_tied_components_lose_no_digits_however_far_apart(apart):
+    rng = np.random.default_rng(0)
+    query, matrices = random_mixture("tied", 40, rng)
+    tied = query.model_dump() | {"means": apart * np.array(query.means)}
+    stream = stream_of(tied["means"][rng.integers(3, size=200)] + rng.normal(size=(200, 40)))
+    full = tied | {"covariances": matrices, "covariance_type": "full"}
+    assert stream.evaluate(tied).cost == pytest.approx(stream.evaluate(full).cost, rel=1e-10)
+
+
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-9), (np.float32, 1e-4)])
 def test_a_scikit_learn_mixture_gets_its_own_score(form, dtype, tolerance):

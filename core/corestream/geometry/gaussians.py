@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +15,8 @@ _BLOCK = 128
 _NEGLIGIBLE = 40.0
 # Up to here, loops that skip the upper triangle beat a matrix product.
 _WIDEST_LOOPED = 32
+# Tied components this many deviations apart would lose too many digits if rows were whitened only once.
+_FARTHEST_SHARED = 1e5
 _LOG_2 = math.log(2)
 
 CovarianceType = Literal["full", "tied", "diag", "spherical"]
@@ -40,13 +43,30 @@ class Mixture:
 
     def log_densities(self, rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """Each row's log-density (n,), and the weight that each component is responsible for (k,)."""
-        unwanted = np.empty((0, 0))
-        return _log_densities(rows, weights, self.log_peaks, self.means, self.whiteners, unwanted)
+        return self._measured(rows, weights, np.empty((0, 0)))
 
     def memberships(self, rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """Each row's log-density (n,), and its weight split among the components (k, n): EM's E step."""
         split = np.empty((len(self.means), len(rows)))
-        return _log_densities(rows, weights, self.log_peaks, self.means, self.whiteners, split)[0], split
+        return self._measured(rows, weights, split)[0], split
+
+    def _measured(self, rows: Floats, weights: Floats, split: Floats) -> tuple[Floats, Floats]:
+        if self._white_means is None:
+            return _log_densities(rows, weights, self.log_peaks, self.means, self.whiteners, split)
+        ones = np.ones((1, 1, rows.shape[1]))
+        return _log_densities(self._whitened(rows), weights, self.log_peaks, self._white_means, ones, split)
+
+    @cached_property
+    def _white_means(self) -> Floats | None:
+        """The means, whitened, where wide components share a covariance and one product can serve all."""
+        if len(self.whiteners) == len(self.means) or self.whiteners.shape[1] <= _WIDEST_LOOPED:
+            return None
+        white = self._whitened(self.means)
+        return white if np.abs(white).max() < _FARTHEST_SHARED else None
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _whitened(self, rows: Floats) -> Floats:
+        return np.asarray((rows - self.means[0]) @ self.whiteners[0].T)
 
 
 def mixture(weights: Floats, means: Floats, whiteners: Floats) -> Mixture:

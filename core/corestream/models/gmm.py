@@ -1,7 +1,6 @@
 """Gaussian mixtures, in scikit-learn's types and shapes."""
 
 import math
-import sys
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -20,7 +19,7 @@ from corestream.geometry.gaussians import (
     density_work,
     mixture,
 )
-from corestream.items import Items
+from corestream.items import Items, no_items
 from corestream.kinds import require_points
 from corestream.limits import MAX_QUERY_NUMBERS
 from corestream.numerics.compiled import serial_blas
@@ -58,7 +57,6 @@ _REFIT_STEPS = 30
 class MixtureQuery(SumQuery):
     """The negative log-likelihood of the stream."""
 
-    least_cost: ClassVar[float] = -sys.float_info.max
     example: ClassVar[dict[str, Any]] = {
         "weights": [0.5, 0.5],
         "means": [[0.5, 0.5], [9.5, 9]],
@@ -86,10 +84,11 @@ class MixtureQuery(SumQuery):
         require_points(retained.scheme.settings, "a Gaussian mixture")
         center_array("means", self.means, retained)
         density = self.density()
+        least = -float(logsumexp(density.log_peaks))
 
         def price(items: Items) -> Costs:
             log_densities, served = density.log_densities(items.values, items.weights)
-            return Costs(-log_densities, served)
+            return Costs(-log_densities, served, least=least)
 
         return price
 
@@ -108,7 +107,7 @@ class MixtureQuery(SumQuery):
 
     def answer(self, retained: Retained, price: Pricing) -> Evaluation:
         reply = super().answer(retained, price)
-        log_z = float(logsumexp(self.density().log_peaks)) + 1  # Equation 51 of the mixture paper.
+        log_z = 1 - price(no_items((len(self.means[0]),))).least  # Equation 51 of the mixture paper.
         return reply.model_copy(update={"phi": reply.cost + reply.total_weight * log_z})
 
     @property
@@ -135,7 +134,7 @@ class MixtureQuery(SumQuery):
                 f"with {k} components and {d} columns needs {shape}"
             )
         if self.covariance_type == "full":
-            return np.array([_whitener(f"covariances[{j}]", matrix) for j, matrix in enumerate(covariances)])
+            return np.stack([_whitener(f"covariances[{j}]", matrix) for j, matrix in enumerate(covariances)])
         if self.covariance_type == "tied":
             return _whitener("covariances", covariances)[None]
         if (covariances <= 0).any():

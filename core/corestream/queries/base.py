@@ -43,6 +43,8 @@ class Costs:
     """(k,) the weight that each centre or component serves."""
     labels: Ints | None = None
     """(n,) the centre that serves each item, where one centre does."""
+    least: float = 0.0
+    """What no item, of these or any others, can cost less than."""
 
 
 Pricing = Callable[[Items], Costs]
@@ -124,8 +126,6 @@ AnyQuery = Annotated[Query, QUERIES]
 class SumQuery(Query):
     """A query whose cost is a weighted sum over the items."""
 
-    least_cost: ClassVar[float] = 0.0
-
     confidence: float = Field(default=0.95, ge=0.5, le=0.9999)
     """The chance that the true cost lies from `lower` to `upper`."""
     optimism: Finite | None = Field(default=None, ge=0)
@@ -160,7 +160,8 @@ class SumQuery(Query):
         each = [priced.each for priced in costs]
         below, above = margins(retained, each, lambda items: price(items).each, self.confidence)
         above += _OPTIMISM_MARGIN * (self.optimism or 0) * retained.head.total_weight
-        return max(cost - below, self.least_cost), min(sys.float_info.max, cost + above)
+        least = min(cost, costs[0].least * retained.head.total_weight)
+        return max(cost - below, least), min(sys.float_info.max, cost + above)
 
 
 def checked_cost(cost: float) -> float:
