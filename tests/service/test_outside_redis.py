@@ -1,3 +1,4 @@
+import select
 import signal
 import socket
 import subprocess
@@ -150,9 +151,22 @@ class Process:
 
 
 @contextmanager
-def losing_a_reply(redis, meanwhile):
-    """The URL of a relay that, in place of the first commit's reply, runs `meanwhile` and hangs up."""
-    lost = []
+def interrupted(redis, reply_end, meanwhile, hangs_up):
+    """The URL of a relay that runs `meanwhile` at a script's first reply that ends so, and may lose it."""
+    done = []
+
+    def pass_on(client, up):
+        scripted = False
+        while True:
+            source = select.select([client, up], [], [])[0][0]
+            if not (data := source.recv(2**20)):
+                return
+            scripted |= b"EVAL" in data
+            if source is up and scripted and data.endswith(reply_end) and not done:
+                done.append(meanwhile())
+                if hangs_up:
+                    return
+            (up if source is client else client).sendall(data)
 
     def relay(listener):
         with suppress(OSError):
@@ -161,28 +175,49 @@ def losing_a_reply(redis, meanwhile):
                     listener.accept()[0] as client,
                     socket.create_connection(("127.0.0.1", redis.port)) as up,
                 ):
-                    while request := client.recv(2**20):
-                        up.sendall(request)
-                        reply = up.recv(2**20)
-                        if b"EVAL" in request and reply == b":1\r\n" and not lost:
-                            lost.append(meanwhile())
-                            break
-                        client.sendall(reply)
+                    pass_on(client, up)
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=relay, args=[listener], daemon=True).start()
         yield f"redis://:{redis.password}@127.0.0.1:{listener.getsockname()[1]}"
-    assert lost
+    assert done
 
 
-def test_a_commit_whose_reply_is_lost_counts_once_even_without_a_key(redis):
+@pytest.mark.parametrize(
+    ("rows", "reply_end", "hangs_up", "first"),
+    [
+        pytest.param(1, b":1\r\n", True, True, id="a script's reply is lost"),
+        pytest.param(20_000, b"*3\r\n:1\r\n:1\r\n:1\r\n", True, True, id="a transaction's reply is lost"),
+        pytest.param(20_000, b"$-1\r\n", True, False, id="the link breaks before a transaction"),
+        pytest.param(20_000, b"$-1\r\n", False, False, id="a rival commits before a transaction"),
+    ],
+)
+def test_an_interrupted_commit_counts_once_even_without_a_key(redis, rows, reply_end, hangs_up, first):
+    name = f"lost-{rows}-{hangs_up}-{first}"
     with ExitStack() as stack:
         rival = stack.enter_context(closing(Process(redis.url)))
-        Catalog(rival.redis).create("lost", Settings(dim=1))
-        url = stack.enter_context(losing_a_reply(redis, lambda: rival.add("lost", [[2]])))
+        Catalog(rival.redis).create(name, Settings(dim=1, size=30_000))
+        url = stack.enter_context(interrupted(redis, reply_end, lambda: rival.add(name, [[2]]), hangs_up))
         unlucky = stack.enter_context(closing(Process(url)))
-        assert unlucky.add("lost", [[1]]).version == 1
-        assert unlucky.values("lost") == rival.values("lost") == [1, 2]
+        assert unlucky.add(name, [[1]] * rows).version == (1 if first else 2)
+        expected = [1] * rows + [2] if first else [2] + [1] * rows
+        assert unlucky.values(name) == rival.values(name) == expected
+        assert redis.client.llen(f"corestream:{{{name}}}:pending") == 2
+
+
+def test_a_read_starts_again_if_the_pending_items_are_replaced_under_it(redis):
+    with closing(Process(redis.url)) as writer:
+        Catalog(writer.redis).create("swapped", Settings(dim=1))
+        writer.add("swapped", [[1]])
+
+        def replace():
+            Catalog(writer.redis).delete("swapped")
+            Catalog(writer.redis).create("swapped", Settings(dim=1))
+            writer.add("swapped", [[2], [3]])
+
+        mark = redis.client.lindex("corestream:{swapped}:marks", 0)
+        with interrupted(redis, mark + b"\r\n", replace, False) as url, closing(Process(url)) as reader:
+            assert reader.values("swapped") == [2, 3]
 
 
 def test_a_slow_writer_gets_its_turn_and_a_dead_ones_turn_lapses(redis, monkeypatch):

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
 from importlib.resources import files
@@ -20,6 +20,9 @@ from corestream_service.store.disk import Disk
 from corestream_service.store.keys import Keys, keys_of
 
 log = logging.getLogger("corestream")
+
+Value = bytes | memoryview | str | int
+Command = Sequence[Value]
 
 OLDEST_REDIS = 7  # Scripts have flags from this version on.
 
@@ -58,7 +61,7 @@ class Connection:
             causes = (cause for sort, cause in _CAUSES.items() if isinstance(error, sort))
             raise Unavailable(next(causes, f"Redis refuses: {error}")) from error
 
-    def run(self, script: str, name: str, *arguments: bytes | str | int, even_if_full: bool = False) -> Any:
+    def run(self, script: str, name: str, *arguments: Value, even_if_full: bool = False) -> Any:
         """The reply of scripts/`script`.lua on a stream."""
         (text, digest), keys = _script(script, even_if_full), keys_of(name)
         with self.client() as client:
@@ -66,6 +69,34 @@ class Connection:
                 return client.evalsha(digest, len(keys), *keys, *arguments)
             except NoScriptError:  # EVAL loads it on this node alone; SCRIPT LOAD needs every node to be up.
                 return client.eval(text, len(keys), *keys, *arguments)
+
+    def run_with(
+        self, script: str, name: str, asking: Sequence[Value], arguments: Sequence[Value], *commands: Command
+    ) -> Any:
+        """Runs a script and then plain commands, all or none, which keeps their values out of Lua.
+
+        The script first runs with `asking`. Any reply but nil is final. Otherwise the transaction follows,
+        unless the stream's state or turn has changed meanwhile.
+        """
+        (text, _), keys, failures = _script(script, False), keys_of(name), 0
+        with self.client() as client:
+            if client is not self._first:
+                client = client.get_redis_connection(client.get_node_from_key(keys.state))
+            while True:
+                try:
+                    with client.pipeline() as pipeline:
+                        pipeline.watch(keys.state, keys.turn)
+                        if (reply := pipeline.eval(text, len(keys), *keys, *asking)) is not None:
+                            return reply
+                        pipeline.multi()
+                        # With EVALSHA, a flushed script would fail alone, and the commands would still run.
+                        pipeline.eval(text, len(keys), *keys, *arguments)
+                        for command in commands:
+                            pipeline.execute_command(*command)
+                        return pipeline.execute()[0]
+                except redis.WatchError as error:  # Also for a lost connection. Asking again settles both.
+                    if (failures := failures + 1) > _RETRIES:
+                        raise (error.__context__ or error) from None
 
     def check(self) -> None:
         """Raises Unavailable unless Redis answers and is fit to hold streams."""

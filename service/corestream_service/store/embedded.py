@@ -30,6 +30,8 @@ _OPTIONS = {
     "appendfsync": "always",
     # Files of plain commands are read by every Redis and Valkey. Their snapshot formats differ.
     "aof-use-rdb-preamble": "no",
+    # Waiting items soon leave again. At the default of 64 MB, rewrites take a third of Redis's time.
+    "auto-aof-rewrite-min-size": "256mb",
     "save": "",
     "maxmemory-policy": "noeviction",
     "loglevel": "warning",

@@ -71,8 +71,8 @@ class Trees:
         """
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline:
-            state, pending = self._state_and_pending(name)
             try:
+                state, pending = self._state_and_pending(name)
                 return use(state, self.view(state, span, pending))
             except Outdated:
                 continue
@@ -100,6 +100,9 @@ class Trees:
         return [found[key] for key in keys]
 
     def pending(self, state: State) -> Sequence[Items]:
+        known: _Pending | None = self._scope(state.name).get(_PENDING)
+        if known is not None and known.revision == state.revision:
+            return known.parts
         current, pending = self._state_and_pending(state.name)
         if current.revision != state.revision:
             raise Outdated
@@ -128,8 +131,9 @@ class Trees:
     def _state_and_pending(self, name: str) -> tuple[State, Sequence[Items]]:
         cache = self._scope(name)
         known = cache.get(_PENDING) or _Pending()
-        fields, valid_chunks, chunks, mark = self._redis.run("read", name, known.chunks, known.mark)
+        fields, valid_chunks, count, mark = self._redis.run("read", name, known.chunks, known.mark)
         state = decoded_state(name, fields)
+        chunks = self._chunks(name, valid_chunks, count, mark) if valid_chunks < count else []
         with blaming(name, "its pending items"):
             parts = list(map(decode_items, chunks))
             pending = (known if valid_chunks else _Pending()).extended(parts, mark or b"", state.revision)
@@ -137,6 +141,17 @@ class Trees:
                 raise DamagedData(f"there are {pending.items} where there should be {state.head.pending}")
         cache.put(_PENDING, pending, pending.size)
         return state, pending.parts
+
+    def _chunks(self, name: str, start: int, stop: int, mark: bytes) -> list[bytes]:
+        """Fetched outside Lua, which would hash them. They are right if the last still has `mark`."""
+        keys = keys_of(name)
+        with self._redis.client() as client:
+            pipeline = client.pipeline(transaction=False)
+            pipeline.lrange(keys.pending, start, stop - 1).lindex(keys.marks, stop - 1)
+            chunks, found = pipeline.execute()
+        if found != mark:
+            raise Outdated
+        return list(chunks)
 
 
 @dataclass(frozen=True)

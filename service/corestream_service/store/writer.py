@@ -17,7 +17,7 @@ from corestream.trees.step import Idle, Write, step
 from corestream_service import metrics
 from corestream_service.errors import Busy, Unavailable
 from corestream_service.store.bookmarks import positions
-from corestream_service.store.connection import Connection
+from corestream_service.store.connection import Command, Connection, Value
 from corestream_service.store.keys import keys_of
 from corestream_service.store.posting import Posting
 from corestream_service.store.state import State, decoded_state, new_token
@@ -36,6 +36,8 @@ _LEAF_TURN_SECONDS = 0.25
 _RIVALRY_SECONDS = 5.0
 _PAUSE_SECONDS = 0.002
 _PATIENCE_SECONDS = 120
+# Lua copies and hashes each byte of its arguments. Past this size, that costs more than two round trips.
+_LUA_BYTES = 2**18
 
 
 class Writer:
@@ -134,16 +136,26 @@ class Writer:
         revision = new_token()
         chunk = b"" if change.appended is None else encode_items(change.appended)
         made = [(key.encode(), each.data) for key, each in change.made.items()]
-        arguments: list[bytes | str | int] = [self._id, state.revision, revision, encode_head(change.head)]
+        size = len(chunk) + sum(len(data) for _, data in made)
+        # Only a script can write to a full Redis.
+        beside = _plain_writes(state.name, made, chunk, revision) if size > _LUA_BYTES and not frees else []
+        if beside:
+            made, chunk = [], b""
+        swap = [self._id, state.revision, revision]
+        arguments: list[Value] = [*swap, encode_head(change.head)]
         arguments += [int(change.flushed), chunk, KEY_SECONDS]
         moved = list(chain(*bookmarks.items()))
         counts = {each.version: each.count for each in change.receipts if each.version > state.head.version}
         logged = [f"{version} {count}" for version, count in counts.items()]
         for values in (list(chain(*made)), change.dropped, list(chain(*issued.items())), moved, logged):
             arguments += [len(values), *values]
-        self._redis.admit(sum(len(each) for each in arguments if isinstance(each, bytes)), frees)
+        words = chain(arguments, *beside)
+        self._redis.admit(sum(len(each) for each in words if isinstance(each, bytes | memoryview)), frees)
         try:
-            applied = self._redis.run("commit", state.name, *arguments, even_if_full=frees)
+            if beside:
+                applied = self._redis.run_with("commit", state.name, swap, arguments, *beside)
+            else:
+                applied = self._redis.run("commit", state.name, *arguments, even_if_full=frees)
         except Unavailable as error:
             raise Unavailable(
                 f"{error}. The batch is not confirmed; sent again with its Idempotency-Key, it counts once"
@@ -151,6 +163,17 @@ class Writer:
         if not applied:
             raise Outdated
         self._trees.committed(state, change, revision)
+
+
+def _plain_writes(
+    name: str, made: Sequence[tuple[bytes, bytes]], chunk: bytes, revision: bytes
+) -> list[Command]:
+    """What the commit script would do with these. redis-py sends a memoryview without copying it."""
+    keys = keys_of(name)
+    commands: list[Command] = [("HSET", keys.parts, key, memoryview(data)) for key, data in made]
+    if chunk:
+        commands += [("RPUSH", keys.pending, memoryview(chunk)), ("RPUSH", keys.marks, revision)]
+    return commands
 
 
 def _repeated(posting: Posting, records: dict[bytes, bytes]) -> Outcome:

@@ -4,6 +4,16 @@
 -- a script with the header above before running any of it.
 local writer, expected, revision, head, flushed, chunk, lifetime = unpack(ARGV, 1, 7)
 
+if redis.call('HGET', receipts, writer) == revision then
+    return 1 -- This commit was applied, and its reply was lost.
+end
+if redis.call('HGET', state, 'revision') ~= expected or (redis.call('GET', turn) or writer) ~= writer then
+    return 0
+end
+if not head then
+    return nil -- The caller only asks, and this commit could be made now.
+end
+
 -- The rest of ARGV is lists, each after its length.
 local cursor = 8
 local function next_list()
@@ -19,13 +29,6 @@ local dropped = next_list()
 local issued = next_list()
 local moved = next_list()
 local logged = next_list()
-
-if redis.call('HGET', receipts, writer) == revision then
-    return 1 -- This commit was applied, and its reply was lost.
-end
-if redis.call('HGET', state, 'revision') ~= expected or (redis.call('GET', turn) or writer) ~= writer then
-    return 0
-end
 
 for _, key in ipairs(dropped) do
     redis.call('HDEL', parts, key)

@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- The state, and the pending chunks that the caller lacks, as of one moment.
+-- The state, how many pending chunks the caller can keep, how many there are, and the last one's mark.
 -- The caller has `chunks` of them, the last with the mark `mark`.
 local chunks, mark = tonumber(ARGV[1]), ARGV[2]
 
@@ -9,6 +9,6 @@ end
 return {
     redis.call('HMGET', state, 'identity', 'revision', 'settings', 'head'),
     chunks,
-    redis.call('LRANGE', pending, chunks, -1),
+    redis.call('LLEN', marks),
     redis.call('LINDEX', marks, -1),
 }
