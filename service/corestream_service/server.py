@@ -20,6 +20,7 @@ from corestream_service import metrics
 from corestream_service.app import create_app
 from corestream_service.config import Config
 from corestream_service.errors import CannotStart
+from corestream_service.spreading import Seat, SpreadServer
 from corestream_service.store.connection import check_at_start
 from corestream_service.store.embedded import embedded_redis
 from corestream_service.web.protocol import Protocol
@@ -60,7 +61,7 @@ def serve(config: Config, listening: Callable[[int], object] = lambda port: None
         )
         listening(listener.getsockname()[1])
         if config.workers == 1:
-            _run(config, embedded, listener)
+            uvicorn.Server(_prepared(config, embedded)).run([listener])
             return
         with metrics.shared_by_workers():
             supervise(config.workers, partial(_run_worker, config, embedded, listener), _DRAIN_SECONDS + 5)
@@ -73,13 +74,13 @@ def _set_up_process() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
 
-def _run_worker(config: Config, embedded: bool, listener: socket.socket) -> None:
+def _run_worker(config: Config, embedded: bool, listener: socket.socket, seat: Seat) -> None:
     _set_up_process()
     with suppress(KeyboardInterrupt):  # Ctrl-C reaches every process of the terminal.
-        _run(config, embedded, listener)
+        SpreadServer(_prepared(config, embedded), listener, seat).run()
 
 
-def _run(config: Config, embedded: bool, listener: socket.socket) -> None:
+def _prepared(config: Config, embedded: bool) -> uvicorn.Config:
     options = uvicorn.Config(
         create_app(config, embedded),
         log_config=None,
@@ -94,7 +95,7 @@ def _run(config: Config, embedded: bool, listener: socket.socket) -> None:
     )
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # Full collections would otherwise walk every object of the imported libraries.
-    uvicorn.Server(options).run([listener])
+    return options
 
 
 def _listener(config: Config) -> socket.socket:

@@ -1,4 +1,4 @@
-"""Several processes that serve on one socket. They share nothing but Redis."""
+"""Several processes that serve on one socket. They share no data but through Redis."""
 
 import logging
 import multiprocessing
@@ -6,41 +6,47 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, MutableSequence
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
+from typing import cast
+
+from corestream_service.spreading import ABSENT, Seat
 
 log = logging.getLogger("corestream")
 
 _RESTART_SECONDS = 0.5
 
 
-def supervise(count: int, work: Callable[[], None], stop_seconds: float) -> None:
+def supervise(count: int, work: Callable[[Seat], None], stop_seconds: float) -> None:
     """Keeps `count` processes doing `work` until this one is told to exit, and then lets them finish."""
-    workers: list[BaseProcess] = []
+    spawning = multiprocessing.get_context("spawn")
+    counts = cast(MutableSequence[int], spawning.RawArray("i", count))
+    workers: dict[int, BaseProcess] = {}
     try:
         while True:
-            while len(workers) < count:
-                worker = multiprocessing.get_context("spawn").Process(target=_work, args=(work,))
+            for index in set(range(count)) - set(workers):
+                counts[index] = ABSENT
+                worker = spawning.Process(target=_work, args=(work, Seat(counts, index)))
                 worker.start()
-                workers.append(worker)
-            wait([worker.sentinel for worker in workers])
+                workers[index] = worker
+            wait([worker.sentinel for worker in workers.values()])
             time.sleep(_RESTART_SECONDS)
-            for ended in [worker for worker in workers if not worker.is_alive()]:
+            for index in [index for index, worker in workers.items() if not worker.is_alive()]:
+                ended = workers.pop(index)
                 log.error("Worker %s ended with status %s and is started again", ended.pid, ended.exitcode)
-                workers.remove(ended)
     finally:
         deadline = time.monotonic() + stop_seconds
-        for each in workers:
+        for each in workers.values():
             each.terminate()
-        for each in workers:
+        for each in workers.values():
             each.join(max(deadline - time.monotonic(), 0))
             each.kill()
 
 
-def _work(work: Callable[[], None]) -> None:
+def _work(work: Callable[[Seat], None], seat: Seat) -> None:
     threading.Thread(target=_end_with_parent, name="parent", daemon=True).start()
-    work()
+    work(seat)
 
 
 def _end_with_parent() -> None:

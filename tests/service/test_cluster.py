@@ -1,8 +1,10 @@
 """Two services, one of them with two workers, on a three-node Redis Cluster."""
 
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import numpy as np
@@ -106,6 +108,28 @@ def test_a_node_that_is_away_gives_503_until_it_is_back(nodes, services):
     node.start()
     eventually(lambda: stream.post(rows(1), key="one").is_success)
     assert stream.get()["count"] == 6
+
+
+def test_a_burst_of_connections_is_spread_and_a_stuck_worker_holds_up_none(services):
+    workers, address = workers_of(services[1]), ("127.0.0.1", services[1].http.base_url.port)
+
+    def taken_by_each():
+        with ExitStack() as stack:
+            links = [stack.enter_context(socket.create_connection(address, 30)) for _ in range(16)]
+            for link in links:
+                link.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+                assert link.recv(1000).startswith(b"HTTP/1.1 200")
+            ports = {link.getsockname()[1] for link in links}
+            peers = [[each.raddr.port for each in one.net_connections() if each.raddr] for one in workers]
+            return [len(ports.intersection(each)) for each in peers]
+
+    # A worker that the machine leaves waiting is rightly passed over, so a busy moment gets another try.
+    eventually(lambda: all(min(taken_by_each()) >= 5 for _ in range(4)))
+    workers[0].suspend()
+    try:
+        assert taken_by_each() == [0, 16]
+    finally:
+        workers[0].resume()
 
 
 def test_workers_that_die_mid_reduce_block_nobody_and_are_replaced(services):
