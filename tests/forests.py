@@ -1,9 +1,12 @@
 """What the tests of merging, windows and deletion share."""
 
+import msgspec
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from corestream import codec
+from corestream.trees.arrivals import reader_of
 from corestream.trees.tree import keys_in
 
 # Leaves of 8,192 items and nodes of 1,024.
@@ -23,6 +26,20 @@ class Clock:
 
 def rows(n, seed=0, shift=0.0):
     return np.random.default_rng(seed).normal(size=(n, 2)) + shift
+
+
+def records_in(export):
+    """As plain values."""
+    read, records, left = reader_of(export), [], len(export)
+    while left:
+        record = read(codec.labelled_size(read))
+        records.append(msgspec.msgpack.decode(codec.payload_of(record)))
+        left -= len(codec.label_for(record)) + len(record)
+    return records
+
+
+def export_with(records):
+    return b"".join(codec.label_for(framed) + framed for framed in map(codec._framed, records))
 
 
 def kmeans_cost(points, weights, centers):

@@ -35,6 +35,8 @@ class Runtime(Protocol):
 
     def lines(self, response: httpx.Response) -> AsyncIterator[str]: ...
 
+    def chunks(self, response: httpx.Response) -> AsyncIterator[bytes]: ...
+
     async def release(self, response: httpx.Response) -> None: ...
 
     async def sleep(self, seconds: float) -> None: ...
@@ -66,6 +68,9 @@ class Asyncio:
 
     def lines(self, response: httpx.Response) -> AsyncIterator[str]:
         return response.aiter_lines()
+
+    def chunks(self, response: httpx.Response) -> AsyncIterator[bytes]:
+        return response.aiter_bytes()
 
     async def release(self, response: httpx.Response) -> None:
         await response.aclose()
@@ -106,6 +111,9 @@ class Blocking:
 
     def lines(self, response: httpx.Response) -> AsyncIterator[str]:
         return _each(response.iter_lines())
+
+    def chunks(self, response: httpx.Response) -> AsyncIterator[bytes]:
+        return _each(response.iter_bytes())
 
     async def release(self, response: httpx.Response) -> None:
         response.close()

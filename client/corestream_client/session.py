@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
-from typing import Any, TypeVar, cast
+from typing import IO, Any, TypeVar, cast
 
 import httpx
 from pydantic import BaseModel, ValidationError
@@ -49,6 +49,8 @@ class Call:
     timeout: httpx.Timeout | None = None
     streamed: bool = False
     """Whether a successful reply is left for the caller to read and release."""
+    into: IO[bytes] | None = None
+    """A file that takes the body of a successful reply."""
     done_if_repeated: int | None = None
     """A status which means success when an earlier attempt may have arrived."""
     conflict: type[CorestreamError] = Conflict
@@ -142,7 +144,13 @@ class Session:
         )
         if not (call.streamed and response.is_success):
             try:
-                await self.runtime.read(response)
+                if call.into and response.is_success:
+                    call.into.seek(0)
+                    call.into.truncate()
+                    async for chunk in self.runtime.chunks(response):
+                        call.into.write(chunk)
+                else:
+                    await self.runtime.read(response)
             finally:
                 await self.runtime.release(response)
         return response

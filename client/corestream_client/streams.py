@@ -2,11 +2,12 @@
 
 import asyncio
 import math
+import os
 import threading
 from collections.abc import AsyncGenerator, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
-from typing import Any
+from typing import IO, Any
 from urllib.parse import quote
 
 import httpx
@@ -40,8 +41,9 @@ from corestream.validation import shown
 from corestream_client.bodies import body_of, checked_rows, items_per_part, part_of, read_coreset, renumbered
 from corestream_client.errors import Unavailable
 from corestream_client.events import Update, updates
+from corestream_client.exports import mapped, whole_or_not_at_all
 from corestream_client.runtimes import Asyncio, Facade, blocking, finish
-from corestream_client.session import JSON, Call, Model, Session, json_body, new_key
+from corestream_client.session import JSON, Buffer, Call, Model, Session, json_body, new_key
 from corestream_client.writers import AsyncWriter, Writer
 
 # A fit may take any time, and would only start again if it were repeated.
@@ -201,8 +203,16 @@ class AsyncRemoteStream:
         """The stream's whole state, for `merge` and `Stream.restore`."""
         return (await self._session.send(Call("GET", f"{self._path}/export"))).content
 
-    async def merge(self, *sources: "bytes | Exportable | AsyncRemoteStream") -> Receipt:
-        """Folds in other streams or their exports. A newer state of a source replaces its earlier one.
+    async def export_to(self, target: str | os.PathLike[str] | IO[bytes]) -> int:
+        """Writes the export to a path or a file without holding it in memory, and returns its length."""
+        with whole_or_not_at_all(target) as file:
+            await self._session.send(Call("GET", f"{self._path}/export", into=file))
+            return file.tell()
+
+    async def merge(
+        self, *sources: "Buffer | os.PathLike[str] | Exportable | AsyncRemoteStream", overwrite: bool = False
+    ) -> Receipt:
+        """As `Stream.merge`. A source may also be the Path of an export.
 
         The streams of this service go in together, without being fetched. Other sources go one at a time.
         """
@@ -211,9 +221,11 @@ class AsyncRemoteStream:
             if isinstance(source, AsyncRemoteStream | RemoteStream) and source.url == self.url:
                 near.append(source.name)
             else:
-                receipts.append(await self._write("merge", Receipt, await self._export_of(source), _EXPORT))
+                body = await self._export_of(source)
+                receipts.append(await self._write("merge", Receipt, body, _EXPORT, overwrite=overwrite))
         if near or not sources:
-            receipts.append(await self._write("merge", Receipt, msgspec.json.encode({"streams": near})))
+            body = msgspec.json.encode({"streams": near})
+            receipts.append(await self._write("merge", Receipt, body, JSON, overwrite=overwrite))
         return receipts[-1].model_copy(update={"accepted": sum(each.accepted for each in receipts)})
 
     async def delete_items(self, ids: Any = None, indices: Any = None) -> Deleted:
@@ -227,18 +239,24 @@ class AsyncRemoteStream:
         """Removes the stream and all its items."""
         await self._session.send(Call("DELETE", self._path, done_if_repeated=404))
 
-    async def _export_of(self, source: object) -> bytes:
+    async def _export_of(self, source: object) -> Buffer:
         if isinstance(source, AsyncRemoteStream):
             return await source.export()
         if isinstance(source, Exportable):
             return await self._session.runtime.compute(source.export)
         if isinstance(source, bytes | bytearray | memoryview):
-            return bytes(source)
-        raise InvalidInput(f"{shown(source)} is neither a stream nor the bytes of an export")
+            return memoryview(source)
+        if isinstance(source, os.PathLike):
+            return mapped(source)
+        raise InvalidInput(f"{shown(source)} is neither a stream nor the bytes or the Path of an export")
 
-    async def _write(self, route: str, reply: type[Model], body: bytes, media_type: str = JSON) -> Model:
+    async def _write(
+        self, route: str, reply: type[Model], body: Buffer, media_type: str = JSON, **query: bool
+    ) -> Model:
         headers = {"Idempotency-Key": new_key()}
-        call = Call("POST", f"{self._path}/{route}", {}, headers, [body], media_type, conflict=Incompatible)
+        call = Call(
+            "POST", f"{self._path}/{route}", query, headers, [body], media_type, conflict=Incompatible
+        )
         return await self._session.ask(call, reply)
 
 
@@ -269,6 +287,7 @@ class RemoteStream(Facade[AsyncRemoteStream]):
     evaluate = blocking(AsyncRemoteStream.evaluate)
     trend = blocking(AsyncRemoteStream.trend)
     export = blocking(AsyncRemoteStream.export)
+    export_to = blocking(AsyncRemoteStream.export_to)
     merge = blocking(AsyncRemoteStream.merge)
     delete_items = blocking(AsyncRemoteStream.delete_items)
     delete = blocking(AsyncRemoteStream.delete)

@@ -5,6 +5,7 @@ that the code works with, so that those can change freely while stored bytes sta
 """
 
 import struct
+from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, cast
 
 import msgspec
@@ -14,22 +15,29 @@ from numpy.typing import NDArray
 
 from corestream.errors import DamagedData, NewerFormat
 from corestream.items import Items
+from corestream.limits import MAX_DIM, MAX_LEVELS
 from corestream.node import Cover, Node
 from corestream.settings import Settings, parse_settings
 from corestream.statistics import Statistics
-from corestream.trees.head import Head, Ledger, Origin, Page, Shelf
+from corestream.trees.head import Head, Ledger, Page, Shelf
+from corestream.trees.numbering import MOST_RUNS
 
 FORMAT_VERSION = 1
 
-_MAGIC = b"CSTR"
+MAGIC = b"CSTR"
 _FRAME = struct.Struct("<4sH16s")  # Magic, format version, XXH3-128 of the payload.
 
+_LABEL = struct.Struct("<4sHQ")  # Before each record of an export: magic, format version, length.
 
 # An export comes from outside. Its fields are bounded so that a few bytes cannot become a large object.
-_Framed = Annotated[memoryview, msgspec.Meta(min_length=64)]
-_Identity = Annotated[str, msgspec.Meta(min_length=24)]
-_Setting = str | int | float | bool | None | list[str] | dict[str, int | list[float]]
-_LONGEST_SETTINGS = 2**24
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+_Level = Annotated[int, msgspec.Meta(ge=0, lt=64)]
+_Identity = Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Za-z]{24}\Z")]
+_FEW = msgspec.Meta(max_length=MAX_DIM)
+_Fields = Annotated[dict[str, msgspec.Raw], _FEW]
+_Setting = str | int | float | bool | None | Annotated[list[str], _FEW] | dict[str, int | list[float]]
+_LONGEST_NUMBERS = 9 * MAX_LEVELS + 5 * MAX_DIM  # In MessagePack, with the head of each column's list.
+_NIL = msgspec.Raw(msgspec.msgpack.encode(None))
 
 
 class _Array(msgspec.Struct, array_like=True):
@@ -41,7 +49,7 @@ class _Items(msgspec.Struct, tag="items", omit_defaults=True):
     values: _Array
     weights: _Array
     indices: _Array
-    ids: list[str | int | None] | None
+    ids: msgspec.Raw
     buckets: _Array | None = None
 
 
@@ -69,29 +77,49 @@ class _Settings(msgspec.Struct, tag="settings"):
     settings: dict[str, Any]
 
 
-class ExportedTree(msgspec.Struct, array_like=True):
+class Export(msgspec.Struct, tag="export"):
+    """The first record of an export. It differs between any two states of a stream."""
+
+    settings: msgspec.Raw
+    """For `unpacked_settings`."""
+    identity: _Identity
+    version: _Count
+    stamp: _Count
+    origins: _Count
+    trees: _Count
+
+
+class ExportedOrigin(msgspec.Struct, tag="origin"):
+    identity: _Identity
+    stamp: _Count
+    first: Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)]
+    runs: Annotated[tuple[tuple[_Count, _Count, _Count], ...], msgspec.Meta(max_length=MOST_RUNS)]
+    erased: bytes
+    """As int64."""
+    lineage: bytes
+
+
+class ExportedTree(msgspec.Struct, tag="tree"):
+    """The records of its nodes follow it, and then those of its leaves."""
+
     bucket: int
     origin: _Identity
     loose: bool
-    count: int
-    nodes: list[tuple[int, int, _Framed]]
-    """The epoch, the level and the bytes of each root."""
-    leaves: list[_Framed]
-    """With `retain`, the bytes of each leaf's items."""
+    count: _Count
+    nodes: Annotated[list[tuple[_Level, _Level]], msgspec.Meta(max_length=128)]
+    """The epoch and the level of each root."""
+    leaves: _Count
 
 
-class Export(msgspec.Struct, tag="export"):
-    settings: msgspec.Raw
-    """For `unpacked_settings`."""
-    own: Origin
-    others: list[Origin]
-    trees: list[ExportedTree]
-
+Outline = Export | ExportedOrigin | ExportedTree
+"""The records of an export other than its parts."""
 
 Part = Node | Items | Shelf | Ledger | Page
 """What is stored under a key of its own."""
 
 Data = bytes | bytearray | memoryview
+Read = Callable[[int], Data]
+"""Gives the next so many bytes, and fewer only at the end."""
 Record = TypeVar("Record")
 
 _Part = _Node | _Items | Shelf | Ledger | Page
@@ -165,12 +193,29 @@ def decode_head(data: Data) -> Head:
     return _unframed(data, Head)
 
 
-def encode_export(export: Export) -> bytes:
-    return _framed(export)
+def encode_outline(record: Outline) -> bytes:
+    return _framed(record)
 
 
-def decode_export(data: Data) -> Export:
-    return _unframed(data, Export)
+def decode_outline(data: Data, record: type[Record]) -> Record:
+    return _unframed(data, record)
+
+
+def label_for(record: Data) -> bytes:
+    """What precedes a record in an export."""
+    return _LABEL.pack(MAGIC, FORMAT_VERSION, len(record))
+
+
+def labelled_size(read: Read) -> int:
+    """The length of an export's next record."""
+    label = read(_LABEL.size)
+    if label[: len(MAGIC)] != MAGIC[: len(label)]:
+        raise DamagedData("the bytes are not in corestream's format")
+    if len(label) < _LABEL.size:
+        raise DamagedData("it is cut off")
+    _, version, size = _LABEL.unpack(label)
+    _check_version(version)
+    return int(size)
 
 
 def packed_settings(settings: Settings) -> msgspec.Raw:
@@ -178,9 +223,13 @@ def packed_settings(settings: Settings) -> msgspec.Raw:
 
 
 def unpacked_settings(data: msgspec.Raw) -> Settings:
-    if len(data) > _LONGEST_SETTINGS:
-        raise DamagedData(f"the settings take {len(data)} bytes")
-    return parse_settings(_record(memoryview(data), dict[str, _Setting]))
+    fields = _record(data, _Fields)
+    for name, value in fields.items():
+        if _is_map(value) and sum(map(len, _record(value, _Fields).values())) > _LONGEST_NUMBERS:
+            raise DamagedData(f"the setting {name} has too many values")
+    if fields.keys() - Settings.model_fields.keys():
+        raise DamagedData("it has unknown settings")
+    return parse_settings({name: _record(value, _Setting) for name, value in fields.items()})
 
 
 def encode_settings(settings: Settings) -> bytes:
@@ -191,29 +240,52 @@ def decode_settings(data: bytes) -> Settings:
     return parse_settings(_unframed(data, _Settings).settings)
 
 
-def _framed(record: msgspec.Struct) -> bytes:
-    payload = msgspec.msgpack.encode(record)
-    return _FRAME.pack(_MAGIC, FORMAT_VERSION, xxhash.xxh3_128_digest(payload)) + payload
-
-
-def _unframed(data: Data, record: type[Record]) -> Record:
-    if len(data) < _FRAME.size or data[: len(_MAGIC)] != _MAGIC:
+def payload_of(data: Data) -> memoryview:
+    """Raises DamagedData unless the frame is sound."""
+    if len(data) < _FRAME.size or data[: len(MAGIC)] != MAGIC:
         raise DamagedData("the bytes are not in corestream's format")
     (_, version, checksum), payload = _FRAME.unpack_from(data), memoryview(data)[_FRAME.size :]
+    _check_version(version)
+    if xxhash.xxh3_128_digest(payload) != checksum:
+        raise DamagedData("the bytes do not match their checksum")
+    return payload
+
+
+def _check_version(version: int) -> None:
     if version > FORMAT_VERSION:
         raise NewerFormat(
             f"the bytes have format version {version}; this release reads up to {FORMAT_VERSION}"
         )
-    if version < 1 or xxhash.xxh3_128_digest(payload) != checksum:
-        raise DamagedData("the bytes do not match their checksum")
-    return _record(payload, record)
+    if version < 1:
+        raise DamagedData("the bytes have no format version")
 
 
-def _record(payload: memoryview, record: type[Record]) -> Record:
+def _framed(record: msgspec.Struct) -> bytes:
+    payload = msgspec.msgpack.encode(record)
+    return _FRAME.pack(MAGIC, FORMAT_VERSION, xxhash.xxh3_128_digest(payload)) + payload
+
+
+def _unframed(data: Data, record: type[Record]) -> Record:
+    return cast(Record, _record(payload_of(data), record))
+
+
+def _record(payload: memoryview | msgspec.Raw, record: Any) -> Any:
     try:
         return msgspec.msgpack.decode(payload, type=record)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
         raise DamagedData(f"the bytes do not hold the expected record: {error}") from None
+
+
+def _is_map(value: msgspec.Raw) -> bool:
+    marker = memoryview(value)[0]
+    return marker >> 4 == 0x8 or marker in (0xDE, 0xDF)
+
+
+def _list_length(value: msgspec.Raw) -> int:
+    """From MessagePack's marker, and without decoding the list. Any number if it is no list."""
+    data = memoryview(value)
+    width = {0xDC: 2, 0xDD: 4}.get(data[0])
+    return data[0] & 0xF if width is None else int.from_bytes(data[1 : 1 + width])
 
 
 def _array_record(array: NDArray[Any], dtype: str = "<f8") -> _Array:
@@ -229,19 +301,21 @@ def _array(record: _Array, dtype: str = "<f8") -> NDArray[Any]:
 
 
 def _items_record(items: Items) -> _Items:
-    ids = None if items.ids is None else items.ids.tolist()
+    ids = _NIL if items.ids is None else msgspec.Raw(msgspec.msgpack.encode(items.ids.tolist()))
     indices = _array_record(items.indices, "<i8")
     buckets = None if items.buckets is None else _array_record(items.buckets, "<i8")
     return _Items(_array_record(items.values), _array_record(items.weights), indices, ids, buckets)
 
 
 def _items(record: _Items) -> Items:
-    ids = None if record.ids is None else np.array(record.ids, object)
+    values, weights, indices = _array(record.values), _array(record.weights), _array(record.indices, "<i8")
     buckets = None if record.buckets is None else _array(record.buckets, "<i8")
-    items = Items(_array(record.values), _array(record.weights), _array(record.indices, "<i8"), ids, buckets)
-    columns = (items.weights, items.indices, ids, buckets)
-    _check_shapes(items.values.shape[:1], *(column.shape for column in columns if column is not None))
-    return items
+    _check_shapes(values.shape[:1], *(each.shape for each in (weights, indices, buckets) if each is not None))
+    if record.ids == _NIL:
+        return Items(values, weights, indices, None, buckets)
+    _check_shapes(weights.shape, (_list_length(record.ids),))
+    ids = np.array(_record(record.ids, list[str | int | None]), object)
+    return Items(values, weights, indices, ids, buckets)
 
 
 def _check_shapes(*shapes: tuple[int, ...]) -> None:

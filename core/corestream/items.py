@@ -16,7 +16,7 @@ class Items:
     values: Floats
     """(n, *item shape), as sent."""
     weights: Floats
-    """(n,), positive."""
+    """(n,), positive. With `retain`, waiting items and raw leaves also have 0, for deletions to find."""
     indices: Ints
     """(n,) arrival positions."""
     ids: Objects | None = None
@@ -31,6 +31,10 @@ class Items:
         ids = None if self.ids is None else self.ids[rows]
         buckets = None if self.buckets is None else self.buckets[rows]
         return Items(self.values[rows], self.weights[rows], self.indices[rows], ids, buckets)
+
+    def weighty(self) -> "Items":
+        """Those of positive weight."""
+        return self if self.weights.all() else self.take(np.flatnonzero(self.weights))
 
     def copied(self) -> "Items":
         ids = None if self.ids is None else self.ids.copy()
@@ -82,7 +86,7 @@ class Batch:
     """Checked input."""
 
     items: Items
-    """Those of positive weight, indexed from the start of the batch."""
+    """Those that are stored, indexed from the start of the batch."""
     count: int
     """How many were sent, with those of weight 0."""
     times: Floats | None = None

@@ -24,13 +24,16 @@ MAX_WEIGHT = 1e50
 MAX_REACH = 1e120
 
 MAX_QUERY_CENTERS = 10_000
-MAX_QUERY_NUMBERS = 4_000_000
+# Five full covariances of 1,536 columns, which as JSON also fill the largest body.
+MAX_QUERY_NUMBERS = 12_000_000
 
 MAX_BUCKETS = 100_000
 MAX_WINDOW_SECONDS = 100 * 366 * 86_400
 # A sender's clock may be this far ahead, or one bucket if that is more.
 MAX_SECONDS_AHEAD = 300
 MAX_DELETIONS = 100_000
+# What an export says of its origins and trees stays in memory through a merge. This is a million trees.
+MAX_OUTLINE_BYTES = 2**27
 
 # Wider streams keep exact variances only: a matrix per node would rival the node itself.
 MAX_COVARIANCE_DIM = 512

@@ -38,8 +38,7 @@ class Scheme:
         values = self.kind.values(data)
         count = len(values)
         items = Items(values, checked_weights(weights, count), np.arange(count), checked_ids(ids, count))
-        items = items if items.weights.all() else items.take(np.flatnonzero(items.weights))
-        return Batch(items, count, checked_times(time, count))
+        return Batch(items if self.settings.retain else items.weighty(), count, checked_times(time, count))
 
     @serial_blas()
     def leaf(self, items: Items, size: int) -> Node:

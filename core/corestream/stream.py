@@ -1,5 +1,6 @@
 """A stream that lives in this process."""
 
+import os
 import secrets
 import threading
 import time
@@ -17,8 +18,9 @@ from corestream.settings import Settings, parse_settings
 from corestream.snapshot import Snapshot, checked_size
 from corestream.tables import is_table, table_rows
 from corestream.times import Moment
+from corestream.trees.arrivals import reader_of, settings_of
 from corestream.trees.deletion import deletion_for
-from corestream.trees.exports import exported, settings_of
+from corestream.trees.exports import exported
 from corestream.trees.forest import Forest
 from corestream.trees.head import Head
 from corestream.trees.ingest import prepare
@@ -50,7 +52,7 @@ class Stream:
     def __init__(self, *, clock: Clock = time.time, **settings: Any) -> None:
         self._scheme, self._clock = scheme_for(parse_settings(settings)), clock
         self._memory = Memory(Head(secrets.token_hex(12)))
-        self._lock = threading.Lock()
+        self._lock, self._branch = threading.Lock(), secrets.token_bytes(12)
         self._cache = Scope(Cache(_CACHE_BYTES))
         self._last_coreset: tuple[object, Coreset] | None = None
 
@@ -101,10 +103,13 @@ class Stream:
         batch = self._scheme.batch(items, weights, ids, time)
         return self.apply(prepare(self._scheme, batch, self._memory.head, self._clock()))[0]
 
-    def merge(self, *sources: bytes | Exportable) -> Receipt:
-        """Folds in other streams or their exports. A newer state of a source replaces its earlier one."""
-        exports = [source.export() if isinstance(source, Exportable) else source for source in sources]
-        return self.apply(merge_for(self._scheme, exports, self._memory.head, self._clock()))[0]
+    def merge(self, *sources: bytes | Exportable, overwrite: bool = False) -> Receipt:
+        """Folds in other streams or their exports. A newer state of a source replaces its earlier one.
+
+        A copy that has gone another way than the state held is refused, or with `overwrite` replaces it.
+        """
+        exports = [reader_of(each.export() if isinstance(each, Exportable) else each) for each in sources]
+        return self.apply(merge_for(self._scheme, exports, self._memory.head, self._clock(), overwrite))[0]
 
     def delete_items(self, ids: Any = None, indices: Any = None) -> Deleted:
         """Deletes every item with one of these ids, or indices. The stream must have `retain`."""
@@ -119,7 +124,8 @@ class Stream:
         """Makes checked writes, all at once."""
         with self._lock:
             before = self._memory.head
-            change = step(self._scheme, before, self._memory, writes, self._clock())
+            branch = b"%s %d" % (self._branch, os.getpid())  # A fork copies the object too.
+            change = step(self._scheme, before, self._memory, writes, self._clock(), branch)
             self._memory.apply(change)
             if change.head.deletions != before.deletions:
                 self._cache, self._last_coreset = Scope(Cache(_CACHE_BYTES)), None

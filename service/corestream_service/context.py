@@ -1,5 +1,6 @@
 """The parts of one service process, which routes share."""
 
+import asyncio
 import threading
 
 from starlette.requests import Request
@@ -20,6 +21,7 @@ from corestream_service.store.trees import Trees
 from corestream_service.store.writer import Writer
 
 _REPLY_SHARE_OF_CACHE = 0.25
+_EXPORTS_AT_ONCE = 16
 # A smaller body is parsed by the thread that commits it, which costs less than a hand-over between threads.
 _SMALL_BODY_BYTES = 16_384
 
@@ -38,6 +40,7 @@ class Context:
         self._pacing = Pacing(usable_cores() / config.workers)
         self.reads = Reads(self.trees, self._pacing, replies)
         self._deletions: Cache[str, tuple[bytes, int]] = Cache(MEGABYTE)
+        self.exporting = asyncio.Semaphore(_EXPORTS_AT_ONCE)
         self.warm = threading.Event()
         self._commits: Lanes[Posting, Receipt] = Lanes(self.pools.commits, self.writer.add)
         self._lookups: Lanes[None, State] = Lanes(

@@ -48,6 +48,7 @@ class Pools:
         fitters = max(1, cores // 2)
         self.lookups = Pool("lookups", _WAITING_THREADS)
         self.commits = Pool("commits", _WAITING_THREADS)
+        self.transfers = Pool("transfers", 2 * _WAITING_THREADS)
         self.batches = Pool("batches", cores)
         self.reads = Pool("reads", max(2, cores))
         self.fits = Pool("fits", fitters, fitters * _FITS_PER_THREAD)

@@ -1,4 +1,5 @@
-"""What must happen to a stream even if nobody writes to it: old buckets shrink and expire.
+"""What must happen to a stream even if nobody writes to it: old buckets shrink and expire, and the parts
+of an abandoned merge go.
 
 Every process sweeps. The first to find a stream due commits, and the others then find nothing to do.
 """
@@ -13,6 +14,7 @@ from corestream.trees.windows import is_untidy
 from corestream_service.context import Context
 from corestream_service.errors import ServiceError
 from corestream_service.store.posting import Posting
+from corestream_service.store.staging import clear_lapsed
 
 log = logging.getLogger("corestream")
 
@@ -28,6 +30,7 @@ async def keep_sweeping(context: Context) -> None:
         await asyncio.sleep(max(_SHORTEST_PAUSE_SECONDS, _PAUSE_PER_SWEEP * seconds))
         with suppress(ServiceError):  # While Redis is away, requests report that.
             await context.pools.lookups.run(context.redis.check)  # Its settings can change at any time.
+            await context.pools.lookups.run(clear_lapsed, context.redis)
             due, seconds = await context.pools.lookups.run(_due, context)
             for name in due:
                 await _tidy(context, name)

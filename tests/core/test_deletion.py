@@ -77,6 +77,31 @@ def test_a_stream_goes_on_after_whole_leaves_or_everything_is_deleted():
     assert_tight(stream)
 
 
+@pytest.mark.parametrize("count", [6, LEAF, 2 * LEAF + 6])
+@pytest.mark.parametrize("window", [None, {"bucket_seconds": 60}])
+def test_items_of_weight_0_change_no_read_and_are_deleted_like_any_other(count, window):
+    points, weights = rows(count + 4), np.r_[np.arange(count) % 2, 0, 0, 0, 0].astype(float)
+    points[weights == 0] = FAR
+    stream = Stream(**QUICK, retain=True, window=window, clock=Clock())
+    for part in (np.r_[:count], np.r_[count : count + 4]):
+        stream.add(points[part], weights[part], ids=[f"item-{i}" for i in part])
+    for each in (Stream.restore(stream.export(), Clock()), stream):
+        assert_holds(each, points, weights)
+        assert each.delete_items(ids=["item-0", f"item-{count}"]).deleted == 2
+        assert each.delete_items(indices=np.flatnonzero(weights == 0)).count == count // 2
+        assert_holds(each, points[weights > 0], indices=np.flatnonzero(weights))
+        assert np.float64(FAR).tobytes() not in each.export()
+        assert_tight(each)
+
+
+def test_a_stream_of_nothing_but_weight_0_merges_and_empties():
+    stream, plain = retained(rows(LEAF), weights=np.zeros(LEAF)), Stream(**QUICK)
+    stream.add(rows(2), [0, 0])
+    assert plain.merge(stream).count == LEAF + 2
+    assert len(stream.coreset()) == len(plain.coreset()) == 0
+    assert stream.delete_items(indices=range(LEAF + 2)).count == plain.merge(stream).count == 0
+
+
 def test_an_id_deletes_all_its_items_and_no_others():
     stream = retained(rows(LEAF + 4), ids=[1, "1", "1", *range(2, LEAF + 3)])
     assert stream.delete_items(ids=["1"]).deleted == 2

@@ -1,17 +1,28 @@
 """Merging keeps what a single stream would, and never counts an item twice."""
 
 import copy
+import multiprocessing
 import pickle
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pytest
 from brute_sets import KINDS, case
-from forests import LEAF, QUICK, SMALL, Clock, assert_holds, assert_tight, rows, worst_error
+from forests import (
+    LEAF,
+    QUICK,
+    SMALL,
+    Clock,
+    assert_holds,
+    assert_tight,
+    export_with,
+    records_in,
+    rows,
+    worst_error,
+)
 
 from corestream import Incompatible, InvalidInput, Stream, codec
-from corestream.trees import numbering
+from corestream.trees import lineage, numbering
 
 GOLDEN = Path(__file__).parent / "golden" / "v1" / "export.bin"
 
@@ -94,17 +105,77 @@ def test_a_restored_backup_that_goes_on_neither_doubles_nor_hides_what_the_origi
     assert_holds(centre, np.vstack([rows(100), rows(20, 1), rows(3, 2)]))
 
 
-def test_a_stream_that_was_rolled_back_and_went_on_replaces_its_lost_state():
+def test_a_stream_that_was_rolled_back_and_went_on_replaces_its_lost_state_only_if_told_to():
     edge, centre = filled(rows(100)), Stream(**QUICK)
     checkpoint = pickle.dumps(edge)
     edge.merge(filled(rows(5, 3)))
     edge.add(rows(20, 1))
     centre.merge(edge)
     edge = pickle.loads(checkpoint)
+    assert centre.merge(edge).accepted == 0
     edge.add(rows(8, 2))
-    centre.merge(edge)
+    with pytest.raises(Incompatible, match=r"from index 100.*overwrite"):
+        centre.merge(edge)
+    assert centre.info().count == 125
+    centre.merge(edge, overwrite=True)
     expected = np.vstack([rows(100), rows(5, 3), rows(8, 2)])
     assert_holds(centre, expected, indices=[*range(105), *range(125, 130), *range(105, 108)])
+
+
+@pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_copies_that_went_different_ways_are_refused_in_any_order_and_by_any_route(copied):
+    one = filled(rows(100), clock=Clock())  # Their stamps are then equal too.
+    other, relay = copied(one), Stream(**QUICK)
+    one.add(rows(5, 1))
+    other.add(rows(5, 2))
+    relay.merge(other)
+    for sources in ((one, other), (other, one), (one, relay), (relay, one)):
+        with pytest.raises(Incompatible, match="copies"):
+            (centre := Stream(**QUICK)).merge(*sources)
+        assert centre.info().version == 0
+    with pytest.raises(Incompatible, match="another copy of this stream"):
+        one.merge(relay)
+    assert one.merge(relay, overwrite=True).count == 105
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_process_has_a_copy():
+    edge, (ours, theirs) = filled(rows(100)), multiprocessing.Pipe()
+
+    def go_on():
+        edge.add(rows(5, 1))
+        theirs.send(edge.export())
+
+    (child := multiprocessing.get_context("fork").Process(target=go_on)).start()
+    assert ours.poll(60)
+    forked = ours.recv()
+    child.join()
+    edge.add(rows(5, 2))
+    with pytest.raises(Incompatible, match="copies"):
+        Stream(**QUICK).merge(forked, edge)
+
+
+def test_a_stream_that_goes_on_from_pickle_to_pickle_stays_one_source_as_far_as_it_remembers(monkeypatch):
+    monkeypatch.setattr(lineage, "_MOST_MARKS", 4)
+    edge, often, seldom = filled(rows(1)), Stream(**QUICK), Stream(**QUICK)
+    seldom.merge(edge)
+    for turn in range(1, 10):
+        (edge := pickle.loads(pickle.dumps(edge))).add(rows(1, turn))
+        assert turn % 3 or often.merge(edge).count == turn + 1
+    with pytest.raises(Incompatible, match="copies"):
+        seldom.merge(edge)
+
+
+def test_what_was_deleted_from_one_copy_does_not_delete_other_items_of_the_next():
+    one, centre = filled(rows(3), retain=True), Stream(**QUICK, retain=True)
+    other = copy.copy(one)
+    other.add(rows(2, 2))
+    one.add(rows(2, 1))
+    centre.merge(one)
+    centre.delete_items(indices=[0, 3])
+    centre.merge(other, overwrite=True)
+    assert_holds(centre, np.vstack([rows(3)[1:], rows(2, 2)]), indices=range(1, 5))
+    assert_tight(centre)
 
 
 def test_copies_of_an_unused_stream_are_separate_sources_even_with_equal_rows():
@@ -206,6 +277,19 @@ def test_damaged_bytes_are_refused():
             Stream(**QUICK).merge(bad)
 
 
+def test_an_export_that_is_cut_anywhere_or_has_an_item_twice_is_refused():
+    data = filled(rows(5), retain=True).export()
+    for end in range(len(data)):
+        with pytest.raises(InvalidInput, match="cut off"):
+            Stream(**QUICK).merge(data[:end])
+    first, origin, _, loose, node, leaf = records_in(data)
+    origin["runs"] = [[0, 0, 10]]
+    twice = export_with([first, origin, loose | {"loose": False}, node, leaf, loose, node, leaf])
+    for retain in (False, True):
+        with pytest.raises(InvalidInput, match="an item is there twice"):
+            Stream(**QUICK, retain=retain).merge(twice)
+
+
 def test_the_golden_export_keeps_its_meaning():
     stream = Stream.restore(GOLDEN.read_bytes(), Clock())
     coreset = stream.coreset(since="-1m")
@@ -215,10 +299,8 @@ def test_the_golden_export_keeps_its_meaning():
 
 
 def _forgeries(value, rng):
-    """Copies of a decoded record, each with one value changed and every checksum made good again."""
-    if isinstance(value, bytes) and value.startswith(b"CSTR"):
-        yield from map(codec._framed, _forgeries(msgspec.msgpack.decode(value[22:]), rng))
-    elif isinstance(value, list) and len(value) == 2 and isinstance(value[1], bytes):
+    """Copies of decoded records, each with one value changed."""
+    if isinstance(value, list) and len(value) == 2 and isinstance(value[1], bytes):
         shape, data = value
         yield from ([[*shape, 1], data], [shape[::-1], data], [[], data[:8]], [[0, *shape[1:]], b""])
         yield [[*shape[:-1], 0], b""]
@@ -246,7 +328,7 @@ def test_a_forged_export_is_refused_or_else_gives_a_stream_that_works(kind, reta
     values = rows(6) if kind == "points" else data.values
     query = {"type": "kcenter", "centers": [[0, 0]]} if kind == "points" else data.query(rng, type="kcenter")
     refused = 0
-    for forged in _forgeries(filled(values, settings).export(), rng):
+    for forged in map(export_with, _forgeries(records_in(filled(values, settings).export()), rng)):
         centre = Stream(**settings)
         try:
             centre.merge(forged)

@@ -1,5 +1,6 @@
 import pytest
-from processes import Service
+from processes import Remote, Service
+from traffic import SETTINGS
 
 
 @pytest.fixture(scope="session")
@@ -9,3 +10,11 @@ def own(tmp_path_factory):
     with Service(tmp_path_factory.mktemp("faults"), *options, until="/healthz") as running:
         yield running
     assert "Traceback" not in running.log, running.log
+
+
+@pytest.fixture
+def stream(own):
+    """A stream on `own`, which is left with none."""
+    yield Remote(own.http, "written").create(**SETTINGS)
+    for each in own.http.get("/v1/streams").json()["streams"]:
+        own.http.delete(f"/v1/streams/{each['name']}")

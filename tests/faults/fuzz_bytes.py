@@ -16,7 +16,7 @@ import xxhash
 
 from corestream import DamagedData, Incompatible, InvalidInput, Stream, codec
 
-MAGIC, FRAME_BYTES = b"CSTR", 22
+LABEL_BYTES, FRAME_BYTES = 14, 22
 NOW = 1_900_000_800.0
 WINDOW = {"bucket_seconds": 60, "keep_buckets": 10}
 STREAMS = [
@@ -28,13 +28,13 @@ STREAMS = [
     ({"kind": "point_sets", "set_size": 2}, (2,)),
     ({"kind": "line_sets", "set_size": 1}, (1, 2)),
 ]
-PARSERS = ["codec", "exports", "merging", "numbering", "forest", "tree", "windows", "deletion", "view"]
+TREES = ["arrivals", "merging", "lineage", "numbering", "forest", "tree", "windows", "deletion", "view"]
 
 
 def filled(choice, seed):
     settings, shape = STREAMS[choice]
     stream = Stream(dim=2, size=4, k=2, method="uniform", clock=lambda: NOW, **settings)
-    stream.add(np.random.default_rng(seed).normal(size=(3, *shape, 2)), ids=["a", 1, "c"])
+    stream.add(np.random.default_rng(seed).normal(size=(3, *shape, 2)), [1, 2, 0], ids=["a", 1, "c"])
     return stream
 
 
@@ -52,24 +52,22 @@ def samples():
 
 
 def resealed(data):
-    """A nested record follows MessagePack's header for bytes, which gives its end."""
-    data, start = bytearray(data), len(data)
-    while (start := data.rfind(MAGIC, 0, start)) >= 0:
-        end = len(data)
-        for width, marker in ((1, 0xC4), (2, 0xC5), (4, 0xC6)):
-            if start > width and data[start - width - 1] == marker:
-                end = start + int.from_bytes(data[start - width : start])
-        if start + FRAME_BYTES <= len(data):
-            data[start + 6 : start + FRAME_BYTES] = xxhash.xxh3_128_digest(data[start + FRAME_BYTES : end])
+    """The label before each record gives its end."""
+    data, start = bytearray(data), LABEL_BYTES
+    while start + FRAME_BYTES <= len(data):
+        end = start + int.from_bytes(data[start - 8 : start], "little")
+        data[start + 6 : start + FRAME_BYTES] = xxhash.xxh3_128_digest(data[start + FRAME_BYTES : end])
+        start = end + LABEL_BYTES
     return bytes(data)
 
 
 def is_merged(sample):
     """Raises unless the export is refused and changes nothing, or else leaves a stream that works."""
     choice, data = sum(sample[:1]) % len(STREAMS), resealed(sample[1:])
-    for decode in (codec.decode_head, codec.decode_part):
-        with suppress(DamagedData):
-            decode(data)
+    for record in data.split(codec.MAGIC)[2::2]:
+        for decode in (codec.decode_head, codec.decode_part):
+            with suppress(DamagedData):
+                decode(codec.MAGIC + record)
     stream = filled(choice, 0)
     try:
         stream.merge(data)
@@ -92,7 +90,7 @@ if __name__ == "__main__":
     import atheris
 
     # Not the whole package, since numba cannot compile instrumented code.
-    for module in (sys.modules[f"corestream.{name}"] for name in PARSERS):
+    for module in (codec, *(sys.modules[f"corestream.trees.{name}"] for name in TREES)):
         for owner in (module, *filter(inspect.isclass, vars(module).values())):
             for function in filter(inspect.isfunction, vars(owner).values()):
                 if function.__code__.co_filename == module.__file__:

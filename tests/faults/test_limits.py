@@ -7,23 +7,24 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import numpy as np
 import pytest
+from forests import export_with, records_in
 from processes import refusal
 
-from corestream import InvalidInput, Settings, Stream, codec
+from corestream import InvalidInput, Settings, Stream
 from corestream.scheme import scheme_for
+from corestream.trees import arrivals
 from corestream_service.formats.json_batches import read_batch
 from corestream_service.formats.json_documents import read_document
 
 POINTS, SETS = Settings(dim=2), Settings(dim=2, kind="point_sets", set_size=3)
-ORIGIN = ["0" * 24, 0, 0, [], []]
 
 
-def assert_refused_cheaply(read, body, cause):
+def assert_refused_cheaply(read, body, cause, most=None):
     tracemalloc.start()
     try:
         with pytest.raises(InvalidInput, match=cause):
             read(body)
-        assert tracemalloc.get_traced_memory()[1] < 4 * len(body) + 2**23
+        assert tracemalloc.get_traced_memory()[1] < (most or 4 * len(body) + 2**23)
     finally:
         tracemalloc.stop()
 
@@ -66,20 +67,49 @@ def test_a_query_of_many_nests_is_refused_before_it_is_parsed(nest):
     assert_refused_cheaply(read_document, body, "lists and objects")
 
 
+def repeated(value, count=2_000_000):
+    return msgspec.Raw(b"\xdd" + count.to_bytes(4) + msgspec.msgpack.encode(value) * count)
+
+
+def one_item():
+    """The records of an export: the first, the origin, two trees and a node."""
+    (stream := Stream(dim=2)).add([[1, 2]], ids=["a"])
+    return records_in(stream.export())
+
+
 @pytest.mark.parametrize(
-    ("value", "fields"),
+    ("record", "change"),
     [
-        ([], lambda many: {"settings": {"columns": many}}),
-        (b"", lambda many: {"trees": [[0, ORIGIN[0], False, 0, [], many]]}),
-        ([0, 0, b""], lambda many: {"trees": [[0, ORIGIN[0], False, 0, many, []]]}),
-        ([0, "", False, 0, [], []], lambda many: {"trees": many}),
+        (0, lambda _: {"settings": {"columns": repeated("ab")}}),
+        (0, lambda _: {"settings": {"levels": {str(c): repeated(1, 1000) for c in range(2000)}}}),
+        (0, lambda _: {"settings": {str(c): repeated("ab", 1000) for c in range(2000)}}),
+        (1, lambda _: {"runs": repeated([0, 0, 1])}),
+        (1, lambda _: {"erased": repeated(1)}),
+        (3, lambda _: {"nodes": repeated([0, 0])}),
+        (4, lambda node: {"items": node["items"] | {"ids": repeated("ab")}}),
     ],
 )
-def test_an_export_of_many_empty_parts_is_refused_at_the_first(value, fields):
-    many = msgspec.Raw(msgspec.msgpack.encode([value] * 500_000))
-    empty = {"type": "export", "settings": {"dim": 2}, "own": ORIGIN, "others": [], "trees": []}
-    assert Stream(dim=2).merge(codec._framed(empty)).count == 0
-    assert_refused_cheaply(Stream(dim=2).merge, codec._framed(empty | fields(many)), "not a sound export")
+def test_an_export_with_many_tiny_values_is_refused_before_they_become_objects(record, change):
+    records = one_item()
+    assert Stream(dim=2).merge(export_with(records)).count == 1
+    records[record] |= change(records[record])
+    assert_refused_cheaply(Stream(dim=2).merge, export_with(records), "not a sound export")
+
+
+@pytest.mark.parametrize("filler", ["trees", "origins", "erased"])
+def test_an_export_of_nothing_but_outline_is_refused_within_a_few_times_the_limit(filler, monkeypatch):
+    monkeypatch.setattr(arrivals, "MAX_OUTLINE_BYTES", 2**20)
+    first, origin, tree, *_ = one_item()
+    runs, erased = [[1000 * i, 1000 * i, 999] for i in range(1, 250)], np.arange(1000, 9000).tobytes()
+    if filler == "trees":
+        many = [origin | {"first": -(10**6)}, *(tree | {"bucket": -i} for i in range(20_000))]
+    else:
+        more = {"runs": runs} if filler == "origins" else {"erased": erased}
+        many = [origin | more | {"identity": f"{i:024}"} for i in range(100)]
+    counts = {"trees": 20_000} if filler == "trees" else {"origins": 100}
+    assert_refused_cheaply(
+        Stream(dim=2).merge, export_with([first | counts, *many]), "limit of 1 MB", 4 * 2**20
+    )
 
 
 def test_no_race_makes_more_streams_than_the_limit(own):

@@ -10,13 +10,6 @@ from processes import Remote, eventually, npy, refusal
 from traffic import SETTINGS, Traffic, assert_exactly_once
 
 
-@pytest.fixture
-def stream(own):
-    yield Remote(own.http, "written").create(**SETTINGS)
-    for each in own.http.get("/v1/streams").json()["streams"]:
-        own.http.delete(f"/v1/streams/{each['name']}")
-
-
 def newest_file(service):
     return max(service.data_dir.glob("redis/appendonlydir/*.incr.aof"), key=lambda path: path.stat().st_mtime)
 

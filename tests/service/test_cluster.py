@@ -81,10 +81,15 @@ def test_streams_spread_over_the_nodes_and_merge_across_them(nodes, services):
     assert not any(node.client.keys("*shard-*") for node in nodes)
 
 
-def test_streams_that_are_merged_by_name_are_held_to_the_limit_of_a_body(services):
-    through_each(services, "bulky", retain=True)[1].add(rows(5 * LEAF))
-    centre = through_each(services, "modest")[0]
-    assert "1 MB" in refusal(centre.http.post(f"{centre.path}/merge", json={"streams": ["bulky"]}), 413)
+def test_a_stream_beyond_the_limit_of_a_body_is_merged_by_name_or_as_an_export(nodes, services):
+    (bulky := through_each(services, "bulky", retain=True)[1]).add(rows(6 * LEAF))
+    export = bulky.http.get(f"{bulky.path}/export").content
+    named, sent = (through_each(services, name, retain=True)[0] for name in ("named", "sent"))
+    named.ask("/merge", {"streams": ["bulky"]})
+    sent.http.post(f"{sent.path}/merge", content=export, headers={"Content-Type": "application/octet-stream"})
+    assert len(export) > 2**20
+    assert named.get("/coreset") == sent.get("/coreset") == bulky.get("/coreset")
+    assert not any(node.client.keys("*stage*") for node in nodes)
 
 
 def test_events_and_deletions_reach_the_other_service(services):

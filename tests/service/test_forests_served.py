@@ -61,7 +61,7 @@ def test_streams_merge_by_name_all_or_none_and_a_key_repeats_the_reply(new_strea
     assert "itself" in refusal(by_name(north.name, centre.name), 409)
     assert "dim is 3" in refusal(by_name(north.name, new_stream(**QUICK | {"dim": 3}).name), 409)
     assert "streams" in refusal(by_name(), 422)
-    assert "checksum" in refusal(merged(centre, export_of(north)[:-1]), 422)
+    assert "cut off" in refusal(merged(centre, export_of(north)[:-1]), 422)
     assert centre.get()["version"] == 0
     for _ in range(2):
         reply = checked(by_name(north.name, south.name, **{"Idempotency-Key": "k"}))

@@ -1,9 +1,21 @@
+import asyncio
+import http.client
 import socket
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
+import uvicorn
 from processes import npy
+from starlette.responses import Response
+from uvicorn.server import ServerState
+
+from corestream_service.web.protocol import Protocol
+
+CHUNKED = (
+    b"PUT /v1/streams/a HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    b"Transfer-Encoding: chunked\r\n\r\n"
+)
 
 
 @pytest.mark.parametrize("rows", [2, 50_000])
@@ -25,12 +37,43 @@ def test_an_offer_to_upgrade_is_declined_and_the_body_is_read(new_stream, rows):
     ("start", "cause"),
     [
         (b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nLong: " + b"a" * 2**20, b"longer than"),
+        (CHUNKED + b"0\r\nLong: " + b"a" * 2**20, b"longer than"),
         (b"\0", b"not valid"),
     ],
-    ids=["endless header", "not HTTP"],
+    ids=["endless header", "endless trailer", "not HTTP"],
 )
 def test_a_request_that_cannot_be_read_is_cut_short(service, start, cause):
     with socket.create_connection(("127.0.0.1", service.port), 30) as client:
         with suppress(ConnectionError):
             client.sendall(start)
         assert cause in client.recv(4096)
+
+
+def test_a_client_that_sends_all_before_it_reads_and_asks_to_close_gets_an_early_refusal(service):
+    with closing(http.client.HTTPConnection("127.0.0.1", service.port, timeout=30)) as client:
+        client.request("POST", "/v1/streams/a/batches", bytes(2**25), {"Connection": "close"})
+        with client.getresponse() as response:
+            assert (response.status, b"Content-Type" in response.read()) == (415, True)
+
+
+@pytest.mark.parametrize(
+    "pieces", [[], [b"GET / HT"], [CHUNKED, b"1\r\na\r\n"]], ids=["nothing", "head", "refused"]
+)
+def test_a_connection_that_falls_silent_outside_a_request_is_closed(pieces):
+    async def closed():
+        config = uvicorn.Config(
+            Response(), timeout_keep_alive=0.2, log_config=None, ws="none", interface="asgi3"
+        )
+        loop = asyncio.get_running_loop()
+        async with await loop.create_server(
+            lambda: Protocol(config, ServerState(), {}), "127.0.0.1", 0
+        ) as server:
+            reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+            with closing(writer):
+                for piece in pieces:
+                    writer.write(piece)
+                    await asyncio.sleep(0.02)
+                await asyncio.wait_for(reader.read(), 10)
+                return reader.at_eof()
+
+    assert asyncio.run(closed())

@@ -53,6 +53,8 @@ class Change(msgspec.Struct, frozen=True):
 
     head: Head
     made: dict[str, Made]
+    adopted: tuple[str, ...]
+    """The keys of new parts that the store has on its stage."""
     dropped: tuple[str, ...]
     flushed: bool
     """Whether the stored pending items must be removed."""
@@ -128,6 +130,7 @@ class Draft(Forest):
         return Change(
             replace(self.head, trees=tuple(self._recent.values())),
             {key: made for key, made in self.shop.made.items() if key in self._added},
+            tuple(self._added - self.shop.made.keys()),
             tuple(sorted(self._dropped)),
             self._flushed,
             joined(self._appended) if self._appended else None,
@@ -147,7 +150,7 @@ class Draft(Forest):
         gone, come = old - new, new - old
         short_lived, back = gone & self._added, come & self._dropped
         for key in short_lived:
-            del self.shop.made[key]
+            self.shop.made.pop(key, None)
         self._added -= short_lived
         self._added |= come - back
         self._dropped -= back

@@ -97,6 +97,7 @@ class Origin(msgspec.Struct, frozen=True, array_like=True):
     """(first index there, first index here, length), in order of the former."""
     erased: tuple[int, ...] = ()
     """Indices there of items that were deleted since they left it, which a later state must not restore."""
+    lineage: bytes = b""
 
     def index_here(self, index: int) -> int:
         there, here, _ = self.runs[bisect_right(self.runs, index, key=lambda run: run[0]) - 1]
@@ -144,3 +145,5 @@ class Head(msgspec.Struct, frozen=True, tag="head"):
     """Those that were written to lately. Each overrides the shelf's tree of the same place."""
     shelf: str = ""
     """The key of the Shelf, if there is one."""
+    lineage: bytes = b""
+    """Tells its earlier states from those of a copy."""

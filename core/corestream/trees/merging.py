@@ -5,25 +5,25 @@ pass through. A stream holds one state of each origin, the newest that it has be
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
-from corestream.arrays import Ints
-from corestream.codec import ExportedTree
+from corestream.codec import ExportedTree, Read
 from corestream.errors import Incompatible, InvalidInput
 from corestream.results import Receipt
 from corestream.scheme import Scheme
 from corestream.settings import Settings
+from corestream.trees.arrivals import Arriving
 from corestream.trees.deletion import Deletion
-from corestream.trees.exports import check_distinct, checked_leaves, checked_nodes, distrusted, opened
 from corestream.trees.forest import Draft
 from corestream.trees.head import Head, Origin, Tree
+from corestream.trees.lineage import includes, shared_indices
 from corestream.trees.numbering import numbered
-from corestream.trees.parts import Made, Workshop
-from corestream.trees.tree import Leaf, pushed
+from corestream.trees.parts import Dock, Made, Stage
+from corestream.trees.tree import Leaf, regrown
 from corestream.trees.windows import Span, span_of
 from corestream.validation import shown
 
@@ -36,11 +36,20 @@ class _Arrival:
 
     origins: list[Origin]
     trees: dict[str, list[Tree]]
-    made: dict[str, Made]
+    returning: bytes
+    """The lineage of the stream's own items, if it was merged into the source. It has those already."""
 
-    def apply(self, draft: Draft) -> tuple[int, bool]:
+    def apply(self, draft: Draft, made: Mapping[str, Made], overwrite: bool) -> tuple[int, bool]:
         """How many items the newer origins have, and whether anything changed."""
         held = dict(draft.origins)
+        known = [origin for origin in self.origins if origin.identity in held]
+        parted = {each.identity: each for each in known if _have_parted(each, held[each.identity])}
+        if not overwrite:
+            self._refuse_copies(draft, parted)
+        for identity, origin in parted.items():  # Past the fork, the same indices mean other items.
+            shared = shared_indices(origin.lineage, held[identity].lineage)
+            erased = tuple(index for index in held[identity].erased if index < shared)
+            held[identity] = replace(held[identity], stamp=-1, erased=erased)
         newer = {
             each.identity: each
             for each in self.origins
@@ -53,7 +62,7 @@ class _Arrival:
         for tree in draft.trees():
             if tree.origin in newer and tree.bucket >= newer[tree.origin].first:
                 draft.remove(tree)
-        draft.shop.made.update(self.made)
+        draft.shop.made.update(made)
         for identity, origin in newer.items():
             earlier = held.get(identity, origin)
             draft.origins[identity] = replace(
@@ -61,68 +70,98 @@ class _Arrival:
             )
             for tree in self.trees[identity]:
                 draft.put(tree)
-        known = [origin for origin in self.origins if origin.identity in held]
-        erased = sum(_erase(draft, origin, held[origin.identity]) for origin in known)
+        deleted = sum(_erase(draft, origin, held[origin.identity]) for origin in known)
         if newer.keys() & held.keys() and draft.scheme.settings.retain:
             draft.update(deletions=draft.head.deletions + 1)  # The origin may have deleted some.
         draft.recount()
-        return sum(tree.count for identity in newer for tree in self.trees[identity]), bool(newer or erased)
+        return sum(tree.count for identity in newer for tree in self.trees[identity]), bool(newer or deleted)
+
+    def _refuse_copies(self, draft: Draft, parted: Mapping[str, Origin]) -> None:
+        """Reduced items cannot be told apart, so neither state can be added to the other."""
+        for identity, origin in parted.items():
+            shared = shared_indices(origin.lineage, draft.origins[identity].lineage)
+            raise Incompatible(
+                f"the source {identity} and the state of it that this stream holds are copies that were each "
+                f"written to from index {shared}, as a pickle or a restored Redis can be. Merging would "
+                "lose the later items of the one that is held; to accept that, merge with overwrite"
+            )
+        if not includes(draft.head.lineage, self.returning):
+            raise Incompatible(
+                "the source has items from another copy of this stream, or from before this one was rolled "
+                "back. They cannot be merged in; to leave them out, merge with overwrite"
+            )
 
 
 @dataclass(frozen=True, eq=False)
 class Merge:
     arrivals: Sequence[_Arrival]
+    made: Mapping[str, Made]
+    """Their parts, other than those that are staged."""
+    overwrite: bool
 
     def apply(self, draft: Draft) -> Receipt:
-        outcomes = [arrival.apply(draft) for arrival in self.arrivals]
+        outcomes = [arrival.apply(draft, self.made, self.overwrite) for arrival in self.arrivals]
         return draft.receipt(sum(count for count, _ in outcomes), any(changed for _, changed in outcomes))
 
 
-def merge_for(scheme: Scheme, exports: Iterable[bytes | bytearray], head: Head, now: float) -> Merge:
+def merge_for(
+    scheme: Scheme,
+    exports: Iterable[Read],
+    head: Head,
+    now: float,
+    overwrite: bool = False,
+    stage: Stage | None = None,
+) -> Merge:
     """Checks the exports and makes their trees, none of which depends on what the stream holds."""
     if head.next_index > _MOST_INDICES:
         raise InvalidInput("the stream has used up its indices")
-    return Merge([_arrival(scheme, data, head, span_of(scheme.settings.window, now)) for data in exports])
+    dock, live = Dock(stage), span_of(scheme.settings.window, now)
+    arrivals = [_arrival(scheme, dock, Arriving(read), head.identity, live) for read in exports]
+    return Merge(arrivals, dock.made, overwrite)
 
 
-def _arrival(scheme: Scheme, data: bytes | bytearray, head: Head, live: Span) -> _Arrival:
-    export, settings = opened(data)
-    _check_compatible(scheme.settings, settings)
-    if export.own.identity == head.identity:
+def _arrival(scheme: Scheme, dock: Dock, export: Arriving, identity: str, live: Span) -> _Arrival:
+    _check_compatible(scheme.settings, export.settings)
+    if export.identity == identity:
         raise Incompatible(
-            "a stream cannot be merged into itself; to restore a backup, merge it into a new stream"
+            "a stream cannot be merged into itself or a copy of itself; to restore a backup, merge it into a "
+            "new stream"
         )
-    if any(tree.bucket >= live.stop for tree in export.trees):
-        raise InvalidInput(
-            "the export has items from the future; check the clock of the machine that made it"
-        )
-    # The stream's own items come back if it was merged into the source. It has those already.
-    origins = {each.identity: each for each in (*export.others, export.own) if each.identity != head.identity}
-    shop = Workshop()
-    trees: dict[str, list[Tree]] = {identity: [] for identity in origins}
-    indices: dict[str, list[Ints]] = {identity: [] for identity in origins}
-    with distrusted():
-        for sent in export.trees:
-            if sent.origin in origins and sent.bucket in live:
-                tree, own = _tree(scheme, shop, origins[sent.origin], sent)
-                trees[sent.origin].append(replace(tree, weight=math.fsum(e.weight for e in tree.entries)))
-                indices[sent.origin] += own
-        for own in indices.values():
-            check_distinct(own)
-    return _Arrival(list(origins.values()), trees, shop.made)
+    origins = [each for each in export.origins.values() if each.identity != identity]
+    trees: dict[str, list[Tree]] = {origin.identity: [] for origin in origins}
+    for sent in export.trees():
+        if sent.bucket >= live.stop:
+            raise InvalidInput(
+                "the export has items from the future; check the clock of the machine that made it"
+            )
+        if sent.origin in trees and sent.bucket in live:
+            tree = _tree(scheme, dock, export, sent)
+            trees[sent.origin].append(replace(tree, weight=math.fsum(e.weight for e in tree.entries)))
+        dock.unload()
+    return _Arrival(origins, trees, export.origins[identity].lineage if identity in export.origins else b"")
 
 
-def _tree(scheme: Scheme, shop: Workshop, origin: Origin, sent: ExportedTree) -> tuple[Tree, list[Ints]]:
-    """The tree, and the indices of its items. With `retain` it is grown again from its leaves."""
+def _tree(scheme: Scheme, dock: Dock, export: Arriving, sent: ExportedTree) -> Tree:
+    """With `retain` it is grown again from its leaves."""
+
+    def leaves() -> Iterator[Leaf]:
+        for items in export.leaves(scheme, sent):
+            yield Leaf(items)
+            dock.unload()
+
     tree = Tree(sent.bucket, sent.origin, sent.loose, sent.count)
     if scheme.settings.retain:
-        leaves = checked_leaves(scheme, origin, sent)
-        for items in leaves:
-            tree = pushed(scheme, shop, tree, Leaf(items))
-        return tree, [items.indices for items in leaves]
-    nodes = checked_nodes(scheme, origin, sent)
-    entries = [shop.entry(sent.origin, node, *at[:2]) for at, node in zip(sent.nodes, nodes, strict=True)]
-    return replace(tree, entries=tuple(entries)), [node.items.indices for node in nodes]
+        return regrown(scheme, dock, tree, leaves())
+    entries = []
+    for at, node in zip(sent.nodes, export.nodes(scheme, sent), strict=True):
+        entries.append(dock.entry(sent.origin, node, *at))
+        dock.unload()
+    return replace(tree, entries=tuple(entries))
+
+
+def _have_parted(one: Origin, other: Origin) -> bool:
+    later, earlier = (one, other) if one.stamp > other.stamp else (other, one)
+    return not includes(later.lineage, earlier.lineage)
 
 
 def _age(origin: Origin) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """The immutable parts that a head refers to, and where a step gets them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -14,6 +14,7 @@ P = TypeVar("P", bound=Part)
 
 # What a Python object costs beyond its stored bytes.
 _BYTES_PER_ID = 56
+_BYTES_PER_PART = 4096
 
 
 class Source(Protocol):
@@ -81,3 +82,39 @@ class Workshop:
 
     def node(self, entry: Entry) -> Node | None:
         return fetched(self, Node, [entry.key])[0] if entry.key else None
+
+
+class Stage(Source, Protocol):
+    """Where a store keeps parts that no head refers to yet."""
+
+    prefix: str
+    """Begins their keys, and no other. So no write can drop one, and unused ones can be cleared."""
+    held_bytes: int
+    """About this much of a write may wait in memory."""
+
+    def put(self, parts: Mapping[str, bytes]) -> None:
+        """Called often, also with no parts, to show that the write goes on."""
+
+
+class Dock(Workshop):
+    """For a write of any size. Its first parts stay in memory, and the rest go to a stage if there is one."""
+
+    def __init__(self, stage: Stage | None) -> None:
+        super().__init__(stage)
+        self._stage, self._prefix, self._bytes = stage, "", 0
+        self._leaving: set[str] = set()
+
+    def put(self, origin: str, part: Part) -> str:
+        key = super().put(self._prefix + origin, part)
+        self._bytes += 2 * len(self.made[key].data) + _BYTES_PER_PART
+        self._leaving.update([key] if self._prefix else [])
+        return key
+
+    def unload(self) -> None:
+        if self._stage is None:
+            return
+        leaving = {}
+        if self._bytes > self._stage.held_bytes // 2:
+            leaving = {key: self.made.pop(key).data for key in self._leaving}
+            self._prefix, self._bytes, self._leaving = self._stage.prefix, 0, set()
+        self._stage.put(leaving)

@@ -4,7 +4,7 @@ Epoch h takes 2^(h-1) leaves. Two nodes of one epoch and level are reduced to on
 a binary carry, so each epoch ends as a single root. With `retain` a ledger keeps every leaf and node.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -27,8 +27,8 @@ class Leaf:
 
     def node(self, scheme: Scheme, epoch: int, loose: bool = False) -> Node | None:
         size = len(self.items) if loose else scheme.schedule.node(epoch)
-        if size not in self._nodes and len(self.items):
-            self._nodes[size] = scheme.leaf(self.items, size)
+        if size not in self._nodes and len(weighty := self.items.weighty()):
+            self._nodes[size] = scheme.leaf(weighty, size)
         return self._nodes.get(size)
 
 
@@ -46,6 +46,21 @@ def leaves_of(scheme: Scheme, items: Items) -> list[Leaf]:
 
 def pushed(scheme: Scheme, shop: Workshop, tree: Tree, leaf: Leaf, offset: int = 0) -> Tree:
     """The tree with one more leaf, whose indices are `offset` more than its items say."""
+    grown, kept = _grown(scheme, shop, tree, leaf, offset)
+    return _with_ledger(shop, grown, [*kept_leaves(shop, tree), *kept]) if kept else grown
+
+
+def regrown(scheme: Scheme, shop: Workshop, tree: Tree, leaves: Iterable[Leaf]) -> Tree:
+    """An empty tree with these leaves. Its ledger is made once."""
+    every: list[Kept] = []
+    for leaf in leaves:
+        tree, kept = _grown(scheme, shop, tree, leaf, 0)
+        every += kept
+    return _with_ledger(shop, tree, every) if every else tree
+
+
+def _grown(scheme: Scheme, shop: Workshop, tree: Tree, leaf: Leaf, offset: int) -> tuple[Tree, list[Kept]]:
+    """The tree, and with `retain` what its ledger must gain."""
     epoch, stack = epoch_of(tree.leaves), list(tree.entries)
     node = leaf.node(scheme, epoch, tree.loose)
     chain = [node and node.shifted(offset)]
@@ -55,9 +70,8 @@ def pushed(scheme: Scheme, shop: Workshop, tree: Tree, leaf: Leaf, offset: int =
     nodes = [shop.entry(tree.origin, chain[level], epoch, level) for level in levels]
     grown = replace(tree, leaves=tree.leaves + 1, entries=(*stack, nodes[-1]))
     if not scheme.settings.retain:
-        return grown
-    kept = _kept(shop, tree, leaf.items.copied().shifted(offset), nodes)
-    return _with_ledger(shop, grown, [*kept_leaves(shop, tree), kept])
+        return grown, []
+    return grown, [_kept(shop, tree, leaf.items.copied().shifted(offset), nodes)]
 
 
 def rebuilt(scheme: Scheme, shop: Workshop, tree: Tree, changed: Mapping[int, Items]) -> Tree:

@@ -103,7 +103,7 @@ class View:
     def _pending(self) -> Items:
         if not any(tree.waiting for tree in self._trees):
             return no_items(self.forest.scheme.kind.item_shape)
-        items = joined(self.forest.source.pending())
+        items = joined(self.forest.source.pending()).weighty()
         if items.buckets is None:
             return items
         return items.take(

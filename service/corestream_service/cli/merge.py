@@ -1,5 +1,8 @@
 """`corestream export` and `merge`."""
 
+import sys
+from pathlib import Path
+
 from corestream_service.cli import inputs, outputs
 from corestream_service.cli.exits import UsageError
 from corestream_service.cli.options import (
@@ -37,6 +40,9 @@ def add_to(commands: Commands) -> None:
     parser.add_argument(
         "--from", dest="streams", nargs="+", default=[], metavar="STREAM", help="streams of the service"
     )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="let a source replace a copy of it that has gone another way"
+    )
 
 
 def export(arguments: Arguments) -> None:
@@ -46,17 +52,20 @@ def export(arguments: Arguments) -> None:
         raise UsageError(f"merge reads an export as it is; name it like {arguments.name}.{outputs.EXPORT}")
     outputs.check_output(arguments.output, binary=True)
     with named_stream(arguments) as stream:
-        outputs.write(arguments.output, data := stream.export())
+        size = stream.export_to(
+            sys.stdout.buffer if arguments.output == inputs.STANDARD else arguments.output
+        )
     if arguments.json:
-        print_json({"output": arguments.output, "bytes": len(data)})
+        print_json({"output": arguments.output, "bytes": size})
     elif arguments.output != inputs.STANDARD:
-        say(f"Wrote {arguments.output}: {counted(len(data), 'byte')}.")
+        say(f"Wrote {arguments.output}: {counted(size, 'byte')}.")
 
 
 def merge(arguments: Arguments) -> None:
     from corestream import Settings
-    from corestream.trees.exports import settings_of
+    from corestream.trees.arrivals import settings_of
     from corestream_client import NotFound, RemoteStream
+    from corestream_client.exports import mapped
 
     paths = inputs.checked_paths(arguments.files) if arguments.files or not arguments.streams else []
     with connect(arguments) as client:
@@ -73,10 +82,10 @@ def merge(arguments: Arguments) -> None:
         receipts = []
         for path in paths:
             with inputs.blamed(path):
-                data = inputs.read_bytes(path)
-                receipts.append(target(settings_of(data)).merge(data))
+                data = mapped(sys.stdin.buffer if path == inputs.STANDARD else Path(path))
+                receipts.append(target(settings_of(data)).merge(data, overwrite=arguments.overwrite))
         if others:
-            receipts.append(target(others[0].settings).merge(*others))
+            receipts.append(target(others[0].settings).merge(*others, overwrite=arguments.overwrite))
     total = receipts[-1].model_copy(update={"accepted": sum(each.accepted for each in receipts)})
     if arguments.json:
         print_json(total)

@@ -1,16 +1,20 @@
 """Exporting a stream, and merging exports or other streams into one."""
 
+import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import suppress
 from typing import Annotated
 
-from fastapi import Request, Response
+from fastapi import Depends, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from pydantic import Field, TypeAdapter
+from starlette.types import Send
 
-from corestream import Receipt, TooLarge
+from corestream import Receipt
+from corestream.codec import MAGIC, Read
 from corestream.schema import Model, parsed
 from corestream.scheme import Scheme
-from corestream.trees.exports import exported
 from corestream.trees.merging import Merge, merge_for
 from corestream_service.config import MEGABYTE
 from corestream_service.context import Context, context_of
@@ -18,8 +22,10 @@ from corestream_service.formats import JSON
 from corestream_service.formats.json_documents import read_document
 from corestream_service.routes.batches import KEY_PARAMETER, idempotency_key
 from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router
+from corestream_service.spool import Spool
 from corestream_service.store.posting import Posting
-from corestream_service.web.admission import read_body
+from corestream_service.store.staging import Staging
+from corestream_service.web.admission import SILENCE_SECONDS, Upload
 from corestream_service.web.media import body_type
 from corestream_service.web.openapi import BINARY, request_body, schema_of
 
@@ -37,16 +43,31 @@ class Sources(Model):
 _SOURCES = TypeAdapter(Sources)
 
 
+class _Download(StreamingResponse):
+    """Gives up on a client that has stopped reading, as it holds one of the few places for exports."""
+
+    async def stream_response(self, send: Send) -> None:
+        with suppress(TimeoutError):
+            await super().stream_response(lambda message: asyncio.wait_for(send(message), SILENCE_SECONDS))
+
+
+async def _spool(request: Request) -> AsyncIterator[Spool]:
+    async with context_of(request).exporting:
+        with Spool() as spool:
+            yield spool
+
+
 @router.get("/{name}/export", response_class=Response, responses={200: {"content": {EXPORT: BINARY}}})
-async def export_stream(request: Request, name: Name) -> Response:
+async def export_stream(request: Request, name: Name, spool: Annotated[Spool, Depends(_spool)]) -> Response:
     """The stream's whole state, to merge into another stream or to keep as a backup."""
     context = context_of(request)
-    body = await context.pools.reads.run(_export, context, name)
+    await context.pools.transfers.run(spool.fill, context.trees, await context.state(name))
     headers = {
         "Content-Disposition": f'attachment; filename="{name}.corestream"',
+        "Content-Length": str(spool.size),
         "Cache-Control": "no-store",
     }
-    return Response(body, headers=headers, media_type=EXPORT)
+    return _Download(iter(lambda: spool.read(MEGABYTE), b""), headers=headers, media_type=EXPORT)
 
 
 @router.post(
@@ -61,33 +82,43 @@ async def export_stream(request: Request, name: Name) -> Response:
         ),
     },
 )
-async def merge(request: Request, name: Name) -> Response:
-    """Folds in an export, or other streams. A newer state of a source replaces its earlier one."""
+async def merge(
+    request: Request,
+    name: Name,
+    overwrite: Annotated[
+        bool, Query(description="Lets a source replace a copy of it that has gone another way.")
+    ] = False,
+) -> Response:
+    """Folds in an export of any size, or other streams. A source's newer state replaces its earlier one."""
     context, by_name = context_of(request), body_type(request, (JSON, EXPORT)) == JSON
-    key, body = idempotency_key(request), await read_body(request)
-    head = (await context.state(name)).head
+    key, upload = idempotency_key(request), Upload(request)
+    await upload.begin(None if by_name else MAGIC)
+    state, begun = await context.state(name), False
+    stage = Staging(context.redis, context.trees, state, upload.held_bytes)
 
     def read(body: bytearray, scheme: Scheme) -> Merge:
-        names = dict.fromkeys(parsed(_SOURCES, read_document(body)).streams) if by_name else None
-        exports = [body] if names is None else _exports(context, names)
-        return merge_for(scheme, exports, head, time.time())
+        nonlocal begun
+        if begun:  # Only for a new stream of the same name.
+            raise stage.replaced()
+        begun, names = True, parsed(_SOURCES, read_document(body)).streams if by_name else None
+        exports = [upload.read] if names is None else _exports(context, dict.fromkeys(names))
+        return merge_for(scheme, exports, state.head, time.time(), overwrite, stage)
 
-    return json_response(json_bytes(await context.add(name, Posting(body, read, key), heavy=True)))
+    # An export's first record differs between any two states, so its start is enough for a fingerprint.
+    posting = Posting(upload.start, read, key, "overwrite" if overwrite else "")
+    pool = context.pools.batches if upload.is_whole else context.pools.transfers
+    try:
+        receipt = await pool.run(context.writer.prepare, name, posting) or await context.add(name, posting)
+    finally:
+        stage.abandoned = True
+        upload.close()
+        if stage.used:
+            await context.pools.transfers.run(stage.clear)
+    return json_response(json_bytes(receipt))
 
 
-def _exports(context: Context, names: Iterable[str]) -> Iterator[bytes]:
-    """Held to the limit of a body, as they are all stored in one commit."""
-    most, total = context.config.max_body_mb, 0
+def _exports(context: Context, names: Iterable[str]) -> Iterator[Read]:
     for name in names:
-        total += len(data := _export(context, name))
-        if total > most * MEGABYTE:
-            raise TooLarge(
-                f"the exports of the streams up to {name} exceed the limit of {most} MB; merge fewer at "
-                "once, or raise --max-body-mb"
-            )
-        yield data
-
-
-def _export(context: Context, name: str) -> bytes:
-    span = context.catalog.state(name).span()
-    return context.trees.read(name, span, lambda _, view: exported(view.forest, view.span))
+        with Spool() as spool:
+            spool.fill(context.trees, context.catalog.state(name))
+            yield spool.read

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 INDEX = "corestream:streams"
 """A sorted set with "name identity" for each stream."""
+STAGES = "corestream:stages"
+"""A sorted set with "name prefix" for each large merge in progress, and the time at which it lapses."""
 
 
 class Keys(NamedTuple):
@@ -27,6 +29,8 @@ class Keys(NamedTuple):
     """A hash from a bookmark's name to its position."""
     log: str
     """A list with "version count" for the latest versions, from which events are sent."""
+    staged: str
+    """A sorted set with the keys in `parts` that a merge has put there ahead of its commit."""
 
 
 def keys_of(name: str) -> Keys:

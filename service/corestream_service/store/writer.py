@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from itertools import chain
 
-from corestream import InvalidInput, Receipt
+from corestream import Incompatible, InvalidInput, Receipt
 from corestream.codec import encode_head, encode_items
 from corestream.trees.deletion import Deletion
 from corestream.trees.forest import Change
@@ -50,7 +50,7 @@ class Writer:
 
     def prepare(self, name: str, posting: Posting) -> Receipt | None:
         """Does a batch's heavy work ahead of its commit. A repeat needs none, and gets its first receipt."""
-        state, _, records = self._begin(name, [posting])
+        state, _, records, _ = self._begin(name, [posting])
         if posting.field in records:
             return posting.repeated(records[posting.field])
         if posting.field is not None:
@@ -64,13 +64,15 @@ class Writer:
         while (started := time.monotonic()) < deadline:
             if losses >= _LOSSES_BEFORE_A_TURN:
                 self._claim_turn(name, turn_seconds)
-            state, turn, records = self._begin(name, postings)
+            state, turn, records, branch = self._begin(name, postings)
             if turn not in (None, self._id):
                 time.sleep(_PAUSE_SECONDS)
                 losses, self._last_loss = losses + 1, started
                 continue
             try:
-                return self._attempt(state, postings, records)
+                return self._attempt(state, postings, records, branch)
+            except Incompatible as error:  # A merge, which must not fail the others.
+                return [error] if len(postings) == 1 else [self.add(name, [each])[0] for each in postings]
             except Outdated:
                 losses, self._last_loss = losses + 1, started
                 turn_seconds = max(turn_seconds, _TURN_PER_ATTEMPT * (time.monotonic() - started))
@@ -91,15 +93,15 @@ class Writer:
 
     def _begin(
         self, name: str, postings: Sequence[Posting]
-    ) -> tuple[State, bytes | None, dict[bytes, bytes]]:
-        """The state, the writer whose turn it is, and the records of keys that were used before."""
+    ) -> tuple[State, bytes | None, dict[bytes, bytes], bytes]:
+        """The state, the writer whose turn it is, the records of keys used before, and the branch."""
         fields = [posting.field for posting in postings if posting.field is not None]
-        state, turn, found = self._redis.run("begin", name, *fields)
+        state, turn, found, history = self._redis.run("begin", name, *fields)
         records = {field: record for field, record in zip(fields, found, strict=True) if record}
-        return decoded_state(name, state), turn, records
+        return decoded_state(name, state), turn, records, history + name.encode()
 
     def _attempt(
-        self, state: State, postings: Sequence[Posting], records: dict[bytes, bytes]
+        self, state: State, postings: Sequence[Posting], records: dict[bytes, bytes], branch: bytes
     ) -> list[Outcome]:
         outcomes: dict[Posting, Outcome] = {}
         fresh: dict[Posting, Write] = {}
@@ -119,7 +121,8 @@ class Writer:
         if fresh:
             if not self._may_go_on(state, writes := list(fresh.values())):
                 raise Outdated
-            change = step(state.scheme, state.head, StoredSource(self._trees, state), writes, time.time())
+            source = StoredSource(self._trees, state)
+            change = step(state.scheme, state.head, source, writes, time.time(), branch)
             receipts = dict(zip(fresh, change.receipts, strict=True))
             issued = {each.field: each.record(receipt) for each, receipt in receipts.items() if each.field}
             frees = all(isinstance(write, Deletion | Idle) for write in writes)
@@ -137,8 +140,9 @@ class Writer:
         chunk = b"" if change.appended is None else encode_items(change.appended)
         made = [(key.encode(), each.data) for key, each in change.made.items()]
         size = len(chunk) + sum(len(data) for _, data in made)
-        # Only a script can write to a full Redis.
-        beside = _plain_writes(state.name, made, chunk, revision) if size > _LUA_BYTES and not frees else []
+        # Only a script can write to a full Redis, or write nothing if a staged part is gone.
+        plain = size > _LUA_BYTES and not frees and not change.adopted
+        beside = _plain_writes(state.name, made, chunk, revision) if plain else []
         if beside:
             made, chunk = [], b""
         swap = [self._id, state.revision, revision]
@@ -147,7 +151,8 @@ class Writer:
         moved = list(chain(*bookmarks.items()))
         counts = {each.version: each.count for each in change.receipts if each.version > state.head.version}
         logged = [f"{version} {count}" for version, count in counts.items()]
-        for values in (list(chain(*made)), change.dropped, list(chain(*issued.items())), moved, logged):
+        parts = (list(chain(*made)), change.adopted, change.dropped)
+        for values in (*parts, list(chain(*issued.items())), moved, logged):
             arguments += [len(values), *values]
         words = chain(arguments, *beside)
         self._redis.admit(sum(len(each) for each in words if isinstance(each, bytes | memoryview)), frees)

@@ -1,8 +1,15 @@
-"""Uvicorn's fast HTTP protocol, with three gaps closed.
+"""Uvicorn's fast HTTP protocol, with these gaps closed:
 
-It has no limit on the size of headers. It drops the body of a request that offers to upgrade to HTTP/2, as
-Java's HttpClient does by default. And at shutdown it waits for endless responses without telling them.
+- It has no limit on the size of headers or trailers, nor on silence before a request's head is complete.
+- It drops the body of a request that offers to upgrade to HTTP/2, as Java's HttpClient does by default.
+- After an early reply to `Connection: close`, which urllib sends, it resets the connection under the client.
+- At shutdown it waits for endless responses without telling them.
 """
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -12,9 +19,22 @@ ON_SHUTDOWN = "on_shutdown"
 """In the lifespan's state: what to call before the server waits for the requests in flight."""
 
 
+@dataclass
+class _Outlet:
+    """What a response uses of its transport."""
+
+    write: Callable[[bytes], None]
+    is_closing: Callable[[], bool]
+    close: Callable[[], None]
+
+
 class Protocol(HttpToolsProtocol):
-    _in_head = False
+    _in_head = _in_body = False
     _head_bytes = 0
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._limit_silence()
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
@@ -28,6 +48,7 @@ class Protocol(HttpToolsProtocol):
             return
         if self._in_head and self._head_bytes > MAX_HEAD_BYTES:
             self.send_400_response(f"The request's URL and headers are longer than {MAX_HEAD_BYTES} bytes.")
+        self._limit_silence()
 
     def shutdown(self) -> None:
         self.app_state[ON_SHUTDOWN]()
@@ -41,10 +62,35 @@ class Protocol(HttpToolsProtocol):
         self._in_head = False
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            self._in_body = True
+            if not self.cycle.keep_alive:
+                outlet = _Outlet(self.transport.write, self.transport.is_closing, self._close_gently)
+                self.cycle.transport = cast(asyncio.Transport, outlet)
+
+    def on_chunk_header(self) -> None:
+        self._in_head, self._head_bytes = True, 0  # Trailers follow the last one.
+
+    def on_body(self, body: bytes) -> None:
+        self._in_head = False
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
+        self._in_head = self._in_body = False
         if not self.parser.should_upgrade():
             super().on_message_complete()
+
+    def _limit_silence(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.timeout_keep_alive_task = self.loop.call_later(
+                self.timeout_keep_alive, self.timeout_keep_alive_handler
+            )
+
+    def _close_gently(self) -> None:
+        """A client that is still sending can finish, and then read the reply (RFC 9112, section 9.6)."""
+        if self._in_body and self.cycle.response_complete and not self.transport.is_closing():
+            self.transport.write_eof()
+        else:
+            self.transport.close()
 
     def _fed(self, data: bytes) -> bytes:
         """What is left to parse: after an offer to upgrade, the same request without the offer."""

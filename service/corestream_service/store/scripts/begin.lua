@@ -1,9 +1,15 @@
 #!lua flags=no-writes
--- What a writer starts from: the state, whose turn it is, and the live receipt of each key in ARGV.
+-- What a writer starts from: the state, whose turn it is, the live receipt of each key in ARGV, and the name
+-- of this server's history, which is new after every start and every failover.
 local now, found = tonumber(redis.call('TIME')[1]), {}
 
 for i, key in ipairs(ARGV) do
     local expiry = redis.call('ZSCORE', expiries, key)
     found[i] = expiry and tonumber(expiry) > now and redis.call('HGET', receipts, key)
 end
-return {redis.call('HMGET', state, 'identity', 'revision', 'settings', 'head'), redis.call('GET', turn), found}
+return {
+    redis.call('HMGET', state, 'identity', 'revision', 'settings', 'head'),
+    redis.call('GET', turn),
+    found,
+    string.match(tostring(redis.pcall('INFO', 'replication')), 'master_replid:(%x+)') or '',
+}

@@ -25,11 +25,21 @@ local function next_list()
     return list
 end
 local made = next_list()
+local adopted = next_list()
 local dropped = next_list()
 local issued = next_list()
 local moved = next_list()
 local logged = next_list()
 
+for _, key in ipairs(adopted) do
+    if not redis.call('ZSCORE', staged, key) then
+        return redis.error_reply('LAPSED it no longer has the first parts of a merge')
+    end
+end
+
+for _, key in ipairs(adopted) do
+    redis.call('ZREM', staged, key)
+end
 for _, key in ipairs(dropped) do
     redis.call('HDEL', parts, key)
 end

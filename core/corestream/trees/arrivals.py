@@ -1,0 +1,218 @@
+"""Reading an export, a record at a time, with the checks that it passes before it is trusted.
+
+A checksum only finds accidents. Kernels do not check their indices, so every shape and range is checked too.
+"""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+
+import numpy as np
+
+from corestream import codec
+from corestream.arrays import Ints
+from corestream.codec import Data, Export, ExportedOrigin, ExportedTree, Read, Record
+from corestream.errors import DamagedData, InvalidInput, TooLarge
+from corestream.items import Items
+from corestream.limits import MAX_MAGNITUDE, MAX_OUTLINE_BYTES, MAX_WEIGHT
+from corestream.node import Node
+from corestream.scheme import Scheme
+from corestream.settings import Settings
+from corestream.trees import lineage
+from corestream.trees.head import Origin
+from corestream.validation import check_range, checked_ids
+
+# Far more than any stream has seen, and far enough below 2^63 that merges cannot overflow an index.
+_MOST_INDICES = 2**50
+_MOST_PARTITIONS = 16
+# Toward the limit on an outline, which so holds memory to a few times itself.
+_BYTES_PER_PART = 64
+_BYTES_PER_RUN = 64
+
+
+def reader_of(data: Data) -> Read:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise InvalidInput(f"a source is of type {type(data).__name__}; give a stream or its export's bytes")
+    rest = memoryview(data)
+
+    def read(size: int) -> memoryview:
+        nonlocal rest
+        piece, rest = rest[:size], rest[size:]
+        return piece
+
+    return read
+
+
+def settings_of(data: Data) -> Settings:
+    """The settings of the stream that was exported."""
+    return Arriving(reader_of(data)).settings
+
+
+@contextmanager
+def _distrusted() -> Iterator[None]:
+    """Reports any fault in an export as bad input."""
+    try:
+        yield
+    except TooLarge:
+        raise
+    except (DamagedData, InvalidInput) as error:
+        raise InvalidInput(f"this is not a sound export of a stream: {error}") from None
+
+
+class Arriving:
+    """An export. It is sound only once `trees` has come to its end."""
+
+    @_distrusted()
+    def __init__(self, read: Read) -> None:
+        self._read, self._outline_bytes, self._unread = read, 0, 0
+        self._indices: defaultdict[str, _Ranges] = defaultdict(_Ranges)
+        export = self._outline(Export)
+        self.settings, self.identity = codec.unpacked_settings(export.settings), export.identity
+        self._trees = export.trees
+        self.origins = {each.identity: each for each in (self._origin() for _ in range(export.origins))}
+        _require(len(self.origins) == export.origins, "an origin is listed twice")
+        _require(self.identity in self.origins, "its own origin is missing")
+        extents = (each.runs[-1][0] + each.runs[-1][2] for each in self.origins.values() if each.runs)
+        _require(sum(extents) <= _MOST_INDICES, "it has too many indices")
+
+    def trees(self) -> Iterator[ExportedTree]:
+        """After each, call `nodes`, `leaves` or neither."""
+        room = {identity: sum(run[2] for run in origin.runs) for identity, origin in self.origins.items()}
+        places = set()
+        with _distrusted():
+            for _ in range(self._trees):
+                tree = self._outline(ExportedTree)
+                _require(
+                    (place := (tree.bucket, tree.origin, tree.loose)) not in places, "a tree is there twice"
+                )
+                _require(tree.count <= room.get(tree.origin, -1), "a tree's origin or count is wrong")
+                _require(tree.bucket >= self.origins[tree.origin].first, "a tree is older than its origin")
+                _require(tree.leaves <= 1 or not tree.loose, "a loose tree has several leaves")
+                places.add(place)
+                room[tree.origin] -= tree.count
+                self._unread = len(tree.nodes) + tree.leaves
+                self._charge(_BYTES_PER_PART * self._unread)
+                yield tree
+                self._skip(self._unread)
+            _require(not self._read(1), "it goes on after its last record")
+            _require(all(each.are_apart() for each in self._indices.values()), "an item is there twice")
+
+    def nodes(self, scheme: Scheme, tree: ExportedTree) -> Iterator[Node]:
+        room = tree.count
+        with _distrusted():
+            for _ in tree.nodes:
+                node = _checked_node(scheme, self.origins[tree.origin], codec.decode_node(self._part()))
+                _require((room := room - node.statistics.count) >= 0, "a tree has more items than it counts")
+                self._indices[tree.origin].add(node.items.indices)
+                yield node
+
+    def leaves(self, scheme: Scheme, tree: ExportedTree) -> Iterator[Items]:
+        room = tree.count
+        with _distrusted():
+            _require(tree.leaves > 0 or not tree.nodes, "a tree lacks its leaves")
+            self._skip(len(tree.nodes))
+            for _ in range(tree.leaves):
+                items = _checked_items(scheme, self.origins[tree.origin], codec.decode_items(self._part()), 0)
+                _require((room := room - len(items)) >= 0, "a tree has more items than it counts")
+                self._indices[tree.origin].add(items.indices)
+                yield items
+
+    def _origin(self) -> Origin:
+        sent = self._outline(ExportedOrigin)
+        self._charge(_BYTES_PER_RUN * len(sent.runs) + len(sent.erased))
+        ordered = all(a[0] + a[2] <= b[0] for a, b in pairwise(sent.runs))
+        _require(ordered and all(run[2] for run in sent.runs), "its indices are in disorder")
+        _require(lineage.is_sound(sent.lineage) and len(sent.erased) % 8 == 0, "an origin is malformed")
+        erased = np.frombuffer(sent.erased, "<i8")
+        _require(bool(((erased >= 0) & (erased <= _MOST_INDICES)).all()), "an index is out of range")
+        return Origin(sent.identity, sent.stamp, sent.first, sent.runs, tuple(erased.tolist()), sent.lineage)
+
+    def _outline(self, record: type[Record]) -> Record:
+        self._charge(size := codec.labelled_size(self._read))
+        return codec.decode_outline(self._record(size), record)
+
+    def _part(self) -> Data:
+        self._unread -= 1
+        return self._record(codec.labelled_size(self._read))
+
+    def _record(self, size: int) -> Data:
+        _require(len(data := self._read(size)) == size, "it is cut off")
+        return data
+
+    def _skip(self, parts: int) -> None:
+        for _ in range(parts):
+            codec.payload_of(self._part())
+
+    def _charge(self, size: int) -> None:
+        self._outline_bytes += size
+        if self._outline_bytes > MAX_OUTLINE_BYTES:
+            raise TooLarge(
+                f"the export's list of sources, trees and deletions exceeds the limit of "
+                f"{MAX_OUTLINE_BYTES >> 20} MB"
+            )
+
+
+class _Ranges:
+    """Indices, as their unbroken ranges. A retained leaf is often just one."""
+
+    def __init__(self) -> None:
+        self._firsts, self._lasts = array("q"), array("q")
+
+    def add(self, indices: Ints) -> None:
+        ordered = np.sort(indices)
+        breaks = np.flatnonzero(np.diff(ordered) != 1)
+        self._firsts.frombytes(ordered[:1].tobytes() + ordered[breaks + 1].tobytes())
+        self._lasts.frombytes(ordered[breaks].tobytes() + ordered[-1:].tobytes())
+
+    def are_apart(self) -> bool:
+        firsts, lasts = np.asarray(self._firsts), np.asarray(self._lasts)
+        firsts.sort()
+        lasts.sort()
+        return bool((firsts[1:] > lasts[:-1]).all())
+
+
+def _checked_items(scheme: Scheme, origin: Origin, items: Items, lightest: float = 5e-324) -> Items:
+    _require(items.values.shape[1:] == scheme.kind.item_shape, "items have the wrong shape")
+    _require(items.buckets is None, "a tree's items have buckets")
+    scheme.kind.values(items.values)
+    check_range("weights", items.weights, lightest, MAX_WEIGHT * _MOST_INDICES)
+    if items.ids is not None:
+        texts = [each for each in items.ids.tolist() if isinstance(each, str)]
+        checked_ids([max(texts, key=len, default="")], 1)
+    starts, _, lengths = np.array([(-(2**63), 0, 0), *origin.runs]).T
+    run = starts.searchsorted(items.indices, "right") - 1
+    _require(bool((items.indices < (starts + lengths)[run]).all()), "an index is out of range")
+    return items
+
+
+def _checked_node(scheme: Scheme, origin: Origin, node: Node) -> Node:
+    items, cover, exact = node.items, node.cover, node.statistics
+    for each in (items, cover.items):
+        _require(len(_checked_items(scheme, origin, each)) > 0, "a node is empty")
+    check_range("inclusion", node.inclusion, 1e-300, 1)
+    _require(node.groups.ndim == 2 and node.groups.shape[1] <= _MOST_PARTITIONS, "a node's groups are wrong")
+    _require(scheme.kind.is_sound(cover), "a node's cover is wrong")
+    model = scheme.kind.statistics(items.take(slice(1)))
+    for name in ("origin", "offset", "spread", "low", "high", "known"):
+        _require(
+            np.shape(getattr(exact, name)) == np.shape(getattr(model, name)), f"a node's {name} is wrong"
+        )
+    _require((exact.known is None) == (model.known is None), "a node's known is wrong")
+    weight = float(items.weights.sum())
+    _require(
+        exact.count >= len(items) and abs(exact.weight - weight) <= 1e-6 * weight, "a node's totals are wrong"
+    )
+    if exact.known is not None:
+        check_range("known", exact.known, 0, 2 * weight)
+    seen = slice(None) if exact.known is None else exact.known > 0
+    columns = np.concatenate([exact.origin, exact.offset, exact.low[seen], exact.high[seen]])
+    check_range("statistics", columns, -4 * MAX_MAGNITUDE, 4 * MAX_MAGNITUDE)
+    check_range("spread", exact.spread, -16 * MAX_MAGNITUDE**2, 16 * MAX_MAGNITUDE**2)
+    return node
+
+
+def _require(condition: bool, fault: str) -> None:
+    if not condition:
+        raise DamagedData(fault)
