@@ -86,6 +86,7 @@ class TableOptions:
     strip: str = _option(
         str, "CHARS", "CSV: characters to take off both ends of numbers, such as $ or %.", ""
     )
+    accounting: bool = _option(_switch, "", "CSV: (5) and 5- are negative numbers.", False)
     pad_short_rows: bool = _option(_switch, "", "CSV: the cells that a short row lacks are its last.", False)
     empty_rows: str | None = _option(
         _fate, "keep|skip", "CSV of incomplete points: whether a row of empty cells is a point."

@@ -211,3 +211,23 @@ def test_a_setting_that_differs_from_the_streams_is_refused(run, client, name):
     client.create(name, columns=["x", "y"], size=50)
     assert "its size is 50, not 60" in run("push", name, "--size", 60, stdin=csv([1])).err
     assert run("push", name, "--size", 50, "--json", stdin=csv([1])).json["count"] == 1
+
+
+def test_a_file_in_place_of_the_name_makes_no_stream(run, client):
+    for path in ("a.csv", "b.csv"):
+        Path(path).write_text(csv(range(3)))
+    ran = run("push", "a.csv", "b.csv")
+    assert ran.code == 2
+    assert "name first" in ran.err
+    with pytest.raises(NotFound):
+        client.stream("a.csv")
+
+
+def test_without_a_set_column_each_line_is_a_set(run, client, name):
+    assert run("push", name, "--kind", "line_sets", stdin="x,direction_x\n1,2\n3,4\n").code == 0
+    assert client.stream(name).coreset().line_sets.shape == (2, 1, 2, 1)
+
+
+def test_a_missing_value_in_an_array_names_the_kind_that_takes_it(run, name):
+    np.save("a.npy", [[1, np.nan]])
+    assert "--kind incomplete_points" in run("push", name, "a.npy").err

@@ -56,6 +56,8 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(text, settings):
         ("x\ty\n950\t1\n1.234\t2\n", "row 3.*decimal=", {"decimal": "."}, [[950, 1], [1.234, 2]]),
         ('x,y\n1.234,"1,5"\n', "row 2, column 'x'.*decimal=", {"decimal": ","}, [[1234, 1.5]]),
         ("x,y\n-$5,12%\n", r"row 2, column 'x' is '-\$5'.*strip=\$", {"strip": "$%"}, [[-5, 12]]),
+        ('x,y\n"(1,000.5)",2-\n', "row 2, column 'x'.*accounting", {"accounting": 1}, [[-1000.5, -2]]),
+        ("x,y\n($5),$2\n", "row 2, column 'x'", {"accounting": 1, "strip": "$"}, [[-5, 2]]),
         ("x,y\n1,2\n\n3,n/a\n", "row 4, column 'y' has no value.*skip_bad", {"skip_bad_rows": 1}, [[1, 2]]),
         ("x,y\n1,2\n3,4,5\n", "row 3 .* has 3 cells.*skip_bad_rows", {"skip_bad_rows": 1}, [[1, 2]]),
         ("x,y\n1,2\nx,y\n", "row 3.*repeats the header", {"skip_bad_rows": 1}, [[1, 2]]),
@@ -114,6 +116,9 @@ def test_a_refusal_names_the_place_and_the_option_that_settles_it(text, message,
         ("x,y\n1,2\n3,oops\n5,6\n", {}, "row 3, column 'y' is 'oops'"),
         ("x\n1,5\n2,5\n", {}, "header_row"),
         ("\n\n", XY, "empty"),
+        ("x,y\n", {}, "has no rows"),
+        ("```csv\nx,y\n1,2\n```\n", XY, "Markdown"),
+        ('// trips\n{"x": 1, "y": 2}\n', XY, "line 1 is a comment"),
     ],
 )
 def test_what_has_no_one_meaning_is_refused(text, settings, message):
@@ -151,6 +156,10 @@ def test_a_subtotal_is_found_in_any_piece(small_pieces):
     assert (read.values, read.skipped) == ([[1, 2]] * 101, 1)
 
 
+def test_spaces_around_an_id_are_not_part_of_it():
+    assert Read("x, y, id\n1, 2, a b \n", XY, id_column="id").ids == ["a b"]
+
+
 def test_skipped_rows_are_counted():
     read = Read("x,y\n1,2\n3,\nfour,5\n6\n\n7,8\n", XY, skip_bad_rows=True)
     assert (read.values, read.skipped) == ([[1, 2], [7, 8]], 3)
@@ -161,7 +170,7 @@ def test_pieces_may_end_anywhere(small_pieces, seed):
     rng = np.random.default_rng(seed)
     delimiter, end = ",;\t"[seed % 3], ["\n", "\r\n"][seed % 2]
     values = rng.normal(size=(60, 2)) * 10.0 ** rng.integers(-20, 20, (60, 2))
-    ids = ["".join(rng.choice(list('0é",;\n '), rng.integers(1, 9))) + "." for _ in values]
+    ids = ["." + "".join(rng.choice(list('0é",;\n '), rng.integers(1, 9))) + "." for _ in values]
     text = io.StringIO()
     rows = [[y, name, x] for (x, y), name in zip(values.tolist(), ids, strict=True)]
     csv.writer(text, delimiter=delimiter, lineterminator=end).writerows([["Y", "id", "x"], *rows])

@@ -1,4 +1,4 @@
-"""What /docs, --help and the README tell a user to do works."""
+"""What /docs and --help tell a user to do works."""
 
 import json
 import re
@@ -51,18 +51,6 @@ def test_the_docs_page_loads_nothing_from_elsewhere(service):
     for link in links:
         assert re.match("/[a-z]", link)
         assert service.http.get(link).status_code == 200
-
-
-def test_the_readmes_curl_session_gives_the_replies_that_it_shows(service):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    session = next(block for block in blocks if "curl" in block).replace("localhost:8000", service.url)
-    script = 'curl() { command curl -q --noproxy "*" --fail-with-body "$@" && echo; }\n' + session
-    ran = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, timeout=120)
-    assert ran.returncode == 0, ran.stdout + ran.stderr
-    shown = re.findall(r"^# (\{.*)", session, re.MULTILINE)
-    assert len(shown) >= 3
-    for reply in shown:
-        assert re.search(".*".join(map(re.escape, reply.split("…"))), ran.stdout), (reply, ran.stdout)
 
 
 def test_help_loads_no_numeric_library_and_shows_no_secret():

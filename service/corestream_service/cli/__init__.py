@@ -10,6 +10,7 @@ import re
 import sys
 from collections.abc import Sequence
 
+from corestream_service import __version__
 from corestream_service.cli import demo, get, merge, models, push, reduce, serve, streams
 from corestream_service.cli.exits import EXIT_CODES, Exit, exit_for
 from corestream_service.cli.terminal import tell
@@ -36,21 +37,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     return Exit.DONE
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print(f"corestream {version('corestream')}")
-        parser.exit()
-
-
 def _parsed(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="corestream",
         description="Streaming coresets for Gaussian mixtures, k-means and k-center.",
         epilog=f"corestream COMMAND --help describes a command. Exit codes: {EXIT_CODES}.",
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the release, and exit")
+    parser.add_argument("--version", action="version", version=f"corestream {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in COMMANDS:
         command.add_to(commands)

@@ -62,6 +62,6 @@ def exit_for(error: Exception) -> Ending | None:
     for sort in type(error).__mro__:
         if sort in codes:
             # The service's advice on making a stream is for those who speak HTTP.
-            message = str(error).partition("; create it with PUT")[0]
+            message = str(error).partition("; create it with")[0]
             return Ending(codes[sort], message + advice.get(codes[sort], ""))
     return None

@@ -75,7 +75,11 @@ def blamed(path: str) -> Iterator[None]:
     try:
         yield
     except InvalidInput as error:
-        error.args = (f"{label_of(path)}: {re.sub('^the body ', 'the file ', str(error))}",)
+        message = re.sub("^the body ", "the file ", str(error))
+        if re.match(r"points\[\d+\]\[\d+\](?: is nan;|: expected a number, got null)", message):
+            message += "; only a stream of incomplete_points takes missing values"
+        message = message.replace("a stream of incomplete_points", "a stream with --kind incomplete_points")
+        error.args = (f"{label_of(path)}: {message}",)
         raise
 
 

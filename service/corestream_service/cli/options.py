@@ -123,7 +123,13 @@ def add_settings_flags(parser: argparse.ArgumentParser, title: str) -> None:
 def settings_from(arguments: Arguments) -> dict[str, Any]:
     """The settings that were given."""
     window = given(arguments, *_WINDOW)
-    return given(arguments, *_SETTINGS) | ({"window": window} if window else {})
+    # Without a column that names sets, each row is a set.
+    lone = arguments.kind in ("line_sets", "point_sets") and vars(arguments).get("set_column", "") is None
+    return (
+        ({"set_size": 1} if lone else {})
+        | given(arguments, *_SETTINGS)
+        | ({"window": window} if window else {})
+    )
 
 
 def given(arguments: Arguments, *names: str) -> dict[str, Any]:

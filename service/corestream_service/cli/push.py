@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from corestream_service.cli import inputs
+from corestream_service.cli.exits import UsageError
 from corestream_service.cli.options import (
     Arguments,
     Commands,
@@ -44,6 +45,8 @@ def add_to(commands: Commands) -> None:
 
 
 def run(arguments: Arguments) -> None:
+    if "." in arguments.name and inputs.is_stored(name := arguments.name):
+        raise UsageError(f"{name} is a file; give the stream's name first: corestream push NAME {name}")
     paths, options = inputs.checked_paths(arguments.files), table_options_from(arguments)
     with connect(arguments) as client:
         pusher = _Pusher(client, arguments.name, settings_from(arguments), options)

@@ -16,7 +16,7 @@ from corestream_service.formats.limits import check_numbers
 
 # Both are above what a valid body can have, and spare a longer one the cost of being parsed.
 SETTINGS_VALUES = 2 * (MAX_LEVELS + MAX_DIM)
-QUERY_VALUES = 3 * MAX_QUERY_NUMBERS
+QUERY_VALUES = MAX_QUERY_NUMBERS + 1_000_000  # The largest field, and room for the others.
 # An empty list takes two bytes as text and forty times that as an object. The largest mixture has 220,000.
 MAX_LISTS = 500_000
 

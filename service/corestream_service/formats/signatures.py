@@ -37,5 +37,9 @@ def format_of(start: bytes) -> str:
         if start.startswith(magic):
             raise InvalidInput(f"this is {what}")
     words = start.removeprefix(codecs.BOM_UTF8).lstrip()
+    if words.startswith(b"```"):
+        raise InvalidInput("the text begins with Markdown's ```; delete that line, and the one at the end")
+    if re.match(rb'(?:(?:#|//).*\n\s*)+(?:\[\s*)?\{\s*"', words):
+        raise InvalidInput("line 1 is a comment, which JSON cannot have; delete it")
     text = next((name for name, pattern in _TEXTS.items() if re.match(pattern, words)), "csv")
     return next((name for magic, name in _READ.items() if start.startswith(magic)), text)

@@ -67,8 +67,9 @@ class Table:
         names, spell = self._numeric_columns(), self._options.spell
         if not names:
             raise InvalidInput(
-                f"no column holds numbers; name the columns with {spell('columns', 'A,B,…')}, or give the "
-                f"right {spell('delimiter', 'MARK')} or {spell('header_row', 'N')}"
+                f"no column holds numbers: the table has no rows, or its numbers are text; name the columns "
+                f"with {spell('columns', 'A,B,…')}, or give the right {spell('delimiter', 'MARK')} or "
+                f"{spell('header_row', 'N')}"
             )
         if kind == "line_sets":
             present = set(map(folded, names))

@@ -35,7 +35,11 @@ export class Axes {
       ["spc2", "Scaled principal 2"],
     ];
     this.choices = [...this.#labels.entries(), ...(dim > 1 ? principal : []), ["arrival", "Arrival order"]];
-    this.defaults = dim === 1 ? ["arrival", 0] : columns || dim <= 3 ? [0, 1] : ["pc1", "pc2"];
+    const map = [/^(lon|lng|long|longitude)$/i, /^(lat|latitude)$/i].map((name) =>
+      this.#labels.findIndex((label) => name.test(label)),
+    );
+    if (!map.includes(-1)) this.defaults = map;
+    else this.defaults = dim === 1 ? ["arrival", 0] : columns || dim <= 3 ? [0, 1] : ["pc1", "pc2"];
   }
 
   use(marks) {

@@ -32,19 +32,25 @@ def _grammar(decimal: str, other: str) -> str:
 OTHER_MARK = {".": ",", ",": "."}
 _GRAMMARS = {mark: _grammar(mark, other) for mark, other in OTHER_MARK.items()}
 _ANY_NUMBER = re.compile("|".join([*_GRAMMARS.values(), "^[-+]?(?i:inf|infinity)$"]))
+_DEBITS = (r"^\((.+)\)$", r"^(.*[0-9])-$")
 
 
 class Numbers:
     def __init__(self, options: TableOptions) -> None:
         self.missing = [*MISSING, *options.missing]
-        self._around = _BLANKS + options.strip
+        self._around, self._accounting = _BLANKS + options.strip, options.accounting
 
     def is_missing(self, cell: str) -> bool:
         return cell.strip(_BLANKS) in self.missing
 
     def is_number(self, cell: str) -> bool:
         """With either decimal mark."""
-        return bool(_ANY_NUMBER.match(cell.strip(self._around)))
+        return bool(_ANY_NUMBER.match(cell.strip(self._around))) or (self._accounting and self.is_debit(cell))
+
+    def is_debit(self, cell: str) -> bool:
+        """Whether this is a negative number as accounts have it: (5) or 5-."""
+        found = (re.match(form, cell.strip(self._around)) for form in _DEBITS)
+        return any(each and _ANY_NUMBER.match(each[1].strip(self._around)) for each in found)
 
     def is_numeric(self, cells: Iterable[str]) -> bool:
         """Whether a column is meant to hold numbers: a stray word must not get it ignored."""
@@ -88,6 +94,8 @@ class Numbers:
         return floats(texts.cast(pa.float64())), ~sound & ~absent
 
     def _trimmed(self, texts: pa.Array) -> pa.Array:
+        for form in _DEBITS if self._accounting else ():
+            texts = pc.replace_substring_regex(pc.utf8_trim(texts, self._around), form, "-\\1")
         if self._around != _BLANKS:  # As in -$5.
             inner = "".join(f"\\x{{{ord(character):x}}}" for character in self._around)
             texts = pc.replace_substring_regex(texts, f"^([-+{_MINUS}])[{inner}]+", "\\1")

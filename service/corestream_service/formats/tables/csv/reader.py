@@ -250,6 +250,8 @@ class CsvTable:
                 f"but the table's decimal mark is a {_MARK_NAMES[decimal]}; correct the cell, or give "
                 f"{spell('decimal', _MARK_NAMES[OTHER_MARK[decimal]])}"
             )
+        if self._numbers.is_debit(bare):
+            return f"which is not a plain number; to read it as negative, give {spell('accounting')}"
         if bare.casefold() == layout.names[column].casefold():
             return f"which repeats the header; {skip}"
         if (
@@ -276,5 +278,6 @@ def _numeric_and_textual(layout: Layout) -> tuple[list[int], list[int]]:
 
 
 def _keys(texts: pa.Array) -> pa.Array:
+    texts = pc.ascii_trim(texts, " \t")
     empty = pc.equal(texts, "")
     return pc.if_else(empty, None, texts) if empty.true_count else texts
