@@ -146,6 +146,12 @@ def test_points_appear_as_batches_arrive_with_their_weight_as_area(page, visit, 
     ).to_be_visible()
 
 
+def test_latitude_and_longitude_start_as_a_map(page, visit, new_stream):
+    visit(new_stream(columns=["Latitude", "height", "lon"]))
+    expect(part(page, "x")).to_have_value("2")
+    expect(part(page, "y")).to_have_value("0")
+
+
 def test_a_fit_is_drawn_where_the_service_says_and_its_cost_follows_the_stream(page, visit, new_stream):
     rng, stream = np.random.default_rng(0), new_stream(dim=3)
     stream.add(rng.normal(size=(400, 3)) @ rng.normal(size=(3, 3)) + rng.choice([0, 20], (400, 1)))
