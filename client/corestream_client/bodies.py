@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -11,12 +12,13 @@ from typing import Any
 import msgspec
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import NDArray
 
 from corestream import Coreset, InvalidInput, Settings
 from corestream.kinds import Kind, kind_for
 from corestream.tables import Rows, is_table, table_rows
 from corestream.times import checked_times
-from corestream.validation import checked_ids, checked_weights
+from corestream.validation import checked_weights, compact_ids
 from corestream_client.session import Buffer
 
 NPY = "application/x-npy"
@@ -48,7 +50,7 @@ def checked_rows(settings: Settings, items: Any, weights: Any, ids: Any, time: A
     values = _checked_values(kind_for(settings), items)
     count = len(values)
     weights = None if weights is None else checked_weights(weights, count)
-    return Rows(values, weights, checked_ids(ids, count), checked_times(time, count))
+    return Rows(values, weights, compact_ids(ids, count), checked_times(time, count))
 
 
 def _checked_values(kind: Kind, items: Any) -> Any:
@@ -72,16 +74,38 @@ def renumbered(error: InvalidInput, start: int) -> InvalidInput:
 
 def body_of(rows: Rows, kind: Kind) -> tuple[str, Sequence[Buffer]]:
     """The media type and the bytes. Equal rows give equal bytes, as a repeated key requires."""
-    values, file = np.ascontiguousarray(rows.values), io.BytesIO()
-    ids = None if rows.ids is None else np.frombuffer(msgspec.json.encode(rows.ids.tolist()), np.uint8)
-    extras = {"weights": rows.weights, "ids_json": ids, "time": rows.times}
+    extras = {"weights": rows.weights, "ids": rows.ids, "time": rows.times}
+    if rows.ids is not None and rows.ids.dtype == object:
+        extras |= {"ids": None, "ids_json": np.frombuffer(msgspec.json.encode(rows.ids.tolist()), np.uint8)}
     arrays: dict[str, Any] = {name: array for name, array in extras.items() if array is not None}
     if not arrays:
-        npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(values))
-        return NPY, [file.getvalue(), values.reshape(-1).view(np.uint8).data]
-    arrays[kind.key] = values
-    np.savez(file, **arrays)
-    return NPZ, [file.getbuffer()]
+        return NPY, _npy(rows.values)
+    with zipfile.ZipFile(body := _Pieces(), "w") as archive:
+        for name, array in (arrays | {kind.key: rows.values}).items():
+            with archive.open(f"{name}.npy", "w") as member:
+                member.writelines(_npy(array))
+    return NPZ, body.pieces
+
+
+def _npy(array: NDArray[Any]) -> list[Buffer]:
+    array, header = np.ascontiguousarray(array), io.BytesIO()
+    npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
+    return [header.getvalue(), array.reshape(-1).view(np.uint8).data]
+
+
+class _Pieces:
+    """A file that keeps what is written to it without a copy, where `numpy.savez` would make two."""
+
+    def __init__(self) -> None:
+        self.pieces: list[Buffer] = []
+
+    def write(self, data: Buffer) -> int:
+        self.pieces.append(data)
+        return len(data)
+
+    def flush(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 def read_coreset(body: bytes, kind: Kind) -> Coreset:

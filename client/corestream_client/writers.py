@@ -1,29 +1,30 @@
 """Buffers for producers that have one item at a time."""
 
+import math
+import struct
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from itertools import groupby
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from corestream import CorestreamError, InvalidInput, Receipt, Settings
-from corestream.arrays import Floats
 from corestream.kinds import kind_for
+from corestream.kinds.points import Points
+from corestream.limits import MAX_MAGNITUDE, MAX_WEIGHT
 from corestream.tables import Rows
 from corestream.times import Moment, checked_times
-from corestream.validation import checked_ids, checked_weights, shown
+from corestream.validation import checked_id, checked_weights, shown
 from corestream_client.bodies import renumbered
 from corestream_client.runtimes import Facade, Runtime, Timer, blocking
 from corestream_client.session import new_key
 
+# The bytes of its values, its weight, its id and its time.
+_Item = tuple[bytes, float, str | int | None, float | None]
 
-class _Item(NamedTuple):
-    values: Floats
-    weight: float
-    id: str | int | None
-    time: float | None
+_PLAIN_NUMBERS = frozenset((float, int))
 
 
 class AsyncWriter:
@@ -44,6 +45,8 @@ class AsyncWriter:
             raise InvalidInput(f"rows is {rows} and seconds is {seconds}; both must be positive")
         self._runtime, self._send, self._seconds = runtime, send, seconds
         self._kind, self._labels = kind_for(settings), settings.labels
+        self._point_length = settings.dim if isinstance(self._kind, Points) else None
+        self._pack = struct.Struct(f"{settings.dim}d").pack
         self._windowed = settings.window is not None
         self._most, self._taken = rows, 0
         self._waiting: deque[_Item] = deque()
@@ -110,30 +113,44 @@ class AsyncWriter:
             await self._flush(attended=False)
 
     def _checked(self, item: Any, weight: float | None, id: str | int | None, time: Moment) -> _Item:
-        if isinstance(item, Mapping):
+        if type(item) not in (list, tuple, np.ndarray) and isinstance(item, Mapping):
             if absent := [label for label in self._labels if label not in item]:
                 raise InvalidInput(f"the item has no {shown(absent[0])}; its keys are {shown(list(item))}")
             item = [item[label] for label in self._labels]
         if time is not None and not self._windowed:
             raise InvalidInput("time is for a stream with a window, and this one has none")
         try:
-            ids, times = checked_ids(None if id is None else [id], 1), checked_times(time, 1)
-            return _Item(
-                self._kind.values([item]),
-                1.0 if weight is None else checked_weights([weight], 1)[0],
-                None if ids is None else ids[0],
+            values = self._plain_point(item) or self._kind.values([item]).tobytes()
+            if weight is not None and not (type(weight) in _PLAIN_NUMBERS and 0 <= weight <= MAX_WEIGHT):
+                weight = checked_weights([weight], 1)[0]
+            times = None if time is None else checked_times(time, 1)
+            return (
+                values,
+                1.0 if weight is None else weight,
+                None if id is None else checked_id(0, id),
                 None if times is None else times[0],
             )
         except InvalidInput as error:
             raise renumbered(error, self._taken) from None
 
+    def _plain_point(self, item: Any) -> bytes | None:
+        """The bytes of a point that is plainly good. NumPy takes many times longer to check a single row."""
+        row = item.tolist() if type(item) is np.ndarray and item.dtype.kind in "fiu" else item
+        if type(row) not in (list, tuple) or len(row) != self._point_length:
+            return None
+        try:
+            good = _PLAIN_NUMBERS.issuperset(map(type, row)) and math.hypot(*row) < MAX_MAGNITUDE
+        except OverflowError:
+            return None
+        return self._pack(*row) if good else None
+
     def _seal(self, items: list[_Item]) -> None:
         """A batch has ids, or times, for all its items or for none. So one ends wherever that changes."""
-        for (named, timed), run in groupby(items, lambda item: (item.id is not None, item.time is not None)):
+        for (named, timed), run in groupby(items, lambda item: (item[2] is not None, item[3] is not None)):
             values, weights, ids, times = zip(*run, strict=True)
             rows = Rows(
-                np.concatenate(values),
-                np.array(weights),
+                np.frombuffer(b"".join(values)).reshape(-1, *self._kind.item_shape),
+                None if set(weights) == {1} else np.array(weights, float),
                 np.array(ids, object) if named else None,
                 np.array(times) if timed else None,
             )

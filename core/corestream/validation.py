@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Objects
 from corestream.errors import InvalidInput
@@ -83,6 +84,12 @@ def checked_weights(data: Any, count: int) -> Floats:
 
 
 def checked_ids(data: Any, count: int) -> Objects | None:
+    ids = compact_ids(data, count)
+    return None if ids is None else ids.astype(object, copy=False)
+
+
+def compact_ids(data: Any, count: int) -> NDArray[Any] | None:
+    """Checked ids. An array of integers stays one, and may share memory with `data`."""
     if data is None:
         return None
     ordered = isinstance(data, Sized) and not isinstance(data, str | bytes | Mapping | Set)
@@ -90,17 +97,18 @@ def checked_ids(data: Any, count: int) -> Objects | None:
         raise InvalidInput("ids must be a flat list, one string or integer per item")
     if len(data) != count:
         raise InvalidInput(f"ids has {len(data)} values; the batch has {count} items")
-    if type(data) is np.ndarray and data.dtype.kind in "iu":
-        return data.astype(object)
-    plain = data.tolist() if isinstance(data, np.ndarray) else data
+    dtype = getattr(data, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "iu" and not np.ma.is_masked(data):
+        return np.asarray(data)
+    plain = data.tolist() if hasattr(data, "tolist") else data
     types = set(map(type, plain))
     short_text = types == {str} and max(map(len, plain)) <= MAX_ID_LENGTH and "".join(plain).isascii()
     if short_text or (types == {int} and min(plain) >= -(2**63) and max(plain) < 2**64):
         return np.fromiter(plain, object, count)
-    return np.fromiter((_checked_id(i, value) for i, value in enumerate(data)), object, count)
+    return np.fromiter((checked_id(i, value) for i, value in enumerate(data)), object, count)
 
 
-def _checked_id(index: int, value: object) -> str | int:
+def checked_id(index: int, value: object) -> str | int:
     if isinstance(value, str):
         if len(value) > MAX_ID_LENGTH:
             raise InvalidInput(f"ids[{index}] has {len(value)} characters; the limit is {MAX_ID_LENGTH}")

@@ -291,9 +291,14 @@ def test_a_writer_refuses_a_bad_item_at_once_and_keeps_the_others(client, name):
     stream = client.create(name, dim=2)
     with stream.writer() as writer:
         writer.add([1, 2])
-        for item, options in [([1], {}), ([1, "2"], {}), ([1, 2], {"weight": -1}), ([1, 2], {"id": 1.5})]:
-            with pytest.raises(InvalidInput, match=r"\[1\]"):
+        items = [[1], [[1, 2], [3, 4]], np.array([True, False]), np.array([1, np.nan]), np.ones((2, 1))]
+        items += [[1, value] for value in ("2", True, None, np.nan, np.inf, -2e100, 10**400)]
+        extras = [{"weight": weight} for weight in (-1, True, np.nan, 1e51)] + [{"id": 1.5}, {"id": 2**64}]
+        for item, options in [*((item, {}) for item in items), *(([1, 2], extra) for extra in extras)]:
+            with pytest.raises(InvalidInput, match=r"^(points|weights|ids)"):
                 writer.add(item, **options)
+        with pytest.raises(InvalidInput, match=r"points\[1\]\[0\] is nan"):
+            writer.add([np.nan, 2])
     assert stream.coreset().points.tolist() == [[1, 2]]
 
 
