@@ -2,12 +2,14 @@
 
 import hashlib
 import logging
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
 from importlib.resources import files
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 import redis
 from redis.backoff import ExponentialBackoff
@@ -15,6 +17,8 @@ from redis.cluster import RedisCluster
 from redis.exceptions import ClusterError, NoScriptError, RedisClusterException
 from redis.retry import Retry
 
+from corestream import TooLarge
+from corestream_service.config import MEGABYTE
 from corestream_service.errors import CannotStart, Unavailable
 from corestream_service.store.disk import Disk
 from corestream_service.store.keys import Keys, keys_of
@@ -30,11 +34,16 @@ _CONNECTIONS = 256
 _CONNECT_SECONDS = 2
 _REPLY_SECONDS = 20
 _RETRIES = 2
+# Redis's defaults for proto-max-bulk-len and client-query-buffer-limit. Past either, it just hangs up.
+_LARGEST_VALUE = 512 * MEGABYTE
+_LARGEST_TRANSACTION = 1024 * MEGABYTE
+_REPLICA = "Redis is a read-only replica; its address must lead to the primary"
 
 _CAUSES: dict[type[Exception], str] = {
     redis.OutOfMemoryError: "Redis is out of memory; delete a stream or raise its maxmemory",
     redis.BusyLoadingError: "Redis is still loading its data",
     redis.AuthenticationError: "Redis refuses the user name or password",
+    redis.ReadOnlyError: _REPLICA,
     redis.TimeoutError: "Redis does not answer in time",
     redis.ConnectionError: "Redis cannot be reached",
     ClusterError: "the Redis Cluster is down, or is moving the stream to another node",
@@ -58,12 +67,16 @@ class Connection:
         try:
             yield self._client or self._connected()
         except (redis.RedisError, RedisClusterException) as error:
+            if isinstance(error, redis.ReadOnlyError):
+                # After a failover the address leads elsewhere, but open connections stay where they are.
+                self._first.connection_pool.disconnect(inuse_connections=False)
             causes = (cause for sort, cause in _CAUSES.items() if isinstance(error, sort))
             raise Unavailable(next(causes, f"Redis refuses: {error}")) from error
 
     def run(self, script: str, name: str, *arguments: Value, even_if_full: bool = False) -> Any:
         """The reply of scripts/`script`.lua on a stream."""
         (text, digest), keys = _script(script, even_if_full), keys_of(name)
+        _check_size(max(map(_size, arguments), default=0), _LARGEST_VALUE, "value")
         with self.client() as client:
             try:
                 return client.evalsha(digest, len(keys), *keys, *arguments)
@@ -79,6 +92,9 @@ class Connection:
         unless the stream's state or turn has changed meanwhile.
         """
         (text, _), keys, failures = _script(script, False), keys_of(name), 0
+        sizes = [_size(value) for command in (arguments, *commands) for value in command]
+        _check_size(max(sizes), _LARGEST_VALUE, "value")
+        _check_size(sum(sizes) + MEGABYTE, _LARGEST_TRANSACTION, "transaction")
         with self.client() as client:
             if client is not self._first:
                 client = client.get_redis_connection(client.get_node_from_key(keys.state))
@@ -103,6 +119,8 @@ class Connection:
         with self.client() as client:
             client.ping()
             infos = [server.info() for server in self._servers()]
+            if client is self._first and infos[0].get("role") == "slave":  # Its reads can be stale.
+                raise redis.ReadOnlyError("its role is replica")
         if self._disk:
             self._disk.note(infos[0])
         self._unfit = unfit = next(filter(None, map(_unfitness, infos)), None)
@@ -134,15 +152,28 @@ class Connection:
 
     def _connected(self) -> Any:
         clustered = self._first.info("cluster").get("cluster_enabled")
+        options = _options() | {"require_full_coverage": False}  # Whether that matters is for Redis to say.
         with self._finding:
             if self._client is None:
-                self._client = RedisCluster.from_url(self._url, **_options()) if clustered else self._first
+                self._client = RedisCluster.from_url(self._url, **options) if clustered else self._first
         return self._client
 
     def _servers(self) -> list[Any]:
         if self._client is self._first:
             return [self._first]
         return [self._client.get_redis_connection(node) for node in self._client.get_primaries()]
+
+
+def _size(value: Value) -> int:
+    return 0 if isinstance(value, int) else len(value)
+
+
+def _check_size(size: int, most: int, what: str) -> None:
+    if size > most:
+        raise TooLarge(
+            f"this write needs a Redis {what} of {size / MEGABYTE:.0f} MB, and the limit is "
+            f"{most // MEGABYTE} MB; send smaller batches or shorter ids"
+        )
 
 
 def _unfitness(info: dict[str, Any]) -> str | None:
@@ -167,11 +198,13 @@ def _options() -> dict[str, Any]:
 def check_at_start(url: str) -> None:
     """Refuses a Redis that cannot hold streams, and warns of one that may lose the last commits."""
     try:
+        _check_url(url)
         connection = Connection(url)
-    except ValueError:  # Its text could quote the password.
+    except (ValueError, TypeError, redis.RedisError):  # Its text could quote the password.
         raise CannotStart(
             "the Redis URL must have the form redis://[user:password@]host[:port][/db], rediss://… or "
-            "unix:///path, with special characters in the password percent-encoded"
+            "unix:///path, with special characters in the password percent-encoded, and only redis-py's "
+            "options for connections after a ?"
         ) from None
     with closing(connection):
         try:
@@ -185,6 +218,16 @@ def check_at_start(url: str) -> None:
             "can lose acknowledged batches",
             "does not say whether it syncs" if syncs is None else "does not sync",
         )
+
+
+def _check_url(url: str) -> None:
+    """redis-py takes a malformed path for database 0, and the rest of a bare password for the host's name."""
+    parts = urlsplit(url)
+    if parts.fragment or not (parts.scheme == "unix" or re.fullmatch("/?[0-9]*/?", parts.path)):
+        raise ValueError
+    if parse_qs(parts.query, strict_parsing=True).keys() & {"decode_responses", "protocol", "encoding"}:
+        raise ValueError
+    redis.ConnectionPool.from_url(url).make_connection()  # Unknown options fail here. It does not connect.
 
 
 @cache

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from itertools import chain
 
-from corestream import Incompatible, InvalidInput, Receipt
+from corestream import InvalidInput, Receipt
 from corestream.codec import encode_head, encode_items
 from corestream.trees.deletion import Deletion
 from corestream.trees.forest import Change
@@ -71,7 +71,7 @@ class Writer:
                 continue
             try:
                 return self._attempt(state, postings, records, branch)
-            except Incompatible as error:  # A merge, which must not fail the others.
+            except InvalidInput as error:  # A refused merge or too large a commit must not fail the others.
                 return [error] if len(postings) == 1 else [self.add(name, [each])[0] for each in postings]
             except Outdated:
                 losses, self._last_loss = losses + 1, started
