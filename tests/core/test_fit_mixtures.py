@@ -115,6 +115,17 @@ def test_wide_components_from_few_rows_are_shrunk_toward_the_truth():
     assert model.score_samples(rows).mean() > unshrunk.score_samples(rows).mean() + 0.05
 
 
+@pytest.mark.parametrize(("widening", "shift", "gain"), [(1, 0, 0.1), (3, 0, -0.01), (1, 50, -0.01)])
+def test_wide_shapes_lean_on_pending_rows_only_as_far_as_they_are_alike(widening, shift, gain, monkeypatch):
+    rows = groups(30_000, d=40, k=2)
+    rows[-6000:] = rows[-6000:] * np.where(np.arange(40) < 20, 1, widening) + shift
+    stream, request = stream_of(rows[:-6000], size=100), {"type": "gmm", "k": 4 if shift else 2, "n_init": 2}
+    stream.add(rows[-6000:])
+    leaning = stream.fit(request).model.score_samples(rows).mean()
+    monkeypatch.setattr("corestream.solvers.generalising._BORROWING_COLUMNS", 1000)
+    assert leaning > stream.fit(request).model.score_samples(rows).mean() + gain
+
+
 def test_wide_components_are_found_although_their_rows_are_few():
     rows = groups(40_000, d=40, k=4, apart=6.0)
     model = stream_of(rows, size=100).fit({"type": "gmm", "k": 4}).model

@@ -246,10 +246,10 @@ class MixtureFit(Fit):
         job.work.require(10 * sum(density_work(n, min(k, n), d, form) for k in choices), remedy)
 
     def search(self, job: Job) -> Found:
-        problem, noise = problem_for(job, self._form, self.variance_floor)
-        start = self.init.density() if self.init else best_start(problem, noise, self.n_init, job)
+        problem, sampling = problem_for(job, self._form, self.variance_floor)
+        start = self.init.density() if self.init else best_start(problem, sampling.noise, self.n_init, job)
         run = problem.run(start, self.max_iter, self.tol)
-        model = _model(problem, generalised(problem, run.components, noise, job.retained))
+        model = _model(problem, generalised(problem, run.components, sampling, job.retained))
         return Found(model, run.converged, too_few_items(job.k, len(model.means)))
 
     def lighter(self, model: MixtureQuery) -> Self:

@@ -57,6 +57,16 @@ class Moments:
 
 
 @dataclass(frozen=True, eq=False)
+class Sampling:
+    """How a problem's rows came to be retained."""
+
+    noise: Floats
+    """(n,) the variance that sampling gave each row's weight."""
+    richness: Floats
+    """(n,) the effective rows per unit of weight in the row's part, over those in the richest part."""
+
+
+@dataclass(frozen=True, eq=False)
 class Problem:
     """Distinct weighted rows, and the form of mixture to fit to them."""
 

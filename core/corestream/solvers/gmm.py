@@ -8,10 +8,11 @@ from corestream.arrays import Floats, Ints, sums_by
 from corestream.geometry.flats import Geometry
 from corestream.geometry.gaussians import CovarianceType, Mixture, density_work, mixture
 from corestream.geometry.lloyd import rough_centers
+from corestream.items import Items
 from corestream.methods.base import Reduction
 from corestream.methods.sensitivity import sensitivity_sample
 from corestream.numerics.repeats import distinct_rows
-from corestream.solvers.em import Problem
+from corestream.solvers.em import Problem, Sampling
 from corestream.solvers.job import Job
 from corestream.solvers.kmeans import best_centers, lloyd
 
@@ -30,11 +31,11 @@ _LLOYD_STEPS = 6
 # A row is heavy if it weighs this many times more than the heaviest hundredth of the rows do.
 _HEAVY = 10
 _SCALE_ROWS = 1024
+_LEAST_RICHNESS = 1e-12
 _TINY = 1e-200
 
 
-def problem_for(job: Job, form: CovarianceType, variance_floor: float) -> tuple[Problem, Floats]:
-    """The problem, and the variance that sampling gave the weight of each of its rows."""
+def problem_for(job: Job, form: CovarianceType, variance_floor: float) -> tuple[Problem, Sampling]:
     firsts, groups = distinct_rows(job.items.values)
     rows, shares = job.items.values[firsts], job.items.weights / job.items.weights.sum()
     weights = np.maximum(sums_by(groups, shares), _TINY)
@@ -42,7 +43,16 @@ def problem_for(job: Job, form: CovarianceType, variance_floor: float) -> tuple[
     floor = variance_floor * _spreads(rows, light)
     fewest = (rows.shape[1] + 1 if form == "full" else 2) * (1 if job.retained.exact else 2)
     noise = sums_by(groups, shares**2 * (1 - job.retained.inclusion))
-    return Problem(rows, light, weights - light, form, floor, fewest, job.work), noise
+    richness = sums_by(groups, shares * _richness(job.retained.parts)) / weights
+    sampling = Sampling(noise, np.maximum(richness, _LEAST_RICHNESS))
+    return Problem(rows, light, weights - light, form, floor, fewest, job.work), sampling
+
+
+def _richness(parts: list[Items]) -> Floats:
+    """For each item: the effective number of rows in its part over the part's weight, scaled to at most 1."""
+    weights = [part.weights for part in parts if len(part)]
+    usual = np.array([each @ (each / each.sum()) for each in weights])
+    return np.repeat(usual.min() / usual, [len(each) for each in weights])
 
 
 def best_start(problem: Problem, noise: Floats, starts: int, job: Job) -> Mixture:
