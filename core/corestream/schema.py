@@ -43,7 +43,9 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_numpy(cls, data: Any) -> Any:
-        return {name: _plain(value) for name, value in data.items()} if isinstance(data, dict) else data
+        return (
+            {name: _whole(_plain(value)) for name, value in data.items()} if isinstance(data, dict) else data
+        )
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
@@ -58,6 +60,11 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple) and not (value and type(value[0]) is float):
         return [_plain(element) for element in value]
     return list(value) if isinstance(value, tuple) else value
+
+
+def _whole(value: Any) -> Any:
+    """R and spreadsheets write an integer as 2.0, which JSON Schema counts as one too."""
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def _within_range(value: float) -> float:

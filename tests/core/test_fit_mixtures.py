@@ -106,6 +106,15 @@ def test_bic_does_not_reward_components_that_fit_the_samples_noise():
     assert len(stream.fit({"type": "gmm", "k": [2, 3, 6], "n_init": 3}).model.weights) == 3
 
 
+@pytest.mark.parametrize("form", ["full", "spherical"])
+def test_a_tight_cluster_inside_a_wide_one_is_found(form):
+    rng = np.random.default_rng(0)
+    rows, angles = rng.normal(size=(6000, 2)), rng.uniform(0, 2 * np.pi, 3000)
+    rows[3000:] += 8 * np.c_[np.cos(angles), np.sin(angles)]
+    fit = stream_of(rows).fit({"type": "gmm", "k": 2, "covariance_type": form})
+    assert np.abs(fit.model.means).max() < 0.5
+
+
 def test_wide_components_from_few_rows_are_shrunk_toward_the_truth():
     rows = groups(40_000, d=40, k=4)
     stream = stream_of(rows, size=100)
@@ -175,4 +184,4 @@ def test_bad_requests_name_their_cause(options, cause):
 
 def test_a_model_that_evaluate_would_refuse_is_refused_before_the_work():
     with pytest.raises(TooLarge, match="choose covariance_type 'diag'"):
-        stream_of(groups(20, d=700, k=1)).fit({"type": "gmm", "k": 10})
+        stream_of(groups(20, d=800, k=1)).fit({"type": "gmm", "k": 20})

@@ -53,6 +53,20 @@ def test_an_empty_stream_says_why_it_cannot_be_fitted(kind):
         stream_of([[1.0]], [0]).fit({"type": kind})
 
 
+def test_an_integer_may_be_written_with_a_point_but_not_with_a_fraction():
+    assert parse_fit({"type": "kmeans", "k": 2.0}) == parse_fit({"type": "kmeans", "k": 2})
+    with pytest.raises(InvalidInput, match="k: Input should be a valid integer"):
+        parse_fit({"type": "kmeans", "k": 2.5})
+
+
+@pytest.mark.parametrize(
+    ("fields", "found"), [({}, "missing"), ({"type": "k-means"}, "'k-means'"), ({"type": []}, "..")]
+)
+def test_a_wrong_type_is_told_the_choices(fields, found):
+    with pytest.raises(InvalidInput, match=f"^type is {found}; it must be one of gmm, .*kmeans"):
+        parse_fit(fields)
+
+
 @pytest.mark.parametrize("kind", TYPES)
 def test_evaluate_takes_the_model_as_json_and_gives_the_same_reply(reduced, kind):
     fit = reduced.fit({"type": kind, "k": 3, "n_init": 2})

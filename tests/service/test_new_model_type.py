@@ -84,7 +84,7 @@ def test_the_openapi_document_has_its_schemas_and_working_examples(served):
 
 
 def test_a_type_that_nothing_registered_is_refused_with_the_choices():
-    with pytest.raises(InvalidInput, match=r"'median'.*'gmm', 'hyperplanes'"):
+    with pytest.raises(InvalidInput, match="type is 'median'; it must be one of gmm, hyperplanes"):
         Stream(dim=2).evaluate(FITTED)
 
 

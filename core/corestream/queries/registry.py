@@ -1,5 +1,6 @@
 """The classes that a request chooses among by its `type`."""
 
+from collections.abc import Mapping
 from functools import cached_property, reduce
 from operator import or_
 from typing import Annotated, Any, Generic, TypeVar
@@ -7,7 +8,9 @@ from typing import Annotated, Any, Generic, TypeVar
 from pydantic import Field, GetCoreSchemaHandler, GetJsonSchemaHandler, TypeAdapter
 from pydantic_core import CoreSchema, core_schema
 
+from corestream.errors import InvalidInput
 from corestream.schema import Model, parsed
+from corestream.validation import shown
 
 Member = TypeVar("Member", bound=Model)
 Class = TypeVar("Class", bound=type[Model])
@@ -29,6 +32,11 @@ class Registry(Generic[Member]):
         return member
 
     def parsed(self, data: object) -> Member:
+        if isinstance(data, Mapping) and not (
+            isinstance(name := data.get("type"), str) and name in self.classes
+        ):
+            found = shown(data["type"]) if "type" in data else "missing"
+            raise InvalidInput(f"type is {found}; it must be one of {', '.join(self.classes)}")
         return parsed(self._union, data)
 
     @cached_property

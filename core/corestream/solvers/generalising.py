@@ -78,7 +78,7 @@ def _evened(problem: Problem, density: Mixture, factors: Floats) -> Floats:
         for weights in (problem.weights, problem.weights * factors)
     )
     scales = before / np.maximum(after, _TINY)
-    return factors * np.concatenate([scales @ split for _, _, split in problem.splits(density)])
+    return np.asarray(factors * np.concatenate([scales @ split for _, _, split in problem.splits(density)]))
 
 
 def _trust(problem: Problem, components: Components, even: Floats, doubt: Floats) -> float:

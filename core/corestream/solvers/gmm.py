@@ -12,7 +12,7 @@ from corestream.items import Items
 from corestream.methods.base import Reduction
 from corestream.methods.sensitivity import sensitivity_sample
 from corestream.numerics.repeats import distinct_rows
-from corestream.solvers.em import Problem, Sampling
+from corestream.solvers.em import Components, Problem, Sampling
 from corestream.solvers.job import Job
 from corestream.solvers.kmeans import best_centers, lloyd
 
@@ -28,6 +28,8 @@ _SCARCE_ROWS = 20
 _TEMPER = 0.25
 _SETTLING_STEPS = 30
 _LLOYD_STEPS = 6
+# A core starts with this many times less variance than its cluster, and the halo with as many times more.
+_NESTING = 2.0
 # A row is heavy if it weighs this many times more than the heaviest hundredth of the rows do.
 _HEAVY = 10
 _SCALE_ROWS = 1024
@@ -98,6 +100,8 @@ def _raced_start(problem: Problem, starts: int, job: Job) -> Mixture:
         if not densities:
             units = [np.ones(d), np.sqrt(_spreads(sample.rows, sample.weights))]
             densities = [_start(sample, k, units[i % 2], job) for i in range(min(starts, affordable))]
+            if 1 < starts < affordable and problem.form != "tied" and len(sample.rows) >= k * problem.fewest:
+                densities.append(_nested_start(sample, k, job))
         runs = [sample.run(density, steps, _RACE_TOLERANCE) for density in densities[:affordable]]
         runs.sort(key=lambda run: run.cost)
         densities = [sample.density(run.components) for run in runs[: -(len(runs) // -4)]]
@@ -144,6 +148,18 @@ def _start(problem: Problem, k: int, units: Floats, job: Job) -> Mixture:
     rows = (problem.rows - problem.rows[0]) / units
     seeds = rough_centers(Geometry(rows.shape[1]).flats(rows), problem.weights, k, job.rng).points
     return _narrow(problem.rows[0], rows, lloyd(rows, problem.weights, seeds, _LLOYD_STEPS, job.work), units)
+
+
+def _nested_start(problem: Problem, k: int, job: Job) -> Mixture:
+    """One component fewer, with the heaviest split into a core and a halo. k-means never nests clusters."""
+    fewer = problem.run(_start(problem, k - 1, np.ones(len(problem.floor)), job), 1, 0).components
+    heaviest = int(fewer.weights.argmax())
+    picks = np.append(np.arange(len(fewer.weights)), heaviest)
+    weights, covariances = fewer.weights[picks], fewer.covariances[picks]
+    weights[[heaviest, -1]] /= 2
+    covariances[heaviest] /= _NESTING
+    covariances[-1] *= _NESTING
+    return problem.density(Components(weights, fewer.means[picks], covariances))
 
 
 def _narrow(origin: Floats, rows: Floats, centers: Floats, units: Floats) -> Mixture:
