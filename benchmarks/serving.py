@@ -41,11 +41,13 @@ class Served:
         self.http.put(f"/v1/streams/{name}", json=settings).raise_for_status()
         return f"/v1/streams/{name}"
 
-    def post(self, stream, body, media_type="application/x-npy"):
+    def post(self, stream, body, media_type="application/x-npy", options=None):
         """In pieces, because httpx copies what is left of a body after each write."""
         pieces = (body[start : start + _PIECE] for start in range(0, len(body), _PIECE))
         headers = {"Content-Type": media_type, "Content-Length": str(len(body))}
-        return self.http.post(f"{stream}/batches", content=pieces, headers=headers).raise_for_status().json()
+        reply = self.http.post(f"{stream}/batches", content=pieces, headers=headers, params=options)
+        assert reply.is_success, reply.text
+        return reply.json()
 
 
 @contextmanager
