@@ -25,6 +25,7 @@ from corestream.trees.numbering import MOST_RUNS
 FORMAT_VERSION = 1
 
 MAGIC = b"CSTR"
+_LAST_FIRST = 2**62  # So that counting up from an index cannot overflow.
 _FRAME = struct.Struct("<4sH16s")  # Magic, format version, XXH3-128 of the payload.
 
 _LABEL = struct.Struct("<4sHQ")  # Before each record of an export: magic, format version, length.
@@ -47,8 +48,10 @@ class _Array(msgspec.Struct, array_like=True):
 
 class _Items(msgspec.Struct, tag="items", omit_defaults=True):
     values: _Array
-    weights: _Array
-    indices: _Array
+    weights: _Array | float
+    """One number if all have it."""
+    indices: _Array | Annotated[int, msgspec.Meta(ge=0, le=_LAST_FIRST)]
+    """The first, if the others count up from it."""
     ids: msgspec.Raw
     buckets: _Array | None = None
 
@@ -302,13 +305,22 @@ def _array(record: _Array, dtype: str = "<f8") -> NDArray[Any]:
 
 def _items_record(items: Items) -> _Items:
     ids = _NIL if items.ids is None else msgspec.Raw(msgspec.msgpack.encode(items.ids.tolist()))
-    indices = _array_record(items.indices, "<i8")
     buckets = None if items.buckets is None else _array_record(items.buckets, "<i8")
-    return _Items(_array_record(items.values), _array_record(items.weights), indices, ids, buckets)
+    alike = len(items) > 1 and items.weights.min() == items.weights.max()
+    consecutive = (
+        len(items) > 1 and 0 <= items.indices[0] <= _LAST_FIRST and (np.diff(items.indices) == 1).all()
+    )
+    weights = float(items.weights[0]) if alike else _array_record(items.weights)
+    indices = int(items.indices[0]) if consecutive else _array_record(items.indices, "<i8")
+    return _Items(_array_record(items.values), weights, indices, ids, buckets)
 
 
 def _items(record: _Items) -> Items:
-    values, weights, indices = _array(record.values), _array(record.weights), _array(record.indices, "<i8")
+    values = _array(record.values)
+    count = len(values) if values.ndim and values.size else 0  # Empty rows could claim any number.
+    weights = _array(record.weights) if isinstance(record.weights, _Array) else np.full(count, record.weights)
+    first = record.indices
+    indices = _array(first, "<i8") if isinstance(first, _Array) else np.arange(count) + first
     buckets = None if record.buckets is None else _array(record.buckets, "<i8")
     _check_shapes(values.shape[:1], *(each.shape for each in (weights, indices, buckets) if each is not None))
     if record.ids == _NIL:

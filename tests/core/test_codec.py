@@ -166,3 +166,19 @@ def test_a_node_whose_parts_disagree_is_reported():
     ):
         with pytest.raises(DamagedData, match="disagree"):
             codec.decode_node(codec.encode_node(bad))
+
+
+def test_equal_weights_and_consecutive_indices_take_no_room():
+    items = Items(np.arange(2000.0).reshape(-1, 2), np.full(1000, 0.1), np.arange(1000) + 2**40)
+    data = codec.encode_items(items)
+    assert len(data) < items.values.nbytes + 100
+    for indices in (items.indices, items.indices[::-1].copy(), items.indices + 2**62):
+        other = replace(items, indices=indices)
+        assert exactly(codec.decode_items(codec.encode_items(other))) == exactly(other)
+
+
+@pytest.mark.parametrize(("shape", "data", "first"), [([10**12, 0], b"", 0), ([2, 1], bytes(16), 2**63 - 1)])
+def test_implied_weights_and_indices_stay_within_bounds(shape, data, first):
+    record = {"type": "items", "values": [shape, data], "weights": 1.0, "indices": first, "ids": None}
+    with pytest.raises(DamagedData):
+        codec.decode_items(framed(record))
