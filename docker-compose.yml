@@ -55,6 +55,10 @@ configs:
         proxy_request_buffering off;
         proxy_buffering off;
         proxy_read_timeout 1h;
+        proxy_send_timeout 1h;
+        # The address of a replica that is gone may stay silent.
+        proxy_connect_timeout 2s;
+        large_client_header_buffers 4 64k;
         proxy_http_version 1.1;
         proxy_set_header Connection "";
         proxy_set_header Host $$http_host;

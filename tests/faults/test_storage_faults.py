@@ -2,11 +2,12 @@
 
 import signal
 import socket
+import subprocess
 
 import numpy as np
 import psutil
 import pytest
-from processes import Remote, eventually, npy, refusal
+from processes import Remote, environment, eventually, npy, refusal
 from traffic import SETTINGS, Traffic, assert_exactly_once
 
 
@@ -154,3 +155,31 @@ def test_a_write_that_the_disk_cuts_short_is_not_acknowledged(own, stream):
         redis.rlimit(psutil.RLIMIT_CORE, (0, 0))
         redis.rlimit(psutil.RLIMIT_FSIZE, (limit, limit))
         redis.wait(30)
+
+
+def test_a_second_service_on_the_directory_disturbs_no_writer(own, stream):
+    with Traffic(stream) as traffic:
+        second = subprocess.run(
+            [*own.command, "--port", "0"], capture_output=True, env=environment(), timeout=60
+        )
+        assert second.returncode == 1
+        assert b"another corestream is using" in second.stderr
+    assert not traffic.refusals
+
+
+@pytest.mark.parametrize("fault", ["missing", "flipped"])
+def test_a_damaged_part_is_never_exported_or_merged_and_disturbs_no_other_writer(own, stream, fault):
+    rows, damaged = np.ones((9000, 2)), Remote(own.http, "damaged").create(**SETTINGS, retain=True)
+    receipt, parts = damaged.add(rows), "corestream:{damaged}:parts"
+    with Traffic(stream) as traffic, own.redis() as redis:
+        key, leaf = max(redis.hgetall(parts).items(), key=lambda part: len(part[1]))
+        redis.hdel(parts, key) if fault == "missing" else redis.hset(parts, key, leaf[:-1] + b"?")
+        for reply in (
+            own.http.get(f"{damaged.path}/export"),
+            own.http.post(f"{stream.path}/merge", json={"streams": ["damaged"]}),
+            own.http.post(f"{damaged.path}/deletions", json={"indices": [0]}),
+        ):
+            assert "damaged cannot be read" in refusal(reply, 500)
+        redis.hset(parts, key, leaf)
+    assert not traffic.refusals
+    assert_exactly_once(damaged, [(receipt, rows)])

@@ -1,5 +1,8 @@
 import re
+import socket
 import subprocess
+from contextlib import closing
+from http.client import HTTPConnection
 
 import psutil
 import pytest
@@ -71,6 +74,28 @@ def test_a_set_token_guards_every_route_with_data(guarded):
     proxied = {"Authorization": "bearer open-sesame", "Host": "proxy.example"}
     assert http.get("/v1/streams", headers=proxied).status_code == 200
     assert {http.get(path).status_code for path in ("/", "/docs", "/healthz")} == {200}
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["/dashboard/../v1/streams", "/dashboard/%2e%2e/__init__.py", "//v1/streams", "/healthz/../metrics"],
+)
+def test_an_open_path_leads_to_nothing_else(guarded, path):
+    with closing(HTTPConnection("127.0.0.1", guarded.port)) as client:  # httpx would tidy the path.
+        client.request("GET", path)
+        assert client.getresponse().status in (401, 404)
+
+
+def test_a_token_sent_in_the_wrong_place_or_a_bad_request_is_not_logged_or_echoed(guarded):
+    for options in (
+        {"params": {"access_token": "open-sesame"}},
+        {"headers": {"Authorization": "Basic open-sesame"}},
+    ):
+        assert "open-sesam" not in refusal(guarded.http.get("/v1/streams", **options), 401)
+    with socket.create_connection(("127.0.0.1", guarded.port), 30) as client:
+        client.sendall(b"GET / HTTP/1.1\r\nAuthorization: Bearer open-sesame\0\r\n\r\n")
+        assert b"open-sesam" not in client.recv(4096)
+    assert "open-sesam" not in guarded.log
 
 
 def test_the_read_token_opens_the_routes_that_change_nothing_and_no_other(guarded, new_stream):

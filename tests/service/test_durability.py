@@ -1,7 +1,6 @@
 import os
 import signal
 import socket
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, suppress
@@ -10,7 +9,7 @@ import httpx
 import numpy as np
 import psutil
 import pytest
-from processes import Remote, Service, environment, eventually, npy, refusal
+from processes import Remote, Service, eventually, npy, refusal
 from redis import Redis
 
 from corestream import Stream
@@ -133,14 +132,6 @@ def test_sigterm_finishes_the_request_in_flight_and_stops_redis(own):
     assert has_ended(redis)
     own.start()
     assert stream.get()["count"] == 5
-
-
-def test_a_second_service_on_the_directory_is_refused(service):
-    command = [*service.command, "--port", "0"]
-    second = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=60)
-    assert second.returncode == 1
-    assert "another corestream is using" in second.stderr
-    assert service.http.get("/readyz").status_code == 200
 
 
 def test_the_bundled_server_and_the_systems_read_each_others_files_in_a_deep_directory(tmp_path):
