@@ -32,17 +32,17 @@ def true_cost(model, items, stream):
     return -model.score_samples(items, stream.settings).sum()
 
 
-def outcome(reply, truth):
-    """Whether the interval holds, and the error over the interval's reach on that side."""
+def outcome(model, reply, truth):
+    """The model's type, whether the interval holds, and the error over the interval's reach on that side."""
     reach = reply.upper - reply.cost if truth > reply.cost else reply.cost - reply.lower
-    return reply.lower <= truth <= reply.upper, abs(truth - reply.cost) / (reach or np.inf)
+    return model.type, reply.lower <= truth <= reply.upper, abs(truth - reply.cost) / (reach or np.inf)
 
 
 def figures(outcomes):
     """The share that holds, and the factor by which intervals could shrink and still hold 95% of the time."""
     if not outcomes:
         return "", ""
-    held, errors = np.transpose(outcomes)
+    held, errors = np.transpose([each[1:] for each in outcomes])
     return f"{held.mean():.1%} of {len(held)}", 1 / np.quantile(errors, 0.95)
 
 
@@ -70,14 +70,18 @@ def main():
             stream = streamed(items, size=options.size, method=options.method, seed=seed, **others)
             truths = truths or [true_cost(query, items, stream) for query in queries]
             given += [
-                outcome(stream.evaluate(query), truth) for query, truth in zip(queries, truths, strict=True)
+                outcome(query, stream.evaluate(query), truth)
+                for query, truth in zip(queries, truths, strict=True)
             ]
             for kind, k in zip(types_for(settings) * 4, np.roll([3, 6, 10, 20], seed), strict=False):
                 fit = stream.fit({"type": kind, "k": int(k), "n_init": 2, "seed": seed})
-                fitted.append(outcome(fit, true_cost(fit.model, items, stream)))
+                fitted.append(outcome(fit.model, fit, true_cost(fit.model, items, stream)))
         table.row(name, *figures(given), *figures(fitted))
         all_given += given
         all_fitted += fitted
+    for kind in sorted({each[0] for each in all_given}):
+        given, fitted = ([each for each in some if each[0] == kind] for some in (all_given, all_fitted))
+        table.row(f"all of type `{kind}`", *figures(given), *figures(fitted))
     table.row("all", *figures(all_given), *figures(all_fitted))
 
 

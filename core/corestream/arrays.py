@@ -1,5 +1,6 @@
 """The array types that the package passes around."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,3 +17,8 @@ Objects = NDArray[np.object_]
 def sums_by(labels: Ints, values: Floats, groups: int = 0) -> Floats:
     """The sum of the values under each label, for at least `groups` labels."""
     return np.asarray(np.bincount(labels, values, groups), np.float64)
+
+
+def members_by(labels: Ints | Floats) -> Iterator[Ints]:
+    """The positions of each label that occurs, from the least label up. It takes a pass for each."""
+    return (np.flatnonzero(labels == label) for label in np.unique(labels))

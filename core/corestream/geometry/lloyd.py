@@ -10,7 +10,7 @@ from corestream.geometry.flats import Flats, Nearest, Sites, joined_sites
 from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.sampling import drawn
 
-Pricing = Callable[[Floats], Floats]
+LossFunction = Callable[[Floats], Floats]
 
 # A centre stays put along a direction that holds less than this part of its cell's weight.
 _FREE = 1e-10
@@ -21,7 +21,12 @@ _ROUGH_TRIALS = 8
 
 
 def best_additions(
-    flats: Flats, weights: Floats, costs: Floats | None, trials: int, price: Pricing, rng: np.random.Generator
+    flats: Flats,
+    weights: Floats,
+    costs: Floats | None,
+    trials: int,
+    price: LossFunction,
+    rng: np.random.Generator,
 ) -> tuple[Sites, Floats]:
     """For each row of `weights` (q, n), the best of `trials` new centres, and the items' costs with it.
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, members_by
 from corestream.errors import InvalidInput
 from corestream.geometry.flats import Geometry, Sites, sites_at
 from corestream.items import Items
@@ -72,10 +72,9 @@ class CentersQuery(Query):
         flats, factors = kind.geometry.flats(items.values), self.factors
         check_colors_serve(sites, flats.lengths, items.indices)
         labels, costs = np.zeros(len(items), np.int64), np.full(len(items), np.inf)
-        for factor in np.unique(factors):
-            group = np.flatnonzero(factors == factor)
+        for group in members_by(factors):
             nearest = flats.nearest(sites.take(group))
-            offers = factor * price(nearest.squared)
+            offers = factors[group[0]] * price(nearest.squared)
             cheaper = (offers < costs) & np.isfinite(nearest.squared)
             labels[cheaper], costs[cheaper] = group[nearest.labels[cheaper]], offers[cheaper]
         return labels, costs

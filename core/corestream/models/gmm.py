@@ -165,7 +165,7 @@ def _whitener(name: str, covariance: Floats) -> Floats:
         raise InvalidInput(f"{name} is not positive definite") from None
 
 
-class Span(Model):
+class ClusterRange(Model):
     """Every k from `min` to `max`, both included."""
 
     min: Clusters = 1
@@ -177,7 +177,7 @@ class MixtureFit(Fit):
     """Weighted EM."""
 
     type: Literal["gmm"] = "gmm"
-    k: Clusters | list[Clusters] | Span | None = None  # type: ignore[assignment]
+    k: Clusters | list[Clusters] | ClusterRange | None = None  # type: ignore[assignment]
     """The number of components, or several to choose from: a list, or `{"min": 1, "max": 8}`."""
     covariance_type: CovarianceType = "full"
     criterion: Literal["bic", "aic"] = "bic"
@@ -206,7 +206,7 @@ class MixtureFit(Fit):
         return self
 
     def _choices(self) -> list[int] | None:
-        if isinstance(self.k, Span):
+        if isinstance(self.k, ClusterRange):
             return list(range(self.k.min, self.k.max + 1))
         return [self.k] if isinstance(self.k, int) else None if self.k is None else sorted(set(self.k))
 
@@ -226,7 +226,7 @@ class MixtureFit(Fit):
             work = replace(job.work, limit=share * k)
             fits.append(_with_criteria(super().answer(replace(job, k=k, work=work))))
         best = min(fits, key=lambda fit: getattr(fit, self.criterion))
-        if not isinstance(self.k, list | Span):
+        if not isinstance(self.k, list | ClusterRange):
             return best
         scores = [
             Score(k=k, cost=fit.cost, bic=fit.bic, aic=fit.aic, converged=fit.converged)

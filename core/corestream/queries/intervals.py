@@ -38,7 +38,7 @@ _ROUNDING = 1e-12
 _MISSED = 2.0
 _LARGEST_TERM = 0.5
 
-Pricing = Callable[[Items], Floats]
+ItemCosts = Callable[[Items], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ _DOUBTS: WeakKeyDictionary[Node, _Doubt] = WeakKeyDictionary()
 
 @np.errstate(over="ignore", invalid="ignore")
 def margins(
-    retained: Retained, costs: Sequence[Floats], price: Pricing, confidence: float
+    retained: Retained, costs: Sequence[Floats], price: ItemCosts, confidence: float
 ) -> tuple[float, float]:
     """How far the true sum may lie below and above the estimate. `costs` are those of each retained part."""
     errors, tails, rounding = defaultdict[int, float](float), [0.0], 0.0
@@ -81,7 +81,7 @@ def margins(
     return factor * deviation + rounding, factor * math.hypot(deviation, *tails) + rounding
 
 
-def _tail(node: Node, each: Floats, terms: Floats, price: Pricing) -> float:
+def _tail(node: Node, each: Floats, terms: Floats, price: ItemCosts) -> float:
     """The deviation that costly items add. A sample that lacks them is low, and looks the surer for it.
 
     The cover has the outermost items, so where they cost more than any sampled one, some were missed.

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, members_by
 from corestream.geometry.planes import Planes, best_plane, joined_planes
 from corestream.numerics.sampling import sample_along, shares
 from corestream.work import Work
@@ -144,7 +144,7 @@ class Problem:
         for _ in range(steps):
             if not self.work.spend(self.step_work(len(solution.planes))):
                 break
-            cells = (np.flatnonzero(solution.labels == j) for j in np.unique(solution.labels))
+            cells = members_by(solution.labels)
             moved = self.solution(joined_planes([best_plane(self.rows[c], self.weights[c]) for c in cells]))
             if moved.cost >= (1 - tolerance) * solution.cost:
                 return replace(moved if moved.cost < solution.cost else solution, converged=True)

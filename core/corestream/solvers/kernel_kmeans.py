@@ -6,14 +6,14 @@ import numpy as np
 from scipy.linalg import eigh, solve_triangular
 from scipy.spatial.distance import pdist
 
-from corestream.arrays import Floats, Ints, sums_by
+from corestream.arrays import Floats, Ints, members_by, sums_by
 from corestream.geometry.features import Kernel
 from corestream.numerics.distances import nearest_centers
 from corestream.numerics.sampling import Sample, sample_along
 from corestream.numerics.seeding import seed_rows
 from corestream.solvers.job import Job
 from corestream.solvers.kmeans import best_centers, lloyd
-from corestream.solvers.nystrom import Span, Tables, column_sums, span_of
+from corestream.solvers.nystrom import FeatureSpan, Tables, column_sums, feature_span
 
 # Lloyd's steps run on as many rows as give this many kernel values, which are kept between steps.
 _KEPT_VALUES = 12_000_000
@@ -65,20 +65,21 @@ def best_in_span(
     Where the table of all rows and landmarks is too large to keep, every step would have to make it again.
     The clusters are then found in a rough span, and only their centres are placed in the whole one.
     """
-    span = span_of(kernel, _landmarks(rows, weights, count, job), job.work)
+    span = feature_span(kernel, _landmarks(rows, weights, count, job), job.work)
     values = len(rows) * len(span.landmarks)
     rough = span if values <= _KEPT_VALUES else span.rough(job.k)
     centers, converged = _descended(rough, rows, weights, starts, job)
     if rough is not span:
-        labels = rough.labels(centers, rows)
-        members = (labels == label for label in np.unique(labels))
+        members = members_by(rough.labels(centers, rows))
         centers = span.projected(np.array([span.mean(rows[at], weights[at]) for at in members]))
     for _ in range(min(_STEPS_ON_ALL_ROWS, _STEPPED_VALUES // values) if values > _KEPT_VALUES else 0):
         centers, _ = span.stepped(centers, span.tables(rows), span.kernel.own(rows), weights)
     return span.landmarks, centers, converged
 
 
-def _descended(span: Span, rows: Floats, weights: Floats, starts: int, job: Job) -> tuple[Floats, bool]:
+def _descended(
+    span: FeatureSpan, rows: Floats, weights: Floats, starts: int, job: Job
+) -> tuple[Floats, bool]:
     """The best start after Lloyd's steps, on as many rows as have a table that can be kept."""
     sample = _drawn(weights, _KEPT_VALUES // len(span.landmarks), job)
     some = rows[sample.rows]
@@ -100,7 +101,7 @@ def _descended(span: Span, rows: Floats, weights: Floats, starts: int, job: Job)
     return centers, converged
 
 
-def _best_labels(span: Span, tables: Tables, weights: Floats, starts: int, job: Job) -> Ints:
+def _best_labels(span: FeatureSpan, tables: Tables, weights: Floats, starts: int, job: Job) -> Ints:
     """The best clustering that k-means finds among the embedded rows."""
     some = span.rough(job.k)
     if not len(some.basis):

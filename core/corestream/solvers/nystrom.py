@@ -20,7 +20,7 @@ Tables = Iterable[tuple[slice, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
-class Span:
+class FeatureSpan:
     """The span of the landmarks' features. A centre is a row of coefficients, one for each landmark."""
 
     kernel: Kernel
@@ -36,11 +36,13 @@ class Span:
             self.work.spend(table.size * pair_work(rows.shape[1], 0))
             yield part, table
 
-    def rough(self, k: int) -> "Span":
+    def rough(self, k: int) -> "FeatureSpan":
         """The span of a few of the landmarks, which tells k clusters apart nearly as well."""
         count = rough_count(k)
         return (
-            self if len(self.landmarks) <= count else span_of(self.kernel, self.landmarks[:count], self.work)
+            self
+            if len(self.landmarks) <= count
+            else feature_span(self.kernel, self.landmarks[:count], self.work)
         )
 
     def mean(self, rows: Floats, weights: Floats) -> Floats:
@@ -78,7 +80,7 @@ class Span:
         return np.where(served, self.projected(sums / np.where(served, mass[:, None], 1)), centers), cost
 
 
-def span_of(kernel: Kernel, landmarks: Floats, work: Work) -> Span:
+def feature_span(kernel: Kernel, landmarks: Floats, work: Work) -> FeatureSpan:
     work.spend(len(landmarks) ** 2 * (len(landmarks) / 20 + pair_work(landmarks.shape[1], 0)))
     gram = kernel.table(landmarks, landmarks)
     # Unit lengths make the test of dependence fair to a polynomial kernel's short features.
@@ -87,7 +89,7 @@ def span_of(kernel: Kernel, landmarks: Floats, work: Work) -> Span:
     gram /= lengths[:, None]
     factor, pivots, rank, _ = dpstrf(gram.T, tol=_DEPENDENT, lower=1, overwrite_a=1)
     basis = pivots[:rank].astype(np.int64) - 1
-    return Span(
+    return FeatureSpan(
         kernel,
         landmarks,
         basis,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, members_by
 from corestream.limits import linf_routine
 from corestream.methods.base import Reduction
 from corestream.methods.framework import framework_sample
@@ -46,7 +46,7 @@ def grid_sensitivities(points: Floats, weights: Floats, k: int) -> Floats:
     if len(points) <= GRID_ROUNDS:
         return weighted_sensitivities(weights, LINF_EPSILON, coreset)
     bounds, classes = np.empty(len(points)), np.frexp(weights / weights.min())[1]
-    for rows in (np.flatnonzero(classes == label) for label in np.unique(classes)):
+    for rows in members_by(classes):
         bounds[rows] = sensitivities(rows, LINF_EPSILON, coreset, GRID_ROUNDS)
         bounds[rows] *= weights[rows] / weights[rows].min()
     return bounds

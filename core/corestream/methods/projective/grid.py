@@ -1,12 +1,10 @@
 """The ℓ∞ coreset for projective clustering of Edwards and Varadarajan, on an integer grid (section G)."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import ConvexHull
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, members_by
 
 # M in the paper. On a finer grid, rounding could not tell a point on a line from one beside it.
 GRID_RADIUS = 2**20
@@ -48,13 +46,13 @@ def _recursion(
     along = offsets @ axes
     if t >= 1:  # Lines 2 to 12. The length of u_i is the triangle's i-th diagonal entry.
         tiles = np.floor(along / (epsilon * triangle.diagonal()))
-        for rectangle in _groups(_tile_numbers(tiles)):
+        for rectangle in members_by(_tile_numbers(tiles)):
             keep_coreset_of(rows[rectangle])
     if t < points.shape[1]:  # Lines 13 to 24, for the bands B_j that hold a point.
         distances = np.linalg.norm(offsets - along @ axes.T, axis=1)
         off_flat = distances > _ON_THE_FLAT
         bands = np.where(off_flat, np.frexp(distances)[1], -np.inf)
-        for band in _groups(bands[off_flat]):
+        for band in members_by(bands[off_flat]):
             within = rows[bands <= bands[off_flat][band[0]]]
             for anchor in keep_coreset_of(rows[off_flat][band]):
                 _recursion(points, within, k, epsilon, [*anchors, anchor], kept)
@@ -100,8 +98,3 @@ def _tile_numbers(tiles: Floats) -> Ints:
     """One number for each distinct row of a few small whole numbers."""
     corners = (tiles - tiles.min(0)).astype(np.int64)
     return np.asarray(np.ravel_multi_index(tuple(corners.T), corners.max(0) + 1))
-
-
-def _groups(labels: Ints | Floats) -> Iterator[Ints]:
-    """The positions of each label."""
-    return (np.flatnonzero(labels == label) for label in np.unique(labels))
