@@ -56,6 +56,31 @@ class Info(Totals):
     settings: Settings
 
 
+class StreamInfo(Info):
+    name: str
+
+
+class StreamList(Reply):
+    streams: list[StreamInfo]
+    cursor: str | None = None
+    """Gives the next page. The last page has none."""
+    damaged: list[str] | None = None
+    """The streams of this page that cannot be read, if there are any."""
+
+
+class Bookmark(Reply):
+    position: str
+    """As the last batch with this bookmark set it, or `-` if there was none."""
+
+
+class Update(Reply):
+    """A version of a stream, as an event."""
+
+    version: int
+    count: int
+    """Items in the stream."""
+
+
 class Ranged(Totals):
     """The totals are those of the range that was read."""
 
