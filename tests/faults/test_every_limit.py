@@ -20,6 +20,7 @@ pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="only Linux can reset a
 
 MEGABYTE = 2**20
 JSON, NPY = "application/json", "application/x-npy"
+PARQUET = "application/vnd.apache.parquet"
 SETS = {"kind": "point_sets", "dim": 2}
 
 
@@ -47,6 +48,10 @@ def arrow_of_zeros(rows):
         for _ in range(rows >> 20):
             writer.write_table(table)
     return file.getvalue()
+
+
+def parquet_with(footer):
+    return b"PAR1" + footer + len(footer).to_bytes(4, "little") + b"PAR1"
 
 
 def case(name, route, body, status, cause, media_type=JSON, settings=None, **headers):
@@ -111,6 +116,9 @@ CASES = [
         "unpacked|10000000",
         "application/vnd.apache.arrow.stream",
     ),
+    case("footer", "/batches", lambda: parquet_with(bytes(2**22 + 1)), 413, "4 MB", PARQUET),
+    # One row group, which claims 999,999 columns.
+    case("footer's list", "/batches", lambda: parquet_with(b"I\x1c\x19\xfc\xbf\x84="), 422, "limit", PARQUET),
     batch("coordinate", "1e\\+100", points=[[1e101]]),
     batch("weight", "1e\\+50", weights=[1e51]),
     batch("id", "256", ids=["a" * 257]),

@@ -104,3 +104,8 @@ def test_a_file_is_not_held_in_memory(monkeypatch):
 def test_a_query_with_a_repeated_field_is_refused(text):
     with pytest.raises(InvalidInput, match="'k' is given more than once"):
         read_document(bytearray(text.encode()))
+
+
+def test_a_query_that_nests_too_deeply_says_so():
+    with pytest.raises(InvalidInput, match="nests more than 200"):
+        read_document(bytearray(b'{"k": %s}' % (b"[" * 300 + b"]" * 300)))

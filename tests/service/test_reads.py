@@ -129,7 +129,7 @@ def test_a_tag_matches_only_the_same_reply(new_stream):
         (MIXTURE | {"covariances": [[[1, 0], [0, 1]], [[1, 2], [2, 1]]]}, "covariances[1]"),
         (MIXTURE | {"covariances": [[[1, 0.5], [0, 1]]] * 2}, "symmetric"),
         (MIXTURE | {"covariances": json.loads("[" * 100 + "]" * 100)}, "covariances"),
-        (MIXTURE | {"covariances": json.loads("[" * 300 + "]" * 300)}, "recursion limit"),
+        (MIXTURE | {"covariances": json.loads("[" * 300 + "]" * 300)}, "nests more than 200"),
         ({"type": "kmeans", "centers": []}, "centers"),
         ({"type": "kmeans", "centers": [[1, float("nan")]]}, "centers[0][1]"),
         ({"type": "kmeans", "centers": [[1, "2"]]}, "centers[0][1]"),

@@ -69,6 +69,8 @@ def read_document(body: bytearray, most_values: int = QUERY_VALUES) -> dict[str,
     try:
         document = from_json(text, allow_inf_nan=True)
     except ValueError as error:
+        if "recursion limit" in str(error):
+            raise InvalidInput("the body nests more than 200 levels") from None
         raise InvalidInput(f"the body is not valid JSON in UTF-8: {error}") from None
     if not isinstance(document, dict):
         raise InvalidInput("the body must be a JSON object, in braces")

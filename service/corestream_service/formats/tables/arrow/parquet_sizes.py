@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from corestream import TooLarge
+
 _UNPACKED, _PACKED, _DICTIONARY, _DICTIONARY_VALUES = 2, 3, 7, 1
 _ENCODINGS = {5: 2, 8: 4}  # Each version of a data page's header, and its field with the encoding.
 _DELTA_BYTE_ARRAY = 7
@@ -16,6 +18,9 @@ _BOOLEANS, _INTEGERS, _BINARY, _STRUCT = (1, 2), (4, 5, 6), 8, 12
 _MOST_FIELDS, _DEEPEST = 16, 3
 _LEAST_PAGE_BYTES = 1024  # So that the limit on bytes also bounds the time spent here.
 _VALUE_BYTES = 8
+# Three bytes of a footer can become a column's record of 700.
+_LONGEST_FOOTER = 2**22
+_LONGEST_LIST = 50_000
 
 
 class Page(NamedTuple):
@@ -24,6 +29,17 @@ class Page(NamedTuple):
     is_dictionary: bool
     shares_prefixes: bool
     """Each of its values can then be as long as the whole page."""
+
+
+def longest_list(body: pa.Buffer) -> int:
+    """For Thrift, which allocates as many records as a list in the footer claims before it reads one."""
+    size, magic = int.from_bytes(bytes(memoryview(body)[-8:-4]), "little"), bytes(memoryview(body)[-4:])
+    if magic == b"PAR1" and _LONGEST_FOOTER < size < len(body):
+        raise TooLarge(
+            f"the Parquet footer is larger than the limit of {_LONGEST_FOOTER >> 20} MB; write fewer row "
+            "groups, or use corestream push"
+        )
+    return max(1, min(size, _LONGEST_LIST))
 
 
 def pages_of(body: pa.Buffer, chunk: Any) -> Iterator[Page]:

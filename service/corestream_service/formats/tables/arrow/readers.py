@@ -17,7 +17,7 @@ from corestream.tables.rows import Block
 from corestream.validation import shown
 from corestream_service.formats.limits import check_table_size, check_unpacked
 from corestream_service.formats.tables.arrow.ipc_sizes import FILE_MAGIC, unpacked_sizes
-from corestream_service.formats.tables.arrow.parquet_sizes import Page, pages_of
+from corestream_service.formats.tables.arrow.parquet_sizes import Page, longest_list, pages_of
 from corestream_service.formats.tables.source import BLOCK_BYTES, Columns
 
 _BLOCK_NUMBERS = 2**19
@@ -104,7 +104,8 @@ class ParquetTable:
     def __init__(self, file: Any, start: bytes, most_bytes: int | None = None) -> None:
         self._file, self._most_bytes = file, most_bytes
         with _refusing_damage("Parquet"):
-            reader = parquet.ParquetFile(file)
+            most = None if most_bytes is None else longest_list(file)
+            reader = parquet.ParquetFile(file, thrift_container_size_limit=most)
             self._metadata, self._schema = reader.metadata, reader.schema_arrow
             self._columns = _columns(self._schema)
 
