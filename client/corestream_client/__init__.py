@@ -1,10 +1,10 @@
 """The Python client of a corestream service, blocking and asynchronous."""
 
 from corestream import CorestreamError, EmptyStream, Incompatible, InvalidInput, Stopped, TooLarge
+from corestream.results import StreamInfo, Update
 from corestream_client.clients import AsyncClient, Client
 from corestream_client.errors import Conflict, NotFound, ServiceError, Unauthorized, Unavailable
-from corestream_client.events import Update
-from corestream_client.streams import AsyncRemoteStream, RemoteStream, StreamInfo
+from corestream_client.streams import AsyncRemoteStream, RemoteStream
 from corestream_client.writers import AsyncWriter, Writer
 
 __all__ = [

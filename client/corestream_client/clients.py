@@ -4,23 +4,17 @@ import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-from corestream.results import Reply
+from corestream.results import StreamInfo, StreamList
 from corestream.settings import parse_settings
 from corestream_client.runtimes import Asyncio, Blocking, Facade, Runtime, blocking, finish
 from corestream_client.session import Call, Options, Session, json_body
-from corestream_client.streams import AsyncRemoteStream, RemoteStream, StreamInfo, path_of
+from corestream_client.streams import AsyncRemoteStream, RemoteStream, path_of
 
 RETRY_SECONDS = 120.0
 # Above the time that a service's first start takes to compile, during which it holds requests.
 TIMEOUT_SECONDS = 300.0
 
 _PAGE = 1000
-
-
-class _Page(Reply):
-    streams: list[StreamInfo]
-    cursor: str | None = None
-    damaged: list[str] | None = None
 
 
 class AsyncClient:
@@ -59,7 +53,7 @@ class AsyncClient:
         found, cursor = [], None
         while True:
             page = await self._session.ask(
-                Call("GET", "/v1/streams", {"limit": _PAGE, "cursor": cursor}), _Page
+                Call("GET", "/v1/streams", {"limit": _PAGE, "cursor": cursor}), StreamList
             )
             found += page.streams
             if page.damaged:

@@ -4,20 +4,12 @@ from collections.abc import AsyncGenerator
 
 import httpx
 
-from corestream.results import Reply
+from corestream.results import Update
 from corestream_client.errors import NotFound
 from corestream_client.session import Backoff, Call, Session
 
 # Three times the interval at which the service writes to an idle listener.
 _TIMEOUT = httpx.Timeout(45)
-
-
-class Update(Reply):
-    """A version of a stream."""
-
-    version: int
-    count: int
-    """Items in the stream."""
 
 
 async def updates(session: Session, path: str) -> AsyncGenerator[Update, None]:

@@ -21,7 +21,6 @@ from corestream import (
     Evaluation,
     Fitted,
     Incompatible,
-    Info,
     InvalidInput,
     Receipt,
     Settings,
@@ -32,7 +31,7 @@ from corestream import (
 )
 from corestream.kinds import kind_for
 from corestream.queries import parse_fit, parse_query
-from corestream.results import Reply
+from corestream.results import Bookmark, StreamInfo, Update
 from corestream.stream import Exportable
 from corestream.tables import Rows, is_table
 from corestream.times import Moment, time_text
@@ -40,7 +39,7 @@ from corestream.trees.deletion import deletion_for
 from corestream.validation import shown
 from corestream_client.bodies import body_of, checked_rows, items_per_part, part_of, read_coreset, renumbered
 from corestream_client.errors import Unavailable
-from corestream_client.events import Update, updates
+from corestream_client.events import updates
 from corestream_client.exports import mapped, whole_or_not_at_all
 from corestream_client.runtimes import Asyncio, Facade, blocking, finish
 from corestream_client.session import JSON, Buffer, Call, Model, Session, json_body, new_key
@@ -50,14 +49,6 @@ from corestream_client.writers import AsyncWriter, Writer
 _FIT_TIMEOUT = httpx.Timeout(30, read=None)
 _STOP_POLL_SECONDS = 0.02
 _EXPORT = "application/octet-stream"
-
-
-class StreamInfo(Info):
-    name: str
-
-
-class _Bookmark(Reply):
-    position: str
 
 
 def path_of(name: str) -> str:
@@ -132,7 +123,7 @@ class AsyncRemoteStream:
     async def bookmark(self, name: str) -> str:
         """The position to which `post` last moved a bookmark, or `-`."""
         path = f"{self._path}/bookmarks/{path_step(name)}"
-        return (await self._session.ask(Call("GET", path), _Bookmark)).position
+        return (await self._session.ask(Call("GET", path), Bookmark)).position
 
     def writer(self, rows: int = 10_000, seconds: float = 1.0) -> AsyncWriter:
         """Takes one item at a time, and sends them when there are `rows` or the first is `seconds` old."""

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from corestream import DamagedData, Info, Settings
-from corestream.results import Reply
+from corestream import DamagedData, Settings
+from corestream.results import Bookmark, StreamInfo, StreamList
 from corestream.settings import parse_settings
 from corestream.trees.windows import is_untidy
 from corestream_service.context import Context, context_of
@@ -29,23 +29,6 @@ _EXAMPLES = {
         "retain": True,
     }
 }
-
-
-class StreamInfo(Info):
-    name: str
-
-
-class StreamList(Reply):
-    streams: list[StreamInfo]
-    cursor: str | None = None
-    """Gives the next page. The last page has none."""
-    damaged: list[str] | None = None
-    """The streams of this page that cannot be read, if there are any."""
-
-
-class Bookmark(Reply):
-    position: str
-    """As the last batch with this bookmark set it, or `-` if there was none."""
 
 
 async def _info(context: Context, state: State) -> StreamInfo:
