@@ -34,7 +34,7 @@ _NUMBER = msgspec.json.Decoder(float | None)
 _KEY = msgspec.json.Decoder(str | int | None)
 _TIME = msgspec.json.Decoder(str | float | None)
 # A string with an escape, and the colon after it if it is a name.
-_ESCAPED = re.compile(rb'("[^"\\]*+(?:\\.[^"\\]*+)++")(\s*:)?')
+_ESCAPED = re.compile(rb'("[^"\\]*+(?:\\.[^"\\]*+)+")(\s*:)?')
 _NEEDS = {_NUMBER: "a finite number", _KEY: "a string or an integer", _TIME: "a time"}
 
 

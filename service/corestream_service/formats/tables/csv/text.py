@@ -68,12 +68,17 @@ def _lines(text: bytes) -> Iterator[str]:
 def _patterns(delimiter: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
     """Text whose quotes are all sound; and any number of whole rows, which is slower to match."""
     ends = re.escape(delimiter).encode() + rb"\r\n"
-    quoted = rb'(?<![^%s])"[^"]*+(?:""[^"]*+)*+" *+(?=[%s])' % (ends, ends)
+    quoted = rb'(?<![^%s])"[^"]*+%s" *+(?=[%s])' % (ends, _repeated(rb'""[^"]*+'), ends)
     quote = rb'(?:%s|(?<=[^%s])")' % (quoted, ends)  # One inside a plain cell is text.
     return (
-        re.compile(rb'[^"]*+(?:%s[^"]*+)*+' % quote),
-        re.compile(rb'(?:[^"\r\n]*+(?:%s[^"\r\n]*+)*+[\r\n])*+' % quote),
+        re.compile(rb'[^"]*+' + _repeated(quote + rb'[^"]*+')),
+        re.compile(_repeated(rb'[^"\r\n]*+%s[\r\n]' % _repeated(quote + rb'[^"\r\n]*+'))),
     )
+
+
+def _repeated(pattern: bytes) -> bytes:
+    """With no way back. Without the branch, a failed repeat keeps its text in Python before 3.11.5."""
+    return rb"(?:%s|(?!))*+" % pattern
 
 
 def whole_rows(text: bytes, delimiter: str) -> int:
