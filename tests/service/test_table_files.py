@@ -231,6 +231,14 @@ def test_ids_that_share_their_prefix_are_unpacked_a_few_at_a_time_and_counted(ve
         assert read(2**22).items.ids.tolist() == ids
 
 
+def test_a_wide_row_with_a_field_given_twice_is_refused():
+    fields = ",".join(f'"x{column}":{column}' for column in range(30))
+    good = f'{{{fields},"at":"12:00"}}\n'
+    assert posted(good.encode() * 200, "ndjson", {"dim": 30}).items.values.tolist() == [list(range(30))] * 200
+    with pytest.raises(InvalidInput, match=r"row 201, column 'x7' is given twice"):
+        posted((good * 200 + f'{{{fields},"x7":1}}\n').encode(), "ndjson", {"dim": 30})
+
+
 def test_a_field_given_twice_is_refused_even_if_another_row_lacks_it():
     body = b'{"x": 1, "y": 2}\n' * 200 + b'{"x": 1, "y": 2, "y": 3}\n{"x": 1}\n'
     with pytest.raises(InvalidInput, match=r"row 201.*given twice"):

@@ -18,6 +18,7 @@ from corestream.validation import shown
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _STRIP_NUMBERS = 2**15  # Columns become rows in strips that stay in the processor's cache.
+_SHORT_FRAME = 20_000  # Below this, pandas takes longer to hand over a column than a copy of it takes.
 _LONGEST_KEY_BYTES = 4 * MAX_ID_LENGTH
 
 
@@ -71,7 +72,11 @@ def frame_block(frame: Any, settings: Settings, roles: Roles) -> tuple[Block, La
     arrow, pandas = isinstance(frame, pa.Table | pa.RecordBatch), hasattr(frame, "iloc")
     names = column_names(frame.schema) if arrow else [str(name) for name in frame.columns]
 
+    ready = _float_columns(frame) if pandas and len(frame) < _SHORT_FRAME else {}
+
     def column(position: int) -> Any:
+        if position in ready:
+            return pa.array(ready[position], from_pandas=True)
         if not pandas:
             return frame.column(position) if arrow else frame.to_series(position).to_arrow()
         try:
@@ -90,6 +95,12 @@ def frame_block(frame: Any, settings: Settings, roles: Roles) -> tuple[Block, La
     return block_of(columns, np.arange(len(frame)), layout), layout
 
 
+def _float_columns(frame: Any) -> dict[int, Floats]:
+    """A pandas frame's plain columns of floats, taken out at once."""
+    plain = [at for at, kind in enumerate(frame.dtypes) if isinstance(kind, np.dtype) and kind.kind == "f"]
+    return dict(zip(plain, frame.take(plain, axis=1).to_numpy(np.float64).T, strict=True))
+
+
 class _BadCell(Exception):
     """A row's position, and what is wrong with its cell."""
 
@@ -98,6 +109,8 @@ def floats(column: pa.Array) -> Floats:
     """NaN stands for null."""
     if column.null_count == len(column):
         return np.full(len(column), np.nan)
+    if column.type == pa.float64():
+        return np.asarray(column.to_numpy(zero_copy_only=False))
     if not is_numeric(column.type):
         raise TypeError
     if pa.types.is_dictionary(column.type):

@@ -24,6 +24,7 @@ from corestream.validation import shown
 from corestream_service.formats.json_batches import one_time
 from corestream_service.formats.limits import check_batch_size, check_numbers, check_unpacked
 
+_PIECE_BYTES = 2**18  # Stays in the processor's cache while it is checked and copied.
 _HEADER_BYTES = 16_384  # NumPy itself refuses a header of more than 10,000.
 # Version 3 differs from 2 only in the encoding of field names, which arrays of numbers do not have.
 _HEADER_READERS = {1: npy.read_array_header_1_0, 2: npy.read_array_header_2_0, 3: npy.read_array_header_2_0}
@@ -49,7 +50,10 @@ def read_archive(body: bytearray, scheme: Scheme, time: Any, most_bytes: int) ->
         arrays = {}
         for name, member in found.items():
             with archive.open(member) as file:
-                arrays[name] = _array(bytearray(file.read(member.file_size)), name)
+                data = bytearray()
+                while piece := file.read(_PIECE_BYTES):
+                    data += piece
+            arrays[name] = _array(data, name)
     ids = json_ids(arrays["ids_json"]) if "ids_json" in arrays else arrays.get("ids")
     time = one_time(arrays.get("time", arrays.get("times")), time)
     return scheme.batch(_items(arrays["items"], scheme.kind), arrays.get("weights"), ids, time)

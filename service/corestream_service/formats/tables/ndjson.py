@@ -5,8 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
-from operator import attrgetter
+from itertools import chain, filterfalse, islice
 from typing import Any
 
 import msgspec
@@ -28,7 +27,11 @@ from corestream_service.formats.tables.source import (
 )
 from corestream_service.table_options import TableOptions
 
+_Cells = dict[int, Sequence[Any]]
+
 _SAMPLE_ROWS = 100
+# Past this many, counting all names at once is quicker than a search of the text for each.
+_FEW_KEYS = 12
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _NUMBER = msgspec.json.Decoder(float | None)
 _KEY = msgspec.json.Decoder(str | int | None)
@@ -48,7 +51,7 @@ class NdjsonTable:
 
     def columns(self, expected: Sequence[str]) -> Columns:
         names: dict[str, str] = {}
-        numeric: set[str] = set()
+        numbered: set[str] = set()  # As they are spelt.
         lines = ((number, line) for number, line in enumerate(self._start.split(b"\n"), 1) if line.strip())
         for number, line in islice(lines, _SAMPLE_ROWS):
             try:
@@ -57,9 +60,10 @@ class NdjsonTable:
                 if not self._options.skip_bad_rows:
                     raise
                 continue
-            for name, value in fields.items():
+            for name in filterfalse(numbered.__contains__, fields):
                 names.setdefault(folded(name), name)
-                numeric.update([folded(name)] if memoryview(value)[0] in b"-0123456789" else [])
+                numbered.update([name] if memoryview(fields[name])[0] in b"-0123456789" else [])
+        numeric = set(map(folded, numbered))
         if not names:
             raise InvalidInput('the table is empty; each line must be an object, such as {"x": 1, "y": 2}')
         # A field may be left out of any number of rows, but one that no row has is a misspelt name.
@@ -88,7 +92,7 @@ class NdjsonTable:
 
     def _line_by_line(
         self, text: bytes, row: int, layout: Layout, used: dict[int, Any]
-    ) -> tuple[Any, dict[int, list[Any]]]:
+    ) -> tuple[Any, _Cells]:
         """For fields that are new or spelt anew, for empty lines, and to find a fault."""
         numbers, rows = [], []
         for number, line in enumerate(text.split(b"\n"), row):
@@ -158,18 +162,21 @@ class _RegularRows:
         self._keys = {at: msgspec.json.encode(layout.names[at]) for at in used}
         self._whole, self._partial = _row_decoder(layout, used), _row_decoder(layout, used, msgspec.UNSET)
 
-    def cells(self, text: bytes, count: int) -> dict[int, list[Any]] | None:
+    def cells(self, text: bytes, count: int) -> _Cells | None:
         """None unless the text is `count` such rows, in which no used field can have been given twice."""
         whole = _rows(self._whole, text)
         if len(rows := whole or _rows(self._partial, text)) != count:
             return None
-        cells = {at: list(map(attrgetter(f"f{at}"), rows)) for at in self._keys}
+        columns = list(zip(*map(msgspec.structs.astuple, rows), strict=True)) or [()] * self._width
+        cells: _Cells = {at: columns[at] for at in self._keys}
         if whole and occurrences(text, b":") == count * self._width:
             return cells
         respelt = _respelt_names(text)
+        quoted = Counter(text.split(b'"')) if len(self._keys) > _FEW_KEYS else None
         for at, key in self._keys.items():
             absent = 0 if whole else cells[at].count(msgspec.UNSET)
-            if text.count(key) + respelt[key] > count - absent:
+            uses = text.count(key) if quoted is None else quoted[key[1:-1]]
+            if uses + respelt[key] > count - absent:
                 return None
             if absent:
                 cells[at] = [None if cell is msgspec.UNSET else cell for cell in cells[at]]
@@ -206,9 +213,9 @@ def _row_decoder(layout: Layout, used: dict[int, Any], *default: Any) -> msgspec
     return msgspec.json.Decoder(row)
 
 
-def _block(cells: dict[int, list[Any]], numbers: Any, layout: Layout) -> Block:
+def _block(cells: _Cells, numbers: Any, layout: Layout) -> Block:
     def column(position: int | None, kind: type) -> Any:
-        return None if position is None else np.array(cells[position], kind)
+        return None if position is None else np.fromiter(cells[position], kind, len(numbers))
 
     coordinates = stacked([column(position, float) for position in layout.coordinates])
     keys = (column(position, object) for position in (layout.id, layout.set, layout.time))

@@ -66,7 +66,7 @@ def _names(row: Row) -> list[str]:
 
 
 def _filled(row: Row) -> Row:
-    return [cell for cell in row if cell.strip()]
+    return list(filter(str.strip, row))
 
 
 def _usual(counts: list[int]) -> int:
@@ -76,7 +76,7 @@ def _usual(counts: list[int]) -> int:
 
 def _delimiter(samples: dict[str, list[Row]], first: int, numbers: Numbers) -> str:
     def share(mark: str) -> float:
-        rows = [row for row in samples.get(mark, [])[first - 1 :] if _filled(row)]
+        rows = [row for row in samples.get(mark, [])[first - 1 :] if any(map(str.strip, row))]
         split = [row for row in rows if len(row) > 1 and any(map(numbers.is_number, row))]
         if mark == " " and not all(numbers.is_number(cell) for row in split for cell in row):
             return 0
@@ -106,7 +106,7 @@ def _check_titles(rows: list[Row], width: int, numbers: Numbers, options: TableO
 
 def _header_row(rows: list[Row], named: bool, numbers: Numbers, options: TableOptions) -> int:
     """The header's number, or 0 if there is none, where no expected name shows it."""
-    usual = _usual([len(_filled(row)) for row in rows if _filled(row)])
+    usual = _usual([len(cells) for cells in map(_filled, rows) if cells])
 
     def is_title(at: int) -> bool:
         filled = _filled(rows[at])
@@ -123,7 +123,9 @@ def _header_row(rows: list[Row], named: bool, numbers: Numbers, options: TableOp
     at = next((at for at in range(len(rows)) if not is_title(at)), 0)
     first, columns = _names(rows[at]), zip_longest(*rows[at + 1 :], fillvalue="")
     cells = [cell for cell in first if not numbers.is_missing(cell)]
-    over_numbers = [cell for cell, below in zip(first, columns, strict=False) if numbers.is_numeric(below)]
+    numeric = (cell for cell, below in zip(first, columns, strict=False) if numbers.is_numeric(below))
+    only_words = len(cells) == len(first) and not any(map(numbers.is_number, cells))
+    over_numbers = list(islice(numeric, 0 if only_words else None))  # Any of these words would tell.
     telling = [cell for cell in over_numbers or cells if not numbers.is_missing(cell)]
     if telling and not any(map(numbers.is_number, telling)):
         _check_titles(rows[:at], len(first), numbers, options)

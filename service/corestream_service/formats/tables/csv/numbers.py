@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 
 import numpy as np
 import pyarrow as pa
@@ -55,9 +56,8 @@ class Numbers:
     def is_numeric(self, cells: Iterable[str]) -> bool:
         """Whether a column is meant to hold numbers: a stray word must not get it ignored."""
         filled = [cell for cell in cells if not self.is_missing(cell)]
-        numbers = sum(map(self.is_number, filled))
-        marks = {cell for cell in filled if not self.is_number(cell)}
-        return bool(numbers) and (2 * numbers >= len(filled) or len(marks) == 1)
+        marks = list(filterfalse(self.is_number, filled))
+        return len(marks) < len(filled) and (2 * len(marks) <= len(filled) or len(set(marks)) == 1)
 
     def decimal_of(self, columns: Sequence[pa.Array], delimiter: str) -> tuple[str | None, NDArray[np.bool_]]:
         """The decimal mark if the cells show it, and the cells (column, row) that stay in doubt."""
