@@ -4,6 +4,7 @@ The records below and those of head.py are the format. Records with arrays are k
 that the code works with, so that those can change freely while stored bytes stay readable.
 """
 
+import math
 import struct
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, cast
@@ -137,8 +138,10 @@ def encode_items(items: Items) -> bytes:
     return _framed(_items_record(items))
 
 
-def decode_items(data: Data) -> Items:
-    return _items(_unframed(data, _Items))
+def decode_items(data: Data, most_items: float = math.inf) -> Items:
+    record = _unframed(data, _Items)
+    _check_count(record, most_items)
+    return _items(record)
 
 
 def encode_node(node: Node) -> bytes:
@@ -156,8 +159,11 @@ def encode_node(node: Node) -> bytes:
     )
 
 
-def decode_node(data: Data) -> Node:
-    return _node(_unframed(data, _Node))
+def decode_node(data: Data, most_items: float = math.inf) -> Node:
+    record = _unframed(data, _Node)
+    _check_count(record.items, most_items)
+    _check_count(record.cover, most_items)
+    return _node(record)
 
 
 def _node(record: _Node) -> Node:
@@ -328,6 +334,12 @@ def _items(record: _Items) -> Items:
     _check_shapes(weights.shape, (_list_length(record.ids),))
     ids = np.array(_record(record.ids, list[str | int | None]), object)
     return Items(values, weights, indices, ids, buckets)
+
+
+def _check_count(record: _Items, most: float) -> None:
+    """An item can take ten times its bytes once it is decoded."""
+    if not 0 <= (count := sum(record.values.shape[:1])) <= most:
+        raise DamagedData(f"a record has {count} items")
 
 
 def _check_shapes(*shapes: tuple[int, ...]) -> None:

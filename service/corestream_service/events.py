@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from fastapi.sse import format_sse_event
 
 from corestream import DamagedData
+from corestream.results import Update
 from corestream_service import metrics
 from corestream_service.context import Context
 from corestream_service.errors import Busy, Unavailable, UnknownStream
 from corestream_service.store.state import State
-from corestream_service.store.versions import Version, revisions, versions_after
+from corestream_service.store.versions import revisions, versions_after
 
 _POLL_SECONDS = 0.1
 # Below the 60 s after which common proxies close a silent connection.
@@ -138,9 +139,9 @@ class Events:
                 listener.tell(news)
                 watch.listeners[listener] = state.head.version
 
-    async def _versions(self, state: State, after: int) -> list[Version]:
+    async def _versions(self, state: State, after: int) -> list[Update]:
         return await self._context.pools.lookups.run(versions_after, self._context.redis, state, after)
 
 
-def _encoded(version: Version) -> bytes:
+def _encoded(version: Update) -> bytes:
     return format_sse_event(data_str=version.model_dump_json(), id=str(version.version))

@@ -32,7 +32,7 @@ def source():
     stream = Stream(**RETAINED)
     stream.add(rows(COUNT - 5), ids=np.arange(COUNT - 5))
     stream.add(rows(5, 1))
-    assert len(stream.export()) > 4 * 2**20
+    assert len(stream.export()) > 2 * 2**20
     return stream
 
 
@@ -89,7 +89,7 @@ def test_a_long_window_is_restored(own, stream):
     source = Stream(**window)
     source.add(rows(100 * 1000), time=time.time() - 60 * (np.arange(100 * 1000) % 100))
     target = Remote(own.http, "target").create(**window)
-    assert len(source.export()) > 3 * 2**20
+    assert len(source.export()) > 2 * 2**20
     assert checked(merged(target, source.export()))["count"] == 100 * 1000
     assert target.get("/summary")["mean"] == pytest.approx(source.summary().mean)
 

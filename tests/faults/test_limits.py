@@ -18,6 +18,8 @@ from corestream_service.formats.json_documents import read_document
 
 POINTS, SETS = Settings(dim=2), Settings(dim=2, kind="point_sets", set_size=3)
 
+COMPACT = {"values": [[2_000_000, 1], bytes(16_000_000)], "weights": 1.0, "indices": 0}
+
 
 def assert_refused_cheaply(read, body, cause, most=None):
     tracemalloc.start()
@@ -87,6 +89,7 @@ def one_item():
         (1, lambda _: {"erased": repeated(1)}),
         (3, lambda _: {"nodes": repeated([0, 0])}),
         (4, lambda node: {"items": node["items"] | {"ids": repeated("ab")}}),
+        (4, lambda node: {"items": node["items"] | COMPACT | {"ids": repeated("ab")}}),
     ],
 )
 def test_an_export_with_many_tiny_values_is_refused_before_they_become_objects(record, change):

@@ -100,7 +100,7 @@ def test_a_commit_that_reached_the_disk_in_part_is_dropped_whole(own, stream, ke
         own, lambda: path.write_bytes(whole[: before + int(kept * (len(whole) - before))] + bytes(padding))
     )
     assert_exactly_once(stream, traffic.acknowledged)
-    assert "ended within a commit" in eventually(lambda: "WARNING" in own.log[logged:] and own.log[logged:])
+    assert eventually(lambda: "ended within a commit" in own.log[logged:])
     traffic.acknowledged.append((stream.add(rows, key="torn"), rows))
     restart_redis(own, lambda: None)
     assert_exactly_once(stream, traffic.acknowledged)

@@ -82,7 +82,7 @@ def test_streams_spread_over_the_nodes_and_merge_across_them(nodes, services):
 
 
 def test_a_stream_beyond_the_limit_of_a_body_is_merged_by_name_or_as_an_export(nodes, services):
-    (bulky := through_each(services, "bulky", retain=True)[1]).add(rows(6 * LEAF))
+    (bulky := through_each(services, "bulky", retain=True)[1]).add(rows(9 * LEAF))
     export = bulky.http.get(f"{bulky.path}/export").content
     named, sent = (through_each(services, name, retain=True)[0] for name in ("named", "sent"))
     named.ask("/merge", {"streams": ["bulky"]})

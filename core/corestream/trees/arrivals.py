@@ -27,6 +27,7 @@ from corestream.validation import check_range, checked_ids
 # Far more than any stream has seen, and far enough below 2^63 that merges cannot overflow an index.
 _MOST_INDICES = 2**50
 _MOST_PARTITIONS = 16
+_LAST_EPOCH = 64
 # Toward the limit on an outline, which so holds memory to a few times itself.
 _BYTES_PER_PART = 64
 _BYTES_PER_RUN = 64
@@ -103,7 +104,8 @@ class Arriving:
         room = tree.count
         with _distrusted():
             for _ in tree.nodes:
-                node = _checked_node(scheme, self.origins[tree.origin], codec.decode_node(self._part()))
+                node = codec.decode_node(self._part(), _most_items(scheme))
+                _check_node(scheme, self.origins[tree.origin], node)
                 _require((room := room - node.statistics.count) >= 0, "a tree has more items than it counts")
                 self._indices[tree.origin].add(node.items.indices)
                 yield node
@@ -114,7 +116,8 @@ class Arriving:
             _require(tree.leaves > 0 or not tree.nodes, "a tree lacks its leaves")
             self._skip(len(tree.nodes))
             for _ in range(tree.leaves):
-                items = _checked_items(scheme, self.origins[tree.origin], codec.decode_items(self._part()), 0)
+                items = codec.decode_items(self._part(), _most_items(scheme))
+                _check_items(scheme, self.origins[tree.origin], items, 0)
                 _require((room := room - len(items)) >= 0, "a tree has more items than it counts")
                 self._indices[tree.origin].add(items.indices)
                 yield items
@@ -173,7 +176,12 @@ class _Ranges:
         return bool((firsts[1:] > lasts[:-1]).all())
 
 
-def _checked_items(scheme: Scheme, origin: Origin, items: Items, lightest: float = 5e-324) -> Items:
+def _most_items(scheme: Scheme) -> int:
+    """Twice what any leaf or node of such a stream has."""
+    return 4 * scheme.schedule.leaf + 2 * scheme.schedule.node(_LAST_EPOCH)
+
+
+def _check_items(scheme: Scheme, origin: Origin, items: Items, lightest: float = 5e-324) -> None:
     _require(items.values.shape[1:] == scheme.kind.item_shape, "items have the wrong shape")
     _require(items.buckets is None, "a tree's items have buckets")
     scheme.kind.values(items.values)
@@ -184,13 +192,13 @@ def _checked_items(scheme: Scheme, origin: Origin, items: Items, lightest: float
     starts, _, lengths = np.array([(-(2**63), 0, 0), *origin.runs]).T
     run = starts.searchsorted(items.indices, "right") - 1
     _require(bool((items.indices < (starts + lengths)[run]).all()), "an index is out of range")
-    return items
 
 
-def _checked_node(scheme: Scheme, origin: Origin, node: Node) -> Node:
+def _check_node(scheme: Scheme, origin: Origin, node: Node) -> None:
     items, cover, exact = node.items, node.cover, node.statistics
     for each in (items, cover.items):
-        _require(len(_checked_items(scheme, origin, each)) > 0, "a node is empty")
+        _check_items(scheme, origin, each)
+        _require(len(each) > 0, "a node is empty")
     check_range("inclusion", node.inclusion, 1e-300, 1)
     _require(node.groups.ndim == 2 and node.groups.shape[1] <= _MOST_PARTITIONS, "a node's groups are wrong")
     _require(scheme.kind.is_sound(cover), "a node's cover is wrong")
@@ -210,7 +218,6 @@ def _checked_node(scheme: Scheme, origin: Origin, node: Node) -> Node:
     columns = np.concatenate([exact.origin, exact.offset, exact.low[seen], exact.high[seen]])
     check_range("statistics", columns, -4 * MAX_MAGNITUDE, 4 * MAX_MAGNITUDE)
     check_range("spread", exact.spread, -16 * MAX_MAGNITUDE**2, 16 * MAX_MAGNITUDE**2)
-    return node
 
 
 def _require(condition: bool, fault: str) -> None:

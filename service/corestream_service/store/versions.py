@@ -2,18 +2,10 @@
 
 from collections.abc import Sequence
 
-from corestream.results import Reply
+from corestream.results import Update
 from corestream_service.store.connection import Connection
 from corestream_service.store.keys import keys_of
 from corestream_service.store.state import State
-
-
-class Version(Reply):
-    """A state that the stream has reached."""
-
-    version: int
-    count: int
-    """Items in the stream."""
 
 
 def revisions(redis: Connection, names: Sequence[str]) -> list[bytes | None]:
@@ -25,13 +17,11 @@ def revisions(redis: Connection, names: Sequence[str]) -> list[bytes | None]:
         return list(pipeline.execute())
 
 
-def versions_after(redis: Connection, state: State, after: int) -> list[Version]:
+def versions_after(redis: Connection, state: State, after: int) -> list[Update]:
     """The versions between `after` and the state's that Redis still remembers, and then the state's."""
     head, between = state.head, []
     if head.version > after + 1:
         with redis.client() as client:
             logged = (map(int, entry.split()) for entry in client.lrange(keys_of(state.name).log, 0, -1))
         between = [(version, count) for version, count in logged if after < version < head.version]
-    return [
-        Version(version=version, count=count) for version, count in [*between, (head.version, head.count)]
-    ]
+    return [Update(version=version, count=count) for version, count in [*between, (head.version, head.count)]]
