@@ -241,6 +241,15 @@ def test_a_slow_writer_gets_its_turn_and_a_dead_ones_turn_lapses(redis, monkeypa
         assert sorted(quick.values("turns")) == [0] * (len(attempts) + 1) + [1]
 
 
+def test_a_turn_is_extended_for_its_holder_and_refused_to_others(redis):
+    with closing(Process(redis.url)) as holder, closing(Process(redis.url)) as other:
+        state = Catalog(holder.redis).create("held", Settings(dim=1))[0]
+        for seconds in (60, 600, 1):
+            assert holder.writer._claim_turn("held", seconds) == state.revision
+        assert other.writer._claim_turn("held", 6000) is None
+        assert 60 < redis.client.ttl("corestream:{held}:turn") <= 600
+
+
 def test_a_process_fetches_only_what_it_has_not_seen(tmp_path):
     redis = OutsideRedis(tmp_path)  # Its own, as running services also talk to the shared one.
 

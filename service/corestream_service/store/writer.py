@@ -9,12 +9,14 @@ from collections.abc import Sequence
 from itertools import chain
 
 from corestream import InvalidInput, Receipt
+from corestream.cache import Cache
 from corestream.codec import encode_head, encode_items
 from corestream.trees.deletion import Deletion
 from corestream.trees.forest import Change
 from corestream.trees.ingest import Prepared
 from corestream.trees.step import Idle, Write, step
 from corestream_service import metrics
+from corestream_service.config import MEGABYTE
 from corestream_service.errors import Busy, Unavailable
 from corestream_service.store.bookmarks import positions
 from corestream_service.store.connection import Command, Connection, Value
@@ -47,6 +49,8 @@ class Writer:
         self._redis, self._trees = redis, trees
         self._id = b"writer " + new_token()
         self._last_loss = -_RIVALRY_SECONDS
+        self._leaf_seconds: Cache[str, float] = Cache(MEGABYTE)
+        """How long each stream's last step with new nodes took."""
 
     def prepare(self, name: str, posting: Posting) -> Receipt | None:
         """Does a batch's heavy work ahead of its commit. A repeat needs none, and gets its first receipt."""
@@ -78,18 +82,20 @@ class Writer:
                 turn_seconds = max(turn_seconds, _TURN_PER_ATTEMPT * (time.monotonic() - started))
         raise Busy(f"other processes have kept the stream {name} busy for {_PATIENCE_SECONDS} s")
 
-    def _claim_turn(self, name: str, seconds: float) -> bool:
-        with self._redis.client() as client:
-            holder = client.set(keys_of(name).turn, self._id, nx=True, get=True, px=round(seconds * 1000))
-        return holder in (None, self._id)
+    def _claim_turn(self, name: str, seconds: float) -> bytes | None:
+        """The stream's revision, unless it is another writer's turn."""
+        revision: bytes | None = self._redis.run("turn", name, self._id, round(seconds * 1000))
+        return revision
 
     def _may_go_on(self, state: State, writes: Sequence[Write]) -> bool:
-        """Among rivals, filling a leaf takes a turn. Otherwise each would reduce the same pending items."""
+        """Among rivals, adding a leaf takes a turn. Otherwise each would reduce the same items and nodes."""
         if time.monotonic() - self._last_loss > _RIVALRY_SECONDS:
             return True
-        joining = sum(len(write.small or ()) for write in writes if isinstance(write, Prepared))
-        fills = state.head.pending + joining >= state.scheme.schedule.leaf
-        return not fills or self._claim_turn(state.name, _LEAF_TURN_SECONDS)
+        joining = sum(write.count for write in writes if isinstance(write, Prepared))
+        if state.head.pending + joining < state.scheme.schedule.leaf:
+            return True
+        seconds = max(_LEAF_TURN_SECONDS, _TURN_PER_ATTEMPT * (self._leaf_seconds.get(state.name) or 0))
+        return self._claim_turn(state.name, seconds) == state.revision
 
     def _begin(
         self, name: str, postings: Sequence[Posting]
@@ -121,8 +127,10 @@ class Writer:
         if fresh:
             if not self._may_go_on(state, writes := list(fresh.values())):
                 raise Outdated
-            source = StoredSource(self._trees, state)
+            source, started = StoredSource(self._trees, state), time.monotonic()
             change = step(state.scheme, state.head, source, writes, time.time(), branch)
+            if change.made:
+                self._leaf_seconds.put(state.name, time.monotonic() - started, 0)
             receipts = dict(zip(fresh, change.receipts, strict=True))
             issued = {each.field: each.record(receipt) for each, receipt in receipts.items() if each.field}
             frees = all(isinstance(write, Deletion | Idle) for write in writes)
