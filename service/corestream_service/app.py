@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from starlette.middleware import Middleware
 
@@ -52,7 +53,6 @@ def create_app(config: Config, embedded: bool = False) -> FastAPI:
         version="1",
         redoc_url=None,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
-        generate_unique_id_function=lambda route: route.name,
         lifespan=lifespan,
         middleware=[
             Middleware(Measured),
@@ -64,6 +64,9 @@ def create_app(config: Config, embedded: bool = False) -> FastAPI:
     )
     for router in ROUTERS:
         app.router.routes += router.routes  # `include_router` would search each router for every request.
+    for route in app.router.routes:
+        if isinstance(route, APIRoute):
+            route.operation_id = route.name
     add_dashboard(app)
     describe(app, secured=config.token is not None)
     return app
