@@ -15,6 +15,7 @@ from corestream.kinds import Kind, kind_for
 from corestream.methods import Method, Reduction, method_for
 from corestream.node import Node, joined_covers
 from corestream.numerics.compiled import serial_blas
+from corestream.numerics.repeats import without_repeats
 from corestream.numerics.sampling import Sample, whole_weights
 from corestream.schedule import Schedule, schedule_for
 from corestream.settings import Settings
@@ -54,9 +55,17 @@ class Scheme:
     @serial_blas()
     def merged(self, nodes: Sequence[Node], size: int) -> Node:
         """The parent of these nodes."""
-        inclusion = np.concatenate([node.inclusion for node in nodes])
+        items, inclusion = (
+            joined([node.items for node in nodes]),
+            np.concatenate([n.inclusion for n in nodes]),
+        )
+        # Equal batches give equal leaves. Kept apart, the copies' errors would pass for independent ones.
+        if len(items) > size and (
+            once := without_repeats(items.values, items.weights, np.random.default_rng(0))
+        ):
+            items, inclusion = replace(items.take(once[0]), weights=once[1]), inclusion[once[0]]
         return Node(
-            *self._reduced(joined([node.items for node in nodes]), size, inclusion),
+            *self._reduced(items, size, inclusion),
             self.kind.thinned(joined_covers([node.cover for node in nodes])),
             merged_statistics([node.statistics for node in nodes]),
         )

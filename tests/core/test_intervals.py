@@ -70,7 +70,8 @@ def test_the_interval_of_a_fitted_model_allows_for_its_optimism(kind):
     assert held == 4 > held_without
 
 
-@pytest.mark.parametrize(("method", "seconds_apart"), [("cells", 0), ("cells", 60), ("uniform", 60)])
+@pytest.mark.parametrize("method", ["cells", "uniform"])
+@pytest.mark.parametrize("seconds_apart", [0, 60])
 def test_equal_batches_do_not_pass_for_independent_ones(method, seconds_apart):
     rng, held = np.random.default_rng(0), []
     for _ in range(4):

@@ -8,7 +8,7 @@ from corestream.numerics.balls import enclosing_balls
 from corestream.numerics.ordering import runs_of, split_order
 from corestream.numerics.raking import raked
 from corestream.numerics.repeats import distinct_rows, without_repeats
-from corestream.numerics.sampling import drawn, drawn_by_totals, inclusion_probabilities, sample_along
+from corestream.numerics.sampling import drawn, inclusion_probabilities, sample_along
 
 
 @pytest.mark.parametrize("size", [1, 10, 150, 199])
@@ -48,9 +48,8 @@ def test_rounding_never_changes_the_size_of_a_sample():
         assert len(rows) == len(set(rows)) == size
 
 
-@pytest.mark.parametrize(("draw", "prepared"), [(drawn, np.array), (drawn_by_totals, np.cumsum)])
-def test_draws_follow_the_weights(draw, prepared):
-    rows = draw(prepared([0.0, 1, 0, 3, 0]), 40_000, np.random.default_rng(0))
+def test_draws_follow_the_weights():
+    rows = drawn(np.array([0.0, 1, 0, 3, 0]), 40_000, np.random.default_rng(0))
     np.testing.assert_allclose(np.bincount(rows, minlength=5), [0, 10_000, 0, 30_000, 0], rtol=0.03)
 
 

@@ -134,11 +134,6 @@ def _drawn(mass: Floats, draws: Floats) -> Ints:
     return picks
 
 
-def drawn_by_totals(cumulative: Floats, count: int, rng: np.random.Generator) -> Ints:
-    """Draws by the weights whose running sum is given, so that many small samples share one pass."""
-    return np.asarray(np.searchsorted(cumulative[:-1], rng.random(count) * cumulative[-1], side="right"))
-
-
 def whole_weights(sample: Sample) -> Floats:
     """The sample's weights, scaled to sum to 1. Rows that were kept for certain keep theirs if they can."""
     sampled = sample.probabilities < 1

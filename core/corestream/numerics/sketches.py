@@ -13,6 +13,7 @@ BLOCK = 256
 FARTHEST = 1e9
 # A direction with less than this share of its column's variance is rounding error in single precision.
 _ROUNDING = 1e-11
+_SPLIT_ROWS_PER_COLUMN = 6
 _NONE_YET = 2**31 - 1
 # The least of 2 × (cost + Gumbel noise) is a draw by responsibility. The shift keeps every value positive.
 _NOISE = (40 - 2 * np.random.default_rng(0).gumbel(size=20_011)).astype(np.float32)
@@ -140,7 +141,8 @@ def rough_mixture(
     """The maps and penalties of a mixture, after `steps` of stochastic EM from these labels.
 
     Each step draws a row's component by its responsibilities. Taking the likeliest one costs as much, but
-    gets stuck before it finds thin components that cross.
+    gets stuck before it finds thin components that cross. So does EM on the same few rows, which it learns
+    by heart. So if only the first rows have labels, in whole blocks, each step takes the next as many rows.
     """
     return _stochastic_em(rows, labels, ridge, steps, diagonal, _NOISE)
 
@@ -149,13 +151,36 @@ def rough_mixture(
 def _stochastic_em(
     rows: Floats, labels: Labels, ridge: Floats, steps: int, diagonal: bool, noise: Singles
 ) -> tuple[Singles, Singles]:
-    d = rows.shape[1]
+    (n, d), batch = rows.shape, len(labels)
     blocks = blocks_of(rows, np.zeros(d), np.ones(d))
-    maps, penalties = _components(rows, labels, ridge, diagonal)
-    for step in range(steps):
-        labels = _likeliest(blocks, maps, penalties, diagonal, noise[step:])[0]
-        maps, penalties = _components(rows, labels, ridge, diagonal)
+    maps, penalties = _components(rows[:batch], labels, ridge, diagonal)
+    parts = len(penalties)
+    for step in range(1, steps + 1):
+        start = step % (n // batch) * batch
+        some = blocks[start // BLOCK : (start + batch + BLOCK - 1) // BLOCK]
+        labels = _likeliest(some, maps, penalties, diagonal, noise[step:])[0]
+        if batch < n and step < steps - 2:
+            _revive(labels[:batch], penalties, parts, d)
+        maps, penalties = _components(rows[start : start + batch], labels, ridge, diagonal)
     return maps, penalties
+
+
+@vector_kernel
+def _revive(labels: Labels, penalties: Singles, parts: int, d: int) -> None:
+    """Fresh rows starve small components. One that has none takes half the rows of the broadest large one."""
+    counts = np.zeros(parts, np.int64)
+    for label in labels:
+        counts[label] += 1
+    dead, broadest, most = -1, -1, -np.inf
+    for j in range(parts):
+        if not counts[j]:
+            dead = j
+        elif counts[j] > _SPLIT_ROWS_PER_COLUMN * d and penalties[j] + 2 * np.log(counts[j]) > most:
+            broadest, most = j, penalties[j] + 2 * np.log(counts[j])
+    if dead >= 0:
+        for i in range(0, len(labels), 2):
+            if labels[i] == broadest:
+                labels[i] = dead
 
 
 @vector_kernel

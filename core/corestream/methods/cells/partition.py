@@ -11,7 +11,7 @@ from corestream.arrays import Floats, Ints, Singles
 from corestream.methods.cells.frame import Frame, frame_of
 from corestream.methods.cells.moments import run_products, sorted_offsets
 from corestream.numerics.ordering import runs_of
-from corestream.numerics.sampling import drawn_by_totals
+from corestream.numerics.sampling import drawn
 from corestream.numerics.seeding import rough_clusters
 from corestream.numerics.sketches import (
     FARTHEST,
@@ -28,7 +28,9 @@ MOST_CELLS = 32
 # The pilot needs this many steps per column to settle on thin components that cross, up to a bound on work.
 PILOT_STEPS_PER_COLUMN = 4
 PILOT_STEPS_TIMES_COLUMNS = 240
+# It takes its steps on these batches in turn.
 PILOT_ROWS = 1024
+PILOT_BATCHES = 4
 PILOT_RIDGE = 1e-6
 
 CELL, COMPONENT, WHOLE = range(3)
@@ -70,8 +72,7 @@ def partition_of(rows: Floats, weights: Floats, size: int, k: int, rng: np.rando
     blocks = blocks_of(rows, frame.origin, frame.scale)
     wanted = int(np.clip(size // (ROWS_PER_SUM * (d + 3)), 4, MOST_CELLS))
     seeds = rough_clusters(frame.probes, wanted, 1, rng)[0]
-    some = drawn_by_totals(np.cumsum(weights), max(PILOT_ROWS, 12 * d), rng)
-    maps, penalties = _pilot(frame.coordinates(rows[some]), k, rng)
+    maps, penalties = _pilot(rows, weights, frame, k, rng)
     components, surprise = likeliest_components(blocks, maps, penalties, False)
 
     cells, parts = len(seeds), len(penalties)
@@ -92,11 +93,16 @@ def partition_of(rows: Floats, weights: Floats, size: int, k: int, rng: np.rando
     return Partition(frame, order, starts, weights, offsets, surprise.take(order), run_groups, shifts, groups)
 
 
-def _pilot(probes: Floats, k: int, rng: np.random.Generator) -> tuple[Singles, Singles]:
-    d = probes.shape[1]
-    labels = rough_clusters(probes, int(np.clip(k, 8, 16)), 1, rng)[1]
+def _pilot(
+    rows: Floats, weights: Floats, frame: Frame, k: int, rng: np.random.Generator
+) -> tuple[Singles, Singles]:
+    d = rows.shape[1]
+    some = drawn(weights, PILOT_BATCHES * PILOT_ROWS, rng)
+    probes = frame.coordinates(rows.take(some, 0))
+    first = probes[:PILOT_ROWS]
+    labels = rough_clusters(first, int(np.clip(k, 8, 16)), 1, rng)[1]
     steps = max(3, min(PILOT_STEPS_PER_COLUMN * d, PILOT_STEPS_TIMES_COLUMNS // d))
-    return rough_mixture(probes, labels, PILOT_RIDGE * probes.var(0) + 1e-10, steps, False)
+    return rough_mixture(probes, labels, PILOT_RIDGE * first.var(0) + 1e-10, steps, False)
 
 
 def _groups(products: Floats, firsts: Floats, run_groups: Ints) -> Groups:

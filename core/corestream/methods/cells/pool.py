@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints, Labels, Singles
+from corestream.arrays import Floats, Labels, Singles
 from corestream.methods.cells.frame import Frame
-from corestream.numerics.sampling import drawn_by_totals
+from corestream.numerics.sampling import drawn
 from corestream.numerics.seeding import seed_rows
 from corestream.numerics.sketches import (
+    BLOCK,
     blocks_of,
     likeliest_components,
     nearest_seeds,
@@ -22,32 +23,41 @@ FULL_QUERIES = 112
 LARGEST_CENTER_SAMPLE = 1536
 LARGEST_MIXTURE_SAMPLE = 3072
 EM_STEPS = (0, 0, 1, 2, 4, 8, 24)
+# A large sample is fitted this many blocks at a time.
+EM_BLOCKS = 3
 # One query in this many is priced by its square root, to stand for k-median and the robust losses.
 TEMPERED = 6
 # A label has 8 bits, and a query has up to 1.5 k parts.
 _LARGEST_K = 64
+# Every sample is a stretch of this many independent draws.
+_DRAWS = 16384
 
 
 def pool_costs(rows: Floats, weights: Floats, frame: Frame, k: int, rng: np.random.Generator) -> Singles:
     """(queries, n) each row's cost under k-means queries and its φ under mixtures."""
-    (n, d), k, cumulative = rows.shape, min(k, _LARGEST_K), np.cumsum(weights)
+    (n, d), k = rows.shape, min(k, _LARGEST_K)
     blended = frame.coordinates(rows)
     variance = weights @ (blended - weights @ blended) ** 2 + 1e-9
+    blended_blocks, raw_blocks = (blocks_of(blended, np.zeros(d), scale) for scale in (np.ones(d), frame.raw))
+    blended = blended.take(drawn(weights, _DRAWS, rng), 0)
     raw, standard = blended * frame.raw, blended / np.sqrt(variance)
-    blended_blocks, raw_blocks = (blocks_of(points, np.zeros(d), np.ones(d)) for points in (blended, raw))
+    batch = BLOCK * max(EM_BLOCKS, -(-12 * max(k, d) // BLOCK))
 
-    def sample(least: int, most: int) -> Ints:
-        return drawn_by_totals(cumulative, int(least * (most / least) ** rng.random()), rng)
+    def sample(least: int, most: int) -> slice:
+        count = int(least * (most / least) ** rng.random())
+        start = int(rng.integers(_DRAWS - count))
+        return slice(start, start + count)
 
     def center_costs() -> Singles:
-        centers = _clusters(raw.take(sample(12 * k, LARGEST_CENTER_SAMPLE), 0), k, rng)[0]
+        centers = _clusters(raw[sample(12 * k, LARGEST_CENTER_SAMPLE)], k, rng)[0]
         return nearest_seeds(raw_blocks, centers)[1]
 
     def mixture_costs(diagonal: bool) -> Singles:
-        some = sample(max(12 * k, 3 * d), max(LARGEST_MIXTURE_SAMPLE, 24 * d))
-        labels = _clusters((raw, blended, standard)[rng.integers(3)].take(some, 0), k, rng)[1]
-        ridge = variance * 10 ** rng.uniform(-9, -1.5)
-        mixture = rough_mixture(blended.take(some, 0), labels, ridge, int(rng.choice(EM_STEPS)), diagonal)
+        some = sample(max(12 * k, 3 * d), LARGEST_MIXTURE_SAMPLE)
+        start = (raw, blended, standard)[rng.integers(3)][some]
+        labels = _clusters(start[:batch] if len(start) >= 2 * batch else start, k, rng)[1]
+        ridge, steps = variance * 10 ** rng.uniform(-9, -1.5), EM_STEPS[rng.integers(len(EM_STEPS))]
+        mixture = rough_mixture(blended[some], labels, ridge, steps, diagonal)
         return likeliest_components(blended_blocks, *mixture, diagonal)[1]
 
     centers, diagonals, fulls = _pool_sizes(d, k)
