@@ -40,7 +40,10 @@ def filled(choice, seed):
 
 @cache
 def samples():
-    """A byte that chooses the stream, then a sound export that has passed through one merge."""
+    """A byte that chooses the stream, then a sound export that has passed through one merge.
+
+    A larger byte also has the stream hold the sound export first.
+    """
     found = []
     for choice, (settings, _) in enumerate(STREAMS):
         stream = filled(choice, 1)
@@ -49,6 +52,10 @@ def samples():
             stream.delete_items(indices=[4])
         found.append(bytes([choice]) + stream.export())
     return found
+
+
+def as_replacement(sample):
+    return bytes([sample[0] + len(STREAMS)]) + sample[1:]
 
 
 def resealed(data):
@@ -69,10 +76,12 @@ def is_merged(sample):
             with suppress(DamagedData):
                 decode(codec.MAGIC + record)
     stream = filled(choice, 0)
+    if replaces := sum(sample[:1]) >= len(STREAMS):
+        stream.merge(samples()[choice][1:])
     try:
-        stream.merge(data)
+        stream.merge(data, overwrite=replaces)
     except (InvalidInput, Incompatible):
-        assert stream.info().version == 1
+        assert stream.info().version == 1 + replaces
         return False
     count = stream.info().count
     assert stream.merge(data).count == count >= 3
@@ -105,7 +114,7 @@ if __name__ == "__main__":
         return (data[:at] + few + data[at + len(few) :])[:most]
 
     with tempfile.TemporaryDirectory() as corpus:
-        for number, sample in enumerate(samples()):
+        for number, sample in enumerate([*samples(), *map(as_replacement, samples())]):
             assert is_merged(sample)
             Path(corpus, str(number)).write_bytes(sample)
         limits = ["-timeout=20", "-rss_limit_mb=1500", f"-artifact_prefix={tempfile.gettempdir()}/"]
