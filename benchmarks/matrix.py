@@ -38,7 +38,7 @@ PARTS = {
     "methods": ({"kind": KINDS, "method": EVERY_METHOD, "dim": DIMS}, "dim"),
     "commands": ({"way": COMMANDS, "rows": (100, 1_000_000)}, "rows"),
 }
-GROWTH = {"kind": KINDS, "method": ("cells", "projective", "dense")}
+GROWTH = [*((kind, "cells") for kind in KINDS), ("points", "projective"), ("point_sets", "dense")]
 HEADINGS = {"dim": "d = {}", "rows": "rows: {:,}"}
 _MOST_BATCHES = 20
 
@@ -101,8 +101,9 @@ class Matrix:
                 table.row(*line, *(figures.get(value, "") for value in axes[across]))
 
     def growth(self):
-        axes = self.chosen(GROWTH)
-        cases = list(filter(exists, itertools.starmap(Case, itertools.product(axes["kind"], axes["method"]))))
+        axes, chosen = self.chosen({}), self.options.kind or self.options.method
+        pairs = itertools.product(axes["kind"], axes["method"]) if chosen else GROWTH
+        cases = list(filter(exists, itertools.starmap(Case, pairs)))
         for case in cases:
             self.warm(case.kind, case.method, "library")
         formats = [format for format in FORMATS if f"reduce {format}" in (self.options.way or COMMANDS)]

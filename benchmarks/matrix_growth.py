@@ -16,7 +16,7 @@ LINEAR = 16
 LOGARITHMIC = 4
 FLAT = 1.5
 _BATCH, _SIZE, _ROWS = 1000, 250, 20_000
-_FILE_ROWS, _STREAMS = 300_000, 50
+_FILE_ROWS, _STREAMS = 500_000, 50
 
 
 def _filled(case, count, seed):
@@ -62,7 +62,8 @@ def _of_streams(ways, count, seed):
 
 
 def _of_file(ways, format, count, seed):
-    return np.array([ways.reduce(Case(), [Case().items(count, seed)], format), ways.peak_megabytes])
+    case = Case(dim=2)
+    return np.array([ways.reduce(case, [case.items(count, seed)], format), ways.peak_megabytes])
 
 
 def growth(ways, cases, formats, seed):

@@ -120,7 +120,7 @@ class AsyncWriter:
         if time is not None and not self._windowed:
             raise InvalidInput("time is for a stream with a window, and this one has none")
         try:
-            values = self._plain_point(item) or self._kind.values([item]).tobytes()
+            values = self._plain_point(item) or self._kind.values(self._as_batch(item)).tobytes()
             if weight is not None and not (type(weight) in _PLAIN_NUMBERS and 0 <= weight <= MAX_WEIGHT):
                 weight = checked_weights([weight], 1)[0]
             times = None if time is None else checked_times(time, 1)
@@ -132,6 +132,11 @@ class AsyncWriter:
             )
         except InvalidInput as error:
             raise renumbered(error, self._taken) from None
+
+    def _as_batch(self, item: Any) -> Any:
+        """An array stays one, which is checked several times faster than a list."""
+        whole = type(item) is np.ndarray and item.dtype.kind in "fiu" and item.shape == self._kind.item_shape
+        return item[None] if whole else [item]
 
     def _plain_point(self, item: Any) -> bytes | None:
         """The bytes of a point that is plainly good. NumPy takes many times longer to check a single row."""
