@@ -95,6 +95,17 @@ def test_a_far_group_that_the_sample_missed_widens_the_interval():
     assert all(reply.upper > true_cost(query, items, streams[0]) for reply in missed)
 
 
+@pytest.mark.parametrize(("stray", "wide"), [([3, 0.1, 2], True), ([50, 90, 50], False)])
+def test_costly_rows_that_were_kept_widen_the_interval_only_if_others_could_hide(stray, wide):
+    rows = np.random.default_rng(0).uniform(-10, 10, (8192, 3))
+    rows[::2, 0] *= 1e-4
+    rows[1::2, 2] *= 1e-4
+    rows[0] = stray
+    reply = stream_of(rows).evaluate({"type": "hyperplanes", "normals": np.eye(3)[::2], "offsets": [0, 0]})
+    assert reply.cost == pytest.approx(true := min(stray[0], stray[2]) ** 2, rel=0.01)
+    assert (reply.upper > 1.5 * true) == wide
+
+
 def test_more_confidence_takes_a_wider_interval():
     stream = stream_of(items_of("points", 9000, np.random.default_rng(0)))
     query = {"type": "kmeans", "centers": [[0, 0, 0], [5, 5, 5]]}

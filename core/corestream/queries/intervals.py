@@ -34,9 +34,11 @@ _ROWS_PER_FEATURE = 3
 # A row's own error hides in a fit that passes through it. This bounds the correction for that.
 _MOST_LEVERAGE = 0.95
 _ROUNDING = 1e-12
-# The weight of the two signs of a long tail. A cover shows only a few of the items that a sample missed.
+# The weight of two signs of a long tail. A cover shows only a few of the items that a sample missed.
 _MISSED = 2.0
 _LARGEST_TERM = 0.5
+# Costly items that a reduction overlooked, beside those that it noticed.
+_OVERLOOKED = 1.0
 
 ItemCosts = Callable[[Items], Floats]
 
@@ -53,6 +55,8 @@ class _Doubt:
     """The items that were not kept for certain."""
     unseen: float
     """The mean number of items that one of those stands for, beside itself."""
+    noticed: Ints
+    """The items that were kept for certain although no farther out than sampled ones."""
     missed: Items
     """The items of the cover that are not in the sample."""
 
@@ -85,11 +89,20 @@ def _tail(node: Node, each: Floats, terms: Floats, price: ItemCosts) -> float:
     """The deviation that costly items add. A sample that lacks them is low, and looks the surer for it.
 
     The cover has the outermost items, so where they cost more than any sampled one, some were missed.
+    Those further in, as just off a thin sheet, show only where the reduction noticed them. It may miss some.
     """
     doubt = _doubt(node)
-    excess = np.fmin(price(doubt.missed) - each[doubt.sampled].max(), np.inf).clip(0)  # NaN is an overflow.
-    missed = _MISSED * math.sqrt(doubt.unseen) * np.hypot.reduce(excess, initial=0)
-    return math.hypot(missed, _LARGEST_TERM * (terms * (1 - node.inclusion)).max(initial=0))
+    usual = each[doubt.sampled].max()
+
+    def excess(costs: Floats) -> float:
+        return float(
+            np.hypot.reduce(np.fmin(costs - usual, np.inf).clip(0), initial=0)
+        )  # NaN is an overflow.
+
+    missed = _MISSED * math.sqrt(doubt.unseen) * excess(price(doubt.missed))
+    lightest = node.items.weights[doubt.noticed].min() if len(doubt.noticed) else 0
+    overlooked = _OVERLOOKED * lightest * excess(each[doubt.noticed])
+    return math.hypot(missed, overlooked, _LARGEST_TERM * (terms * (1 - node.inclusion)).max(initial=0))
 
 
 def weight_errors(retained: Retained, rng: np.random.Generator) -> Floats:
@@ -105,13 +118,27 @@ def _doubt(node: Node) -> _Doubt:
         missed = cover.take(np.flatnonzero(~np.isin(cover.indices, node.items.indices)))
         draw, sampled = xxhash.xxh3_64_intdigest(node.items.values.data), np.flatnonzero(node.inclusion < 1)
         unseen = float((1 / node.inclusion[sampled]).mean() - 1) if len(sampled) else 0.0
-        _DOUBTS[node] = _Doubt(
-            draw, _replicas(node, sampled, np.random.default_rng(draw)), sampled, unseen, missed
+        rng, values = np.random.default_rng(draw), node.items.values
+        rows = (
+            narrowed(values, rng)
+            if len(sampled) and values.ndim == 2 and not np.isnan(values).any()
+            else None
         )
+        replicas, noticed = _replicas(node, rows, sampled, rng), _noticed(node, rows, sampled)
+        _DOUBTS[node] = _Doubt(draw, replicas, sampled, unseen, noticed, missed)
     return _DOUBTS[node]
 
 
-def _replicas(node: Node, sampled: Ints, rng: np.random.Generator) -> Singles:
+def _noticed(node: Node, rows: Floats | None, sampled: Ints) -> Ints:
+    if rows is None or len(sampled) == len(rows):
+        return sampled[:0]
+    views = _whitened(rows, node.items.weights / node.items.weights.max())
+    lengths = np.column_stack([np.einsum("nd,nd->n", view, view) for view in views])
+    return np.flatnonzero((node.inclusion == 1) & (lengths <= lengths[sampled].max(0)).all(1))
+
+
+def _replicas(node: Node, rows: Floats | None, sampled: Ints, rng: np.random.Generator) -> Singles:
+    """`rows` are the items as the raking saw them, or None unless they are complete points."""
     weights = node.items.weights / node.items.weights.max()
     if not len(sampled):
         return np.zeros((_REPLICAS, len(weights)), np.float32)
@@ -122,7 +149,8 @@ def _replicas(node: Node, sampled: Ints, rng: np.random.Generator) -> Singles:
     unraked = _UNRAKED * errors[:, ::-1]
 
     spread = np.sqrt(1 - node.inclusion)
-    bases, unexplained = list(_raking_bases(node, weights * spread, rng)), np.ones(len(weights))
+    bases = [] if rows is None else list(_raking_bases(rows, node.groups, weights * spread))
+    unexplained = np.ones(len(weights))
     for members, basis in bases:
         unexplained[members] *= 1 - np.einsum("nf,nf->n", basis, basis)
     errors /= np.sqrt(np.maximum(unexplained, 1 - _MOST_LEVERAGE))[:, None]
@@ -133,26 +161,19 @@ def _replicas(node: Node, sampled: Ints, rng: np.random.Generator) -> Singles:
     return np.ascontiguousarray(replicas, np.float32)
 
 
-def _raking_bases(node: Node, scale: Floats, rng: np.random.Generator) -> Iterator[tuple[Ints, Singles]]:
+def _raking_bases(rows: Floats, groups: Ints, scale: Floats) -> Iterator[tuple[Ints, Singles]]:
     """Each group's rows, and nearly orthonormal columns that span its features times `scale`."""
-    values = node.items.values
-    if not node.groups.size or values.ndim != 2 or np.isnan(values).any():
-        return
-    values = narrowed(values, rng)
-    for labels in node.groups.T[::-1]:
+    for labels in groups.T[::-1]:
         order, starts = runs_of(np.ascontiguousarray(labels), labels.max() + 1)
         for group in np.split(order, starts[1:-1]):
             if len(members := group[scale[group] > 0]) > 1:
-                yield members, _basis(values[members], scale[members] / scale[members].max())
+                yield members, _basis(rows[members], scale[members] / scale[members].max())
 
 
 def _basis(rows: Floats, scale: Floats) -> Singles:
     """The features are 1, the raw and the whitened squared length, and the whitened coordinates."""
     m, d = rows.shape
-    offsets = rows - scale @ rows / scale.sum()
-    offsets /= np.abs(offsets).max() or 1
-    scatter = offsets.T * scale @ offsets
-    white = offsets @ inverse_factor(scatter + np.diag(1e-11 * scatter.diagonal() + 1e-60)).T
+    offsets, white = _whitened(rows, scale)
     lengths = [np.einsum("nd,nd->n", part, part) for part in (offsets, white)]
     count = max(count for count in (1, 3, 3 + d) if _ROWS_PER_FEATURE * (count - 1) < m)
     design = np.column_stack([np.ones(m), *lengths, white])[:, :count] * scale[:, None]
@@ -160,3 +181,11 @@ def _basis(rows: Floats, scale: Floats) -> Singles:
     ridges = np.r_[0.03, 1, 1, np.full(d, d)][:count] * _RIDGE / m
     gram += np.diag(gram.diagonal() * (ridges + 1e-9) + 1e-200)
     return (design @ inverse_factor(gram).T).astype(np.float32)
+
+
+def _whitened(rows: Floats, scale: Floats) -> tuple[Floats, Floats]:
+    """The rows about their mean under the weights `scale`, and the same with equal spread on every axis."""
+    offsets = rows - scale @ rows / scale.sum()
+    offsets /= np.abs(offsets).max() or 1
+    scatter = offsets.T * scale @ offsets
+    return offsets, offsets @ inverse_factor(scatter + np.diag(1e-11 * scatter.diagonal() + 1e-60)).T
