@@ -1,9 +1,9 @@
 """A stream's mergeable coreset scheme (Definition F.3): its kind, method and sizes, put together."""
 
 import math
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from corestream.node import Node, joined_covers
 from corestream.numerics.compiled import serial_blas
 from corestream.numerics.repeats import without_repeats
 from corestream.numerics.sampling import Sample, whole_weights
+from corestream.numerics.threads import together
 from corestream.schedule import Schedule, schedule_for
 from corestream.settings import Settings
 from corestream.statistics import merged_statistics
@@ -44,13 +45,13 @@ class Scheme:
     @serial_blas()
     def leaf(self, items: Items, size: int) -> Node:
         """The node for items as they were sent."""
-        # The cover and the statistics do not wait for the sample, so a second core can make them.
-        with ThreadPoolExecutor(1) as beside:
-            cover, statistics = (
-                beside.submit(self.kind.cover, items),
-                beside.submit(self.kind.statistics, items),
-            )
-            return Node(*self._reduced(items, size), cover.result(), statistics.result())
+        makers: list[Callable[[Items], Any]] = [
+            partial(self._reduced, size=size),
+            self.kind.statistics,
+            self.kind.cover,
+        ]
+        (kept, inclusion, groups), statistics, cover = together([partial(make, items) for make in makers])
+        return Node(kept, inclusion, groups, cover, statistics)
 
     @serial_blas()
     def merged(self, nodes: Sequence[Node], size: int) -> Node:

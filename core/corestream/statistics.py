@@ -9,8 +9,7 @@ import numpy as np
 from corestream.arrays import Floats
 from corestream.limits import MAX_COVARIANCE_DIM
 from corestream.numerics.compiled import vector_kernel
-
-_BLOCK = 256
+from corestream.numerics.products import run_products
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,14 +49,18 @@ def lift(weight: float) -> float:
 
 def statistics_of(rows: Floats, weights: Floats) -> Statistics:
     """The statistics of rows (n, d)."""
-    weight, full = float(weights.sum()), rows.shape[1] <= MAX_COVARIANCE_DIM
-    first = rows[weights.argmax()]
-    origin = first + _mean_offset(rows, weights / weight, first)
-    sums, products, low, high = _moments(rows, weights * lift(weight), origin, full)
-    lifted = weight * lift(weight)
-    offset = sums / lifted
-    scatter = products - np.outer(sums, offset) if full else products[0] - sums * offset
-    return Statistics(len(rows), weight, origin, offset, (scatter + scatter.T) / (2 * lifted), low, high)
+    weight, first = float(weights.sum()), rows[weights.argmax()]
+    rough, low, high = _extents(rows, weights / weight, first)
+    origin, lifted = first + rough, weights * lift(weight)
+    if rows.shape[1] <= MAX_COVARIANCE_DIM:
+        products = run_products(rows, origin, lifted, np.array([0, len(rows)]))[0]
+        products /= products[-1, -1]
+        offset = products[-1, :-1].copy()
+        spread = products[:-1, :-1] - np.outer(offset, offset)
+    else:
+        offset, squares = _diagonal_sums(rows, lifted, origin) / lifted.sum()
+        spread = squares - offset**2
+    return Statistics(len(rows), weight, origin, offset, spread, low, high)
 
 
 def merged_statistics(parts: Sequence[Statistics]) -> Statistics:
@@ -83,35 +86,23 @@ def merged_statistics(parts: Sequence[Statistics]) -> Statistics:
 
 
 @vector_kernel
-def _mean_offset(rows: Floats, shares: Floats, origin: Floats) -> Floats:
-    offset = np.zeros(len(origin))
+def _extents(rows: Floats, shares: Floats, origin: Floats) -> tuple[Floats, Floats, Floats]:
+    """The mean less `origin`, and each column's least and greatest value."""
+    offset, low, high = np.zeros(len(origin)), rows[0].copy(), rows[0].copy()
     for i in range(len(rows)):
         for c in range(len(origin)):
             offset[c] += shares[i] * (rows[i, c] - origin[c])
-    return offset
+            low[c], high[c] = min(low[c], rows[i, c]), max(high[c], rows[i, c])
+    return offset, low, high
 
 
 @vector_kernel
-def _moments(
-    rows: Floats, weights: Floats, origin: Floats, full: bool
-) -> tuple[Floats, Floats, Floats, Floats]:
-    n, d = rows.shape
-    sums, products = np.zeros(d), np.zeros((d if full else 1, d))
-    low, high = rows[0].copy(), rows[0].copy()
-    centred, weighted = np.zeros((_BLOCK, d)), np.zeros((_BLOCK, d))
-    for start in range(0, n, _BLOCK):
-        width = min(_BLOCK, n - start)
-        for i in range(width):
-            for c in range(d):
-                value = rows[start + i, c]
-                low[c], high[c] = min(low[c], value), max(high[c], value)
-                centred[i, c] = value - origin[c]
-                weighted[i, c] = weights[start + i] * centred[i, c]
-                sums[c] += weighted[i, c]
-        if full:
-            products += np.dot(weighted[:width].T, centred[:width])
-        else:
-            for i in range(width):
-                for c in range(d):
-                    products[0, c] += weighted[i, c] * centred[i, c]
-    return sums, products, low, high
+def _diagonal_sums(rows: Floats, weights: Floats, origin: Floats) -> Floats:
+    """(2, d) the weighted sums of row - origin, and of its square."""
+    sums = np.zeros((2, len(origin)))
+    for i in range(len(rows)):
+        for c in range(len(origin)):
+            centred = rows[i, c] - origin[c]
+            sums[0, c] += weights[i] * centred
+            sums[1, c] += weights[i] * centred * centred
+    return sums

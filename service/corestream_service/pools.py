@@ -4,11 +4,11 @@ Each sort of work has its own, so a poll never waits behind a reduce, nor a batc
 """
 
 import asyncio
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
+from corestream.numerics.threads import usable_cores
 from corestream_service.errors import Busy
 
 T = TypeVar("T")
@@ -18,10 +18,6 @@ Arguments = TypeVarTuple("Arguments")
 _WAITING_THREADS = 16
 # Fits take seconds each, so a longer queue would only outlast its clients.
 _FITS_PER_THREAD = 16
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Pool:

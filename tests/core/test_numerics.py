@@ -1,11 +1,14 @@
 """The kernels that reductions are made of, each against its definition."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from scipy.optimize import brentq
 
 from corestream.numerics.balls import enclosing_balls
 from corestream.numerics.ordering import runs_of, split_order
+from corestream.numerics.products import run_products
 from corestream.numerics.raking import raked
 from corestream.numerics.repeats import distinct_rows, without_repeats
 from corestream.numerics.sampling import drawn, inclusion_probabilities, sample_along
@@ -141,3 +144,12 @@ def test_distinct_rows_come_in_one_order_however_the_rows_were_ordered():
     assert sorted(firsts) == sorted(np.unique(rows + 0.0, axis=0, return_index=True)[1])
     np.testing.assert_array_equal(rows[firsts][groups], rows)
     np.testing.assert_array_equal(shuffled[distinct_rows(shuffled)[0]], rows[firsts])
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3, 4, 7, 33])
+def test_run_products_are_those_of_a_matrix_product(dim):
+    rng = np.random.default_rng(dim)
+    rows, origin, weights = rng.normal(size=(900, dim)), rng.normal(size=dim), rng.random(900)
+    starts, lifted = np.array([0, 1, 1, 300, 900]), np.column_stack([rows - origin, np.ones(900)])
+    expected = [lifted[a:b].T * weights[a:b] @ lifted[a:b] for a, b in pairwise(starts)]
+    np.testing.assert_allclose(run_products(rows, origin, weights, starts), expected, atol=1e-10)

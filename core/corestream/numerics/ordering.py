@@ -4,6 +4,7 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints, Singles
 from corestream.numerics.compiled import kernel, vector_kernel
+from corestream.numerics.threads import by_halves
 
 # A split is at the mean of the widest column, as seen on this many rows that count by their probability.
 _PROBES = 12
@@ -25,9 +26,17 @@ def runs_of(labels: Ints, count: int) -> tuple[Ints, Ints]:
     return order, starts
 
 
-@vector_kernel
 def split_order(rows: Singles, starts: Ints, probabilities: Floats, least: float) -> Ints:
     """Within each run of `starts`: the leaves of a k-d tree, each with about `least` probability."""
+
+    def ordered(_: slice, some: slice, cuts: Ints) -> Ints:
+        return np.asarray(_split(rows[some], cuts, probabilities[some], least) + some.start)
+
+    return np.concatenate(by_halves(ordered, starts))
+
+
+@vector_kernel
+def _split(rows: Singles, starts: Ints, probabilities: Floats, least: float) -> Ints:
     n, d = rows.shape
     # Unsigned positions spare a test for negative indices in the innermost loops.
     order, spare, one = np.arange(n).view(np.uint64), np.empty(n + 1, np.uint64), np.uint64(1)

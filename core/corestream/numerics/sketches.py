@@ -14,6 +14,7 @@ FARTHEST = 1e9
 # A direction with less than this share of its column's variance is rounding error in single precision.
 _ROUNDING = 1e-11
 _SPLIT_ROWS_PER_COLUMN = 6
+_STRIP = 32
 _NONE_YET = 2**31 - 1
 # The least of 2 × (cost + Gumbel noise) is a draw by responsibility. The shift keeps every value positive.
 _NOISE = (40 - 2 * np.random.default_rng(0).gumbel(size=20_011)).astype(np.float32)
@@ -25,14 +26,21 @@ def blocks_of(rows: Floats, origin: Floats, scale: Floats) -> Singles:
     n, d = rows.shape
     blocks, farthest = np.empty(((n + BLOCK - 1) // BLOCK, d, BLOCK), np.float32), np.float32(FARTHEST)
     blocks[-1] = 0
-    for b in range(len(blocks)):
-        block, part = blocks[b], rows[b * BLOCK : (b + 1) * BLOCK]
+    # A strip is scaled in the order in which it lies in memory, and only then turned.
+    origins, scales, strip = np.empty(_STRIP * d), np.empty(_STRIP * d), np.empty(_STRIP * d, np.float32)
+    for i in range(_STRIP):
         for c in range(d):
-            shift, factor = origin[c], scale[c]
-            for i in range(len(part)):
-                block[c, i] = (part[i, c] - shift) * factor
-            for i in range(BLOCK):
-                block[c, i] = min(max(block[c, i], -farthest), farthest)
+            origins[i * d + c], scales[i * d + c] = origin[c], scale[c]
+    numbers = rows.ravel()
+    for start in range(0, n, _STRIP):
+        some = numbers[start * d : (start + _STRIP) * d]
+        for j in range(len(some)):
+            strip[j] = min(max(np.float32((some[j] - origins[j]) * scales[j]), -farthest), farthest)
+        strip[len(some) :] = 0
+        block, lane = np.uint64(start // BLOCK), np.uint64(start % BLOCK)
+        for c in range(d):
+            for i in range(_STRIP):
+                blocks[block, c, lane + np.uint64(i)] = strip[np.uint64(i * d + c)]
     return blocks
 
 

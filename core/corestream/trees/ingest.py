@@ -1,9 +1,13 @@
 """Adding a batch."""
 
+from collections.abc import Callable
+from functools import partial
+
 import msgspec
 from msgspec.structs import replace
 
 from corestream.items import Batch, Items, by_bucket
+from corestream.numerics.threads import together
 from corestream.results import Receipt
 from corestream.scheme import Scheme
 from corestream.trees.forest import Draft
@@ -56,12 +60,13 @@ def prepare(scheme: Scheme, batch: Batch, head: Head, now: float) -> Prepared:
     items, counts = bucketed(scheme.settings.window, batch, now)
     large = len(items) >= scheme.schedule.leaf
     shares = {bucket: _Share(bucket, count) for bucket, count in counts.items()}
+    reductions: list[Callable[[], object]] = []
     for bucket, own in by_bucket(items):
         leaves = leaves_of(scheme, own) if large else []
         if leaves:
             earlier = sum(tree.leaves for tree in head.trees if tree.place == (bucket, OWN, False))
-            for number, leaf in enumerate(leaves, earlier):
-                leaf.node(scheme, epoch_of(number))
+            reductions += [partial(leaf.node, scheme, epoch_of(i)) for i, leaf in enumerate(leaves, earlier)]
         weight, waiting = float(own.weights.sum()), 0 if large else len(own)
         shares[bucket] = _Share(bucket, counts[bucket], weight, waiting, tuple(leaves))
+    together(reductions)
     return Prepared(batch.count, tuple(shares.values()), items if len(items) and not large else None)

@@ -1,5 +1,8 @@
 """Raking a sample to the moments of each component and each cell."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
 from corestream.arrays import Floats, Ints, Singles
@@ -8,6 +11,7 @@ from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.ordering import runs_of
 from corestream.numerics.raking import raked_groups
 from corestream.numerics.sampling import Sample
+from corestream.numerics.threads import by_halves
 
 # Times features per kept row. Second moments explain less of a cost than first ones, so they pull less.
 LINEAR_RIDGE = 0.3
@@ -23,27 +27,44 @@ def calibrated(sample: Sample, partition: Partition) -> Sample:
     A query's cost is nearly quadratic within a group, so this leaves only the error at the groups' edges.
     """
     runs = np.searchsorted(partition.starts, sample.rows, side="right") - 1
-    weights = sample.weights.copy()
     for view in (COMPONENT, CELL):
-        order, starts = runs_of(partition.run_groups[:, view].take(runs), len(partition.groups.weights))
-        offsets = partition.offsets.take(sample.rows[order], 0) + partition.run_shifts[:, view].take(
-            runs[order], 0
-        )
-        features, totals, ridges, widths = _moments(offsets, starts, partition, view)
-        weights[order] = raked_groups(
-            weights[order], sample.probabilities[order], features, starts, totals, ridges, widths
-        )
-    return Sample(
-        sample.rows, weights, sample.probabilities, partition.run_groups[:, [CELL, COMPONENT]].take(runs, 0)
-    )
+        sample = replace(sample, weights=_raked(sample, runs, partition, view))
+    return replace(sample, groups=partition.run_groups[:, [CELL, COMPONENT]].take(runs, 0))
 
 
-def _moments(
-    offsets: Floats, starts: Ints, partition: Partition, view: int
-) -> tuple[Singles, Floats, Floats, Ints]:
-    """Features in rising order of detail, their totals and ridges, and how many each group can bear."""
-    groups, d, counts = partition.groups, offsets.shape[1], np.diff(starts)
-    live = np.flatnonzero(counts)
+def _raked(sample: Sample, runs: Ints, partition: Partition, view: int) -> Floats:
+    order, starts = runs_of(partition.run_groups[:, view].take(runs), len(partition.groups.weights))
+    plan, weights = _plan(np.diff(starts), partition, view), np.empty(len(order))
+
+    def rake(groups: slice, some: slice, cuts: Ints) -> None:
+        kept = order[some]
+        offsets = partition.offsets.take(sample.rows[kept], 0) + partition.run_shifts[:, view].take(
+            runs[kept], 0
+        )
+        features = _features(offsets, cuts, plan.whiteners[groups], plan.metrics[groups], *plan.pairs)
+        targets = plan.totals[groups], plan.ridges[groups], plan.widths[groups]
+        weights[kept] = raked_groups(
+            sample.weights[kept], sample.probabilities[kept], features, cuts, *targets
+        )
+
+    by_halves(rake, starts)
+    return weights
+
+
+class _Plan(NamedTuple):
+    """For each group: how to make features, in rising order of detail, and what to rake them to."""
+
+    whiteners: Floats
+    metrics: Floats
+    pairs: tuple[Ints, Ints]
+    totals: Floats
+    ridges: Floats
+    widths: Ints
+    """How many of the features the group has enough rows for."""
+
+
+def _plan(counts: Ints, partition: Partition, view: int) -> _Plan:
+    groups, d, live = partition.groups, partition.offsets.shape[1], np.flatnonzero(counts)
     whiteners, spreads = np.zeros_like(groups.whiteners), np.zeros_like(groups.whiteners)
     spreads[live] = (
         groups.whiteners[live] @ groups.covariances[live] @ groups.whiteners[live].transpose(0, 2, 1)
@@ -58,9 +79,7 @@ def _moments(
     first, second = np.diag_indices(d if paired or view == COMPONENT else 0)
     if paired:
         first, second = np.hstack([(first, second), np.triu_indices(d, 1)])
-    features = _features(
-        offsets, starts, whiteners, raw / np.where(inertia > 0, inertia, 1)[:, None], first, second
-    )
+    metrics = raw / np.where(inertia > 0, inertia, 1)[:, None]
     lengths = [np.ones(len(counts)), inertia > 0, np.trace(spreads, axis1=1, axis2=2)]
     means = np.column_stack([*lengths, np.zeros((len(counts), d)), spreads[:, first, second]])
 
@@ -69,7 +88,8 @@ def _moments(
     ridges = np.repeat(
         [0.01, LINEAR_RIDGE, LINEAR_RIDGE * d, QUADRATIC_RIDGE * len(first)], [1, 2, d, len(first)]
     )
-    return features, means * groups.weights[:, None], ridges / np.maximum(counts, 1)[:, None], widths
+    totals, ridges = means * groups.weights[:, None], ridges / np.maximum(counts, 1)[:, None]
+    return _Plan(whiteners, metrics, (first, second), totals, ridges, widths)
 
 
 @vector_kernel

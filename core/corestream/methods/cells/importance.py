@@ -10,6 +10,7 @@ from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.distances import nearest_centers
 from corestream.numerics.sampling import shares
 from corestream.numerics.sketches import FARTHEST
+from corestream.numerics.threads import by_halves
 
 # Leverage in the cell, in the component and in the whole; k-means cost; rarity; weight.
 SHARES = (1.0, 1.0, 1.0, 2.0, 1.0, 1.0)
@@ -33,14 +34,12 @@ def sensitivities(rows: Floats, weights: Floats, partition: Partition, rng: np.r
     has a component for the wild one. Rarity sees those: it gives each octave of the pilot's cost a share.
     """
     groups, run_groups = partition.groups, partition.run_groups
-    distances = run_distances(
-        partition.offsets,
-        partition.starts,
-        groups.whiteners,
-        run_groups,
-        partition.run_shifts,
-        partition.frame.raw,
-    )
+
+    def measured(runs: slice, some: slice, starts: Ints) -> Singles:
+        shifts, raw = partition.run_shifts[runs], partition.frame.raw
+        return run_distances(partition.offsets[some], starts, groups.whiteners, run_groups[runs], shifts, raw)
+
+    distances = np.hstack(by_halves(measured, partition.starts))
     boosts = np.column_stack([groups.weights[run_groups] ** (GROUP_POWER - 1), np.ones(len(run_groups))])
     parts = np.array(SHARES)
     blend = _blended(

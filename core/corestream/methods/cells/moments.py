@@ -1,4 +1,4 @@
-"""Weighted moments of runs of rows, and each row's distance under them."""
+"""Rows in runs, and each row's distance under the moments of its groups."""
 
 import numpy as np
 
@@ -22,32 +22,6 @@ def sorted_offsets(
         for c in range(d):
             offsets[place, c] = min(max((rows[i, c] - anchors[run, c]) * scale[c], -farthest), farthest)
     return offsets
-
-
-@vector_kernel
-def run_products(offsets: Singles, weights: Floats, starts: Ints) -> Floats:
-    """(runs, d + 1, d + 1) each run's weighted sum of the products of (offset, 1)."""
-    d = offsets.shape[1]
-    products, part = np.zeros((len(starts) - 1, d + 1, d + 1)), np.empty((d + 1, d + 1))
-    space = np.empty((d + 1) * _CHUNK)
-    for run in range(len(starts) - 1):
-        for start in range(starts[run], starts[run + 1], _CHUNK):
-            width = min(_CHUNK, starts[run + 1] - start)
-            chunk, some, weight = (
-                space[: (d + 1) * width].reshape(d + 1, width),
-                offsets[start:],
-                weights[start:],
-            )
-            for i in range(width):
-                chunk[d, i] = np.sqrt(weight[i])
-            for c in range(d):
-                for i in range(width):
-                    chunk[c, i] = some[i, c] * chunk[d, i]
-            np.dot(chunk, chunk.T, part)
-            for r in range(d + 1):
-                for c in range(d + 1):
-                    products[run, r, c] += part[r, c]
-    return products
 
 
 @vector_kernel

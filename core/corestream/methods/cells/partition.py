@@ -4,13 +4,15 @@ Round cells cut across thin components, and thin components run through many cel
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints, Singles
+from corestream.arrays import Floats, Ints, Labels, Singles
 from corestream.methods.cells.frame import Frame, frame_of
-from corestream.methods.cells.moments import run_products, sorted_offsets
+from corestream.methods.cells.moments import sorted_offsets
 from corestream.numerics.ordering import runs_of
+from corestream.numerics.products import run_products
 from corestream.numerics.sampling import drawn
 from corestream.numerics.seeding import rough_clusters
 from corestream.numerics.sketches import (
@@ -21,6 +23,7 @@ from corestream.numerics.sketches import (
     rough_mixture,
     whitener,
 )
+from corestream.numerics.threads import by_halves, together
 
 # A cell should keep several rows for each of the d + 3 sums that it is raked to.
 ROWS_PER_SUM = 6
@@ -69,14 +72,18 @@ class Partition:
 def partition_of(rows: Floats, weights: Floats, size: int, k: int, rng: np.random.Generator) -> Partition:
     n, d = rows.shape
     frame = frame_of(rows, k, rng)
-    blocks = blocks_of(rows, frame.origin, frame.scale)
     wanted = int(np.clip(size // (ROWS_PER_SUM * (d + 3)), 4, MOST_CELLS))
     seeds = rough_clusters(frame.probes, wanted, 1, rng)[0]
     maps, penalties = _pilot(rows, weights, frame, k, rng)
-    components, surprise = likeliest_components(blocks, maps, penalties, False)
-
     cells, parts = len(seeds), len(penalties)
-    labels = (nearest_seeds(blocks, seeds)[0] * parts + components)[:n]
+
+    def labelled(some: Floats) -> tuple[Labels, Singles]:
+        blocks = blocks_of(some, frame.origin, frame.scale)
+        components, surprise = likeliest_components(blocks, maps, penalties, False)
+        return (nearest_seeds(blocks, seeds)[0] * parts + components)[: len(some)], surprise[: len(some)]
+
+    halves = together([partial(labelled, some) for some in np.array_split(rows, 2)])
+    labels, surprise = map(np.concatenate, zip(*halves, strict=True))
     order, all_starts = runs_of(labels.astype(np.int64), cells * parts)
     anchors = rows[order[all_starts[:-1].clip(0, n - 1)]]
     offsets = sorted_offsets(rows, labels, all_starts, anchors, frame.scale, FARTHEST)
@@ -88,7 +95,10 @@ def partition_of(rows: Floats, weights: Floats, size: int, k: int, rng: np.rando
         frame.coordinates(anchors[runs]),
     )
     run_groups = np.column_stack([runs // parts, cells + runs % parts, np.full(len(runs), cells + parts)])
-    groups = _groups(run_products(offsets, weights, starts), firsts, run_groups)
+    products = by_halves(
+        lambda _, some, cuts: run_products(offsets[some], np.zeros(d), weights[some], cuts), starts
+    )
+    groups = _groups(np.concatenate(products), firsts, run_groups)
     shifts = firsts[:, None] - groups.means[run_groups]
     return Partition(frame, order, starts, weights, offsets, surprise.take(order), run_groups, shifts, groups)
 

@@ -1,5 +1,7 @@
 """A pool of the queries that users could ask: models fitted, well or badly, on small samples."""
 
+from functools import partial
+
 import numpy as np
 
 from corestream.arrays import Floats, Labels, Singles
@@ -14,6 +16,7 @@ from corestream.numerics.sketches import (
     refined_seeds,
     rough_mixture,
 )
+from corestream.numerics.threads import together
 
 # Errors fall slowly as the pool grows, and a read's time grows with it.
 CENTER_QUERIES = 200
@@ -31,6 +34,8 @@ TEMPERED = 6
 _LARGEST_K = 64
 # Every sample is a stretch of this many independent draws.
 _DRAWS = 16384
+# The pool is made in parts that can go to different cores.
+_PARTS = 8
 
 
 def pool_costs(rows: Floats, weights: Floats, frame: Frame, k: int, rng: np.random.Generator) -> Singles:
@@ -43,17 +48,12 @@ def pool_costs(rows: Floats, weights: Floats, frame: Frame, k: int, rng: np.rand
     raw, standard = blended * frame.raw, blended / np.sqrt(variance)
     batch = BLOCK * max(EM_BLOCKS, -(-12 * max(k, d) // BLOCK))
 
-    def sample(least: int, most: int) -> slice:
-        count = int(least * (most / least) ** rng.random())
-        start = int(rng.integers(_DRAWS - count))
-        return slice(start, start + count)
-
-    def center_costs() -> Singles:
-        centers = _clusters(raw[sample(12 * k, LARGEST_CENTER_SAMPLE)], k, rng)[0]
+    def center_costs(rng: np.random.Generator) -> Singles:
+        centers = _clusters(raw[_sample(12 * k, LARGEST_CENTER_SAMPLE, rng)], k, rng)[0]
         return nearest_seeds(raw_blocks, centers)[1]
 
-    def mixture_costs(diagonal: bool) -> Singles:
-        some = sample(max(12 * k, 3 * d), LARGEST_MIXTURE_SAMPLE)
+    def mixture_costs(diagonal: bool, rng: np.random.Generator) -> Singles:
+        some = _sample(max(12 * k, 3 * d), LARGEST_MIXTURE_SAMPLE, rng)
         start = (raw, blended, standard)[rng.integers(3)][some]
         labels = _clusters(start[:batch] if len(start) >= 2 * batch else start, k, rng)[1]
         ridge, steps = variance * 10 ** rng.uniform(-9, -1.5), EM_STEPS[rng.integers(len(EM_STEPS))]
@@ -62,10 +62,21 @@ def pool_costs(rows: Floats, weights: Floats, frame: Frame, k: int, rng: np.rand
 
     centers, diagonals, fulls = _pool_sizes(d, k)
     costs = np.empty((centers + diagonals + fulls, n), np.float32)
-    for query in range(len(costs)):
-        costs[query] = (center_costs() if query < centers else mixture_costs(query < centers + diagonals))[:n]
+
+    def fill(first: int, rng: np.random.Generator) -> None:
+        for query in range(first, len(costs), _PARTS):
+            found = center_costs(rng) if query < centers else mixture_costs(query < centers + diagonals, rng)
+            costs[query] = found[:n]
+
+    together([partial(fill, *part) for part in enumerate(rng.spawn(_PARTS))])
     costs[::TEMPERED] = np.sqrt(costs[::TEMPERED])
     return costs
+
+
+def _sample(least: int, most: int, rng: np.random.Generator) -> slice:
+    count = int(least * (most / least) ** rng.random())
+    start = int(rng.integers(_DRAWS - count))
+    return slice(start, start + count)
 
 
 def _pool_sizes(d: int, k: int) -> tuple[int, int, int]:
