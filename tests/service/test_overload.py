@@ -1,9 +1,13 @@
+import asyncio
 import socket
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
 from processes import Remote, Service, eventually, refusal
+
+from corestream_service.config import Config
+from corestream_service.web.admission import Admission
 
 MEGABYTE = 2**20
 
@@ -53,3 +57,16 @@ def test_too_many_requests_get_429_while_health_checks_pass(stream):
         assert stream.http.get("/readyz").status_code == 200
     assert eventually(lambda: stream.http.get(stream.path).json().get("settings"))
     assert stream.get()["version"] == version
+
+
+def test_a_request_that_outlasts_a_shutdown_gets_a_503():
+    async def cut_short():
+        sent = asyncio.Queue()
+        endless = Admission(lambda *_: asyncio.Event().wait(), Config())
+        task = asyncio.create_task(endless({"type": "http", "path": "/v1/streams"}, None, sent.put))
+        await asyncio.sleep(0)
+        task.cancel()
+        await task
+        return sent.get_nowait()["status"]
+
+    assert asyncio.run(cut_short()) == 503

@@ -25,9 +25,10 @@ from corestream_service.routes.common import Name, NameText, json_bytes, json_re
 from corestream_service.spool import Spool
 from corestream_service.store.posting import Posting
 from corestream_service.store.staging import Staging
-from corestream_service.web.admission import SILENCE_SECONDS, Upload
+from corestream_service.web.admission import SILENCE_SECONDS
 from corestream_service.web.media import body_type
 from corestream_service.web.openapi import BINARY, request_body, schema_of
+from corestream_service.web.uploads import Upload
 
 router = stream_router("Combine")
 
