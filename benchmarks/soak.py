@@ -18,6 +18,15 @@ from wire import DIM, FORMATS, bodies, connected, posts, request
 
 POLLERS, WRITERS, POLL_SECONDS = 100, 4, 1.0
 PARTS = 5
+HEADINGS = (
+    "M rows/s",
+    "CPU s per M rows",
+    "polls/s",
+    "median poll, s",
+    "worst, s",
+    "service, MB",
+    "Redis data, MB",
+)
 LEAST_SHARE, MOST_GROWTH = 0.7, 1.1
 
 
@@ -57,19 +66,19 @@ class Soak:
                 await asyncio.sleep(max(POLL_SECONDS - wait, 0))
 
     async def part(self, seconds):
-        """Million rows a second, polls a second, their median and worst wait, and the peaks of memory."""
-        start, before, self.waits, peaks = time.perf_counter(), self.acknowledged, [], np.zeros(2)
+        """The figures under HEADINGS. Memory is the peak."""
+        start, before, used = time.perf_counter(), self.acknowledged, self.service.usage()[0]
+        self.waits, peaks = [], np.zeros(2)
         while (taken := time.perf_counter() - start) < seconds:
             peaks = np.maximum(peaks, self.service.megabytes())
             await asyncio.sleep(0.25)
-        waits = np.percentile(self.waits, [50, 100]) if self.waits else ["", ""]
-        return (self.acknowledged - before) / taken / 1e6, len(self.waits) / taken, *waits, *peaks
+        millions, cpu = (self.acknowledged - before) / 1e6, self.service.usage()[0] - used
+        polls = [len(self.waits) / taken, *np.percentile(self.waits, [50, 100])] if self.waits else [""] * 3
+        return millions / taken, cpu / millions, *polls, *peaks
 
     async def run(self, seconds):
         """The rate alone is taken before and after, as the tree grows in between."""
-        table = Table(
-            "part", "M rows/s", "polls/s", "median poll, s", "worst, s", "service, MB", "Redis data, MB"
-        )
+        table = Table("part", *HEADINGS)
 
         async def shown(label, seconds):
             table.row(label, *(figures := await self.part(seconds)))
@@ -91,7 +100,7 @@ class Soak:
             written.set()
         assert self.service.http.get(self.stream).json()["count"] == self.sent
         share = np.mean([part[0] for part in beside]) / np.mean([part[0] for part in alone])
-        return share, beside[-1][4] / beside[1][4]
+        return share, beside[-1][-2] / beside[1][-2]
 
 
 def main():

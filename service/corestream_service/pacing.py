@@ -28,12 +28,15 @@ class Pacing:
             self._last_write = time.monotonic()
             self._writes -= 1
 
-    def next_start(self, started: float, cpu_seconds: float, reads: int) -> float:
-        """When a read that has just been computed may begin again, as one of `reads` that are wanted."""
+    def next_start(self, started: float, reads: int) -> float:
+        """When a read that has just been computed may begin again, as one of `reads` that are wanted.
+
+        It goes by the clock, so that reads give way further where the processor is shared or rationed.
+        """
         if not self._written_since(started):
             return started
-        due = started + cpu_seconds * reads / self._cores_for_reads
-        return min(due, time.monotonic() + _LONGEST_REST_SECONDS)
+        now = time.monotonic()
+        return min(started + (now - started) * reads / self._cores_for_reads, now + _LONGEST_REST_SECONDS)
 
     async def rest(self, until: float) -> None:
         """Ends early if the writes do."""

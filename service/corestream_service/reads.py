@@ -102,13 +102,13 @@ class Reads:
             return await pool.run(self._computed, key, compute)
 
     def _computed(self, key: _Key, compute: Compute) -> Answer:
-        started, cpu_before = time.monotonic(), time.thread_time()
+        started = time.monotonic()
 
         def answered(state: State, view: View) -> Answer:
             answer = self._answers.get(key)
             if answer is None or answer.revision != state.revision:
                 body = compute(view)
-                again = self._pacing.next_start(started, time.thread_time() - cpu_before, len(self._lines))
+                again = self._pacing.next_start(started, len(self._lines))
                 self._answers.put(key, answer := Answer(state.revision, body, again), len(body))
             return answer
 

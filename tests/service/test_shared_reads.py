@@ -75,14 +75,9 @@ def test_a_request_that_leaves_takes_no_answer_from_the_others():
 
 @pytest.mark.parametrize("written", [True, False])
 def test_a_repeated_read_rests_only_beside_writes(written):
-    def spin():
-        end = time.thread_time() + 0.01
-        while time.thread_time() < end:
-            pass
-
     async def run():
         bench = Bench(cores=1e-6)
-        bench.work = spin
+        bench.work = lambda: time.sleep(0.001)
         with bench.pacing.writing() if written else nullcontext():
             first = await (await bench.ask())
         assert (first.next_start > time.monotonic()) == written
