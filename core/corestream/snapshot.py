@@ -6,16 +6,15 @@ from numbers import Integral
 
 from corestream.arrays import Floats
 from corestream.errors import InvalidInput
-from corestream.fits import Fitted, parse_fit
-from corestream.fits.work import Work
 from corestream.numerics.compiled import serial_blas
-from corestream.queries import parse_query
+from corestream.queries import Fitted, parse_fit, parse_query
 from corestream.results import Coreset, Evaluation, NodeInfo, Summary
 from corestream.retained import Retained
 from corestream.scheme import Scheme
 from corestream.trees.head import Tree
 from corestream.trees.tree import epoch_of
 from corestream.validation import shown
+from corestream.work import Work
 
 
 def checked_size(scheme: Scheme, size: object) -> int:

@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 from corestream import codec
 from corestream.cache import Cache, Scope
 from corestream.errors import InvalidInput
-from corestream.fits import Fitted
+from corestream.queries import Fitted
 from corestream.results import Coreset, Deleted, Evaluation, Info, Receipt, Summary, Trend
 from corestream.scheme import scheme_for
 from corestream.settings import Settings, parse_settings

@@ -28,6 +28,15 @@ def test_every_use_of_a_query_is_refused_past_the_limit_before_any_pricing(query
             use(np.ones((101, 2)))
 
 
+def test_a_trend_counts_the_items_of_all_its_buckets(monkeypatch):
+    query, stream = KMeansQuery(centers=[[0, 0]]), stream_of(60)
+    stream.add(np.ones((60, 2)), time=1e9 - 120)
+    monkeypatch.setattr("corestream.queries.base.MAX_QUERY_WORK", query.work(100, 2))
+    with pytest.raises(TooLarge, match="a shorter range"):
+        stream.trend(query)
+    assert len(stream.trend(query, since=1e9).buckets) == 1
+
+
 def test_millions_of_rows_against_thousands_of_landmarks_are_refused():
     query = KernelKMeansQuery(gamma=1, landmarks=np.zeros((4096, 1)), coefficients=np.ones((1, 4096)))
     with pytest.raises(TooLarge, match=r"the limit is 5e\+11"):

@@ -56,7 +56,7 @@ def test_the_client_fits_evaluates_and_trends_it(served):
         fit = stream.fit({"type": "median"})
         assert (fit.model.model_dump(exclude_none=True), fit.cost, fit.rows_searched) == (FITTED, 11, 3)
         assert stream.evaluate(fit.model).mean_deviation == 11 / 3
-        assert [bucket.cost for bucket in stream.trend(fit.model).buckets] == [11]
+        assert [bucket.mean_deviation for bucket in stream.trend(fit.model).buckets] == [11 / 3]
 
 
 @pytest.mark.usefixtures("_toy")

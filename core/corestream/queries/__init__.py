@@ -1,7 +1,5 @@
 """What every type of model shares: parsing, sums and their intervals, and the steps of a fit."""
 
-from typing import Any
-
 from corestream.queries.base import QUERIES, Query
 from corestream.queries.fit import FITS, Fit, Fitted
 
@@ -16,10 +14,3 @@ def parse_query(data: object) -> Query:
 def parse_fit(data: object) -> Fit:
     """A checked request from a mapping. A request passes through."""
     return FITS.parsed(data)
-
-
-def __getattr__(name: str) -> Any:
-    """Goes once `trees/view.py` no longer imports this class."""
-    if name != "MixtureQuery":
-        raise AttributeError(name)
-    return QUERIES.classes["gmm"]

@@ -15,7 +15,7 @@ from corestream.errors import InvalidInput
 from corestream.items import Items, by_bucket, joined, no_items
 from corestream.node import Node
 from corestream.numerics.compiled import serial_blas
-from corestream.queries import MixtureQuery, parse_query
+from corestream.queries import parse_query
 from corestream.queries.base import SumQuery, checked_cost
 from corestream.results import BucketCost, Trend
 from corestream.retained import Retained
@@ -63,7 +63,8 @@ class View:
             raise InvalidInput("a trend needs a query whose cost is a sum; evaluate k-center on each range")
         pending = self._pending()
         empty = Retained(scheme, self.head, (), no_items(scheme.kind.item_shape), self._covered())
-        price = model.pricing(empty)
+        count = len(pending) + sum(entry.items for tree in self._trees for entry in tree.roots)
+        price = model.bounded_pricing(empty, count, "a shorter range")
 
         def cost_of(items: Items) -> float:
             with np.errstate(over="ignore", invalid="ignore"):
@@ -91,7 +92,7 @@ class View:
                         count=sum(tree.count for tree in trees),
                         total_weight=weight,
                         cost=cost,
-                        mean_log_likelihood=-cost / weight if isinstance(model, MixtureQuery) else None,
+                        **model.extras(cost, weight),
                     )
                 )
         return Trend(**empty.totals, buckets=buckets)

@@ -1,3 +1,0 @@
-from corestream.work import Work
-
-__all__ = ["Work"]
