@@ -6,9 +6,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 from processes import OutsideRedis, Remote, Service, eventually, free_port, npy, redis_cluster
+from redis.client import Pipeline
 from traffic import SETTINGS, Traffic
 
 from corestream import Settings, TooLarge
+from corestream.trees.windows import Span
 from corestream_service.errors import CannotStart, Unavailable
 from corestream_service.formats.numpy_files import read_batch
 from corestream_service.store import connection
@@ -108,6 +110,23 @@ def test_the_limits_are_those_of_redis_and_a_large_commit_names_a_lack_of_memory
         with pytest.raises(Unavailable, match="out of memory"):
             writer.add("a", [batch(200_000)])
         assert outside_redis.client.keys("*{a}*") == [keys_of("a").state.encode()]
+
+
+def test_a_transaction_is_not_sent_on_a_new_connection_that_watches_nothing(outside_redis, monkeypatch):
+    """Another thread closes the connection, as after a failover, and redis-py would reopen it silently."""
+    with closing(Connection(outside_redis.url)) as redis, closing(Connection(outside_redis.url)) as other:
+        writer, rival = writer_of(redis, size=10_000), Writer(other, Trees(other, 0))
+
+        def multi(pipeline):
+            monkeypatch.undo()
+            redis.close()
+            rival.add("a", [batch(1)])
+            pipeline.multi()
+
+        monkeypatch.setattr(Pipeline, "multi", multi)
+        assert writer.add("a", [batch(20_000)])[0].version == 2
+        pending = Trees(other, 0).read("a", Span(), lambda _, view: view.forest.source.pending())
+        assert list(map(len, pending)) == [1, 20_000]
 
 
 @pytest.mark.parametrize(

@@ -100,8 +100,7 @@ class Connection:
                 client = client.get_redis_connection(client.get_node_from_key(keys.state))
             while True:
                 try:
-                    with client.pipeline() as pipeline:
-                        pipeline.watch(keys.state, keys.turn)
+                    with client.pipeline() as pipeline, _Watch(pipeline).of(keys.state, keys.turn):
                         if (reply := pipeline.eval(text, len(keys), *keys, *asking)) is not None:
                             return reply
                         pipeline.multi()
@@ -162,6 +161,26 @@ class Connection:
         if self._client is self._first:
             return [self._first]
         return [self._client.get_redis_connection(node) for node in self._client.get_primaries()]
+
+
+class _Watch:
+    """WATCH ends with its connection, which redis-py reopens silently if this process has closed it."""
+
+    def __init__(self, pipeline: Any) -> None:
+        self._pipeline = pipeline
+
+    @contextmanager
+    def of(self, *keys: str) -> Iterator[None]:
+        self._pipeline.watch(*keys)
+        (connection := self._pipeline.connection).register_connect_callback(self._reopened)
+        try:
+            yield
+        finally:
+            connection.deregister_connect_callback(self._reopened)
+
+    def _reopened(self, connection: object) -> None:
+        if self._pipeline.watching and self._pipeline.connection is connection:
+            raise redis.ConnectionError("the connection was closed within a transaction")
 
 
 def _size(value: Value) -> int:
