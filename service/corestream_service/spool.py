@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Self
 
 from corestream.codec import label_for
@@ -32,12 +33,14 @@ class Spool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        with suppress(OSError):  # It closes even if it cannot write what `fill` has failed to.
+            self._file.close()
 
     def fill(self, trees: Trees, state: State) -> None:
         """With the stream's newest state. If that changes meanwhile, only new parts are fetched."""
         try:
             self._unread = trees.read(state.name, state.span(), self._copied)[::-1]
+            self._file.flush()
         except OSError as error:
             raise _no_room(error.strerror) from None
         self.size = sum(map(len, self._unread))
