@@ -1,5 +1,7 @@
 import multiprocessing
 import os
+import subprocess
+import sys
 import threading
 from functools import partial
 
@@ -28,6 +30,32 @@ def test_an_error_on_a_helper_reaches_the_caller(monkeypatch):
 
     with pytest.raises(MemoryError, match="on the helper"):
         together([partial(begun.wait, 30), failing])
+
+
+def test_work_goes_on_after_the_main_thread_has_ended():
+    program = """if True:
+        import atexit, threading
+        from corestream.numerics import threads
+
+        def work():
+            print(threads.together([int, str, list]))
+
+        threads.usable_cores = lambda: 2
+        threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
+        atexit.register(work)
+    """
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert (ended.stderr, ended.stdout) == ("", "[0, '', []]\n" * 2)
+
+
+def test_work_goes_on_where_no_thread_can_be_started(monkeypatch):
+    monkeypatch.setattr(threads, "usable_cores", lambda: 2)
+    monkeypatch.setattr(threads, "_helpers", threads._helpers.__wrapped__)
+    before = threading.stack_size(2**60)
+    try:
+        assert together([int, str, list]) == [0, "", []]
+    finally:
+        threading.stack_size(before)
 
 
 @pytest.mark.parametrize("starts", [[0, 9], [0, 0, 4, 4, 9], [0, 1, 2, 9, 9], [0, 8, 9]])

@@ -3,7 +3,8 @@
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, partial
 from typing import TypeVar
 
@@ -43,10 +44,8 @@ def together(tasks: Sequence[Callable[[], T]]) -> list[T]:
                 return
             results[number] = task()
 
-    lent = [
-        _helpers().submit(work, waiting.pop)
-        for _ in range(min(len(tasks), usable_cores(), MOST_HELPERS + 1) - 1)
-    ]
+    helpers = min(len(tasks), usable_cores(), MOST_HELPERS + 1) - 1
+    lent = [_lent(partial(work, waiting.pop)) for _ in range(helpers)]
     try:
         work(waiting.popleft)
     finally:
@@ -55,6 +54,27 @@ def together(tasks: Sequence[Callable[[], T]]) -> list[T]:
         if not future.cancel():
             future.result()
     return [results.pop(number) for number in range(len(tasks))]
+
+
+def _lent(work: Callable[[], None]) -> Future[None]:
+    """No helper may ever begin it: there are none once the main thread has ended, or at a limit on threads.
+
+    The future is not the executor's, as that can raise and still keep the work for a later helper.
+    """
+    future = Future[None]()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                work()
+            except BaseException as error:
+                future.set_exception(error)
+            else:
+                future.set_result(None)
+
+    with suppress(RuntimeError):
+        _helpers().submit(run)
+    return future
 
 
 def by_halves(work: Callable[[slice, slice, Ints], T], starts: Ints) -> list[T]:
