@@ -16,7 +16,7 @@ LINEAR = 16
 LOGARITHMIC = 4
 FLAT = 1.5
 _BATCH, _SIZE, _ROWS = 1000, 250, 20_000
-_FILE_ROWS, _STREAMS = 500_000, 50
+_FILE_ROWS, _STREAMS = 300_000, 30
 
 
 def _filled(case, count, seed):

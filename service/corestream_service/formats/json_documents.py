@@ -24,11 +24,14 @@ FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 """What msgspec raises for text that it cannot read."""
 
 _MOST_FIELDS = 100
+_SHORT_BYTES = 8192  # Counted before NumPy could begin.
 _BLOCK_BYTES = 2**18
 
 
 def occurrences(text: bytes | bytearray | memoryview, character: bytes) -> int:
     """As `text.count`, but several times faster, and without holding the GIL."""
+    if len(text) <= _SHORT_BYTES:
+        return bytes(text).count(character)
     codes, starts = np.frombuffer(text, np.uint8), range(0, len(text), _BLOCK_BYTES)
     return sum(
         int(np.count_nonzero(codes[start : start + _BLOCK_BYTES] == ord(character))) for start in starts

@@ -98,7 +98,7 @@ def idempotency_key(request: Request) -> str | None:
 async def post_batch(request: Request, name: Name) -> Response:
     """A batch is stored whole or not at all, and is on disk before the reply."""
     read, key = _reader(request), idempotency_key(request)
-    posting = Posting(await read_body(request), read, key, read.manner)
+    posting = Posting(await read_body(request), read, key, read.manner if key else "")
     posting.move = parse_move(request.headers.get("bookmark"))
     heavy = read.format in ("arrow", "parquet")  # However small, these may unpack to the largest size.
     receipt = await context_of(request).add(name, posting, heavy=heavy)

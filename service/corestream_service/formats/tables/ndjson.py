@@ -27,8 +27,6 @@ from corestream_service.formats.tables.source import (
 )
 from corestream_service.table_options import TableOptions
 
-_Cells = dict[int, Sequence[Any]]
-
 _SAMPLE_ROWS = 100
 # Past this many, counting all names at once is quicker than a search of the text for each.
 _FEW_KEYS = 12
@@ -92,7 +90,7 @@ class NdjsonTable:
 
     def _line_by_line(
         self, text: bytes, row: int, layout: Layout, used: dict[int, Any]
-    ) -> tuple[Any, _Cells]:
+    ) -> tuple[Any, dict[int, list[Any]]]:
         """For fields that are new or spelt anew, for empty lines, and to find a fault."""
         numbers, rows = [], []
         for number, line in enumerate(text.split(b"\n"), row):
@@ -162,13 +160,13 @@ class _RegularRows:
         self._keys = {at: msgspec.json.encode(layout.names[at]) for at in used}
         self._whole, self._partial = _row_decoder(layout, used), _row_decoder(layout, used, msgspec.UNSET)
 
-    def cells(self, text: bytes, count: int) -> _Cells | None:
+    def cells(self, text: bytes, count: int) -> dict[int, list[Any]] | None:
         """None unless the text is `count` such rows, in which no used field can have been given twice."""
         whole = _rows(self._whole, text)
         if len(rows := whole or _rows(self._partial, text)) != count:
             return None
-        columns = list(zip(*map(msgspec.structs.astuple, rows), strict=True)) or [()] * self._width
-        cells: _Cells = {at: columns[at] for at in self._keys}
+        values = list(chain.from_iterable(map(msgspec.structs.astuple, rows)))
+        cells = {at: values[at :: self._width] for at in self._keys}
         if whole and occurrences(text, b":") == count * self._width:
             return cells
         respelt = _respelt_names(text)
@@ -213,7 +211,7 @@ def _row_decoder(layout: Layout, used: dict[int, Any], *default: Any) -> msgspec
     return msgspec.json.Decoder(row)
 
 
-def _block(cells: _Cells, numbers: Any, layout: Layout) -> Block:
+def _block(cells: dict[int, list[Any]], numbers: Any, layout: Layout) -> Block:
     def column(position: int | None, kind: type) -> Any:
         return None if position is None else np.fromiter(cells[position], kind, len(numbers))
 
