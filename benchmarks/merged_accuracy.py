@@ -1,5 +1,7 @@
 """Error of merged shards, of Dask's result and of time windows, over that of one stream of the same rows."""
 
+from functools import partial
+
 import dask.array
 import numpy as np
 from common import Table, cached, geometric_mean, parser, rows_of, streamed
@@ -9,8 +11,8 @@ from sklearn.cluster import MiniBatchKMeans
 from corestream import Stream
 from corestream.dask import reduce
 
-K, SHARDS, MINUTES = 10, 16, 80
-INPUTS = ("towns", "planes")
+K, SHARDS = 10, 16
+INPUTS = ("towns", "planes", "clusters")
 MINUTE = 60
 
 
@@ -25,17 +27,16 @@ def by_cluster(rows):
     return [rows[labels == label] for label in np.unique(labels)]
 
 
-def windowed(buckets, seed):
-    """The coreset of a window in which every bucket has grown old."""
+def windowed(rows, seed, count, hours):
+    """The coreset of a window whose last bucket ended that many hours ago."""
     now = [0.0]
-    stream = Stream(
-        dim=buckets[0].shape[1], seed=seed, window={"bucket_seconds": MINUTE}, clock=lambda: now[0]
-    )
-    for bucket in buckets:
+    stream = Stream(dim=rows.shape[1], seed=seed, window={"bucket_seconds": MINUTE}, clock=lambda: now[0])
+    for bucket in np.array_split(rows, count):
         stream.add(bucket)
         now[0] += MINUTE
-    now[0] += 10 * MINUTE
-    stream.tidy()
+    for age in (10 * MINUTE, hours * 60 * MINUTE - 10 * MINUTE):
+        now[0] += age
+        stream.tidy()
     return stream.coreset()
 
 
@@ -45,16 +46,17 @@ WAYS = {
     "Dask, 16 partitions": lambda rows, seed: reduce(
         dask.array.from_array(rows, (len(rows) // SHARDS, -1)), seed=seed
     ).coreset(),
-    "1 old bucket": lambda rows, seed: windowed([rows], seed),
-    "4 old buckets": lambda rows, seed: windowed(np.array_split(rows, 4), seed),
-    f"{MINUTES} old buckets": lambda rows, seed: windowed(np.array_split(rows, MINUTES), seed),
+    **{
+        f"{count} bucket{'s' * (count > 1)}, {hours} h old": partial(windowed, count=count, hours=hours)
+        for count, hours in ((1, 1), (16, 1), (1, 12), (4, 12), (80, 12))
+    },
 }
 
 
 def main():
     arguments = parser(__doc__, INPUTS)
     arguments.add_argument("--rows", type=int, default=1_200_000)
-    arguments.add_argument("--runs", type=int, default=4)
+    arguments.add_argument("--runs", type=int, default=12)
     options, ratios = arguments.parse_args(), []
     table = Table("input", "one stream: k-means, mixture", *WAYS)
     for name in options.inputs:

@@ -16,6 +16,7 @@ from corestream.errors import InvalidInput
 from corestream.items import Batch
 from corestream.node import Node
 from corestream.results import Receipt
+from corestream.schedule import LONE_PER_NODE
 from corestream.scheme import Scheme, scheme_for
 from corestream.settings import Settings, parse_settings
 from corestream.stream import Stream
@@ -149,7 +150,7 @@ def _combined(settings: Settings, *partials: _Partial) -> _Partial:
         count += partial.count
     size = scheme.schedule.node(epoch_of(count // scheme.schedule.leaf))
     if len(nodes) > _MOST_NODES or sum(len(node.items) for node in nodes) > _NODES_WORTH * size:
-        nodes = [scheme.merged(nodes, size)]
+        nodes = [scheme.merged(nodes, LONE_PER_NODE * size)]
     return _Partial(count, nodes)
 
 

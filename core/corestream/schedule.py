@@ -12,6 +12,8 @@ from corestream.settings import DEFAULT_DELTA, DEFAULT_SIZE, Settings
 NODE_PER_SERVED = 4
 SMALLEST_NODE = 1024
 NODE_NUMBERS = 400_000
+# A node that can be all that a read has, where a plain stream has several roots, is this much larger.
+LONE_PER_NODE = 2
 # Leaves are much larger than nodes, so that most rows are touched once and never stored.
 LEAF_PER_NODE = 8
 LEAF_NUMBERS = 3_200_000

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq
 
-from corestream.numerics.balls import enclosing_balls
+from corestream.geometry.balls import enclosing_balls
 from corestream.numerics.ordering import runs_of, split_order
 from corestream.numerics.products import run_products
 from corestream.numerics.raking import raked

@@ -85,10 +85,13 @@ def test_buckets_expire_with_no_write_and_tidying_frees_them():
 
 
 def test_old_buckets_shrink_and_keep_their_statistics_and_bounds():
-    stream, clock = windowed()
+    stream, clock = windowed(keep=200)
     stream.add(points := rows(5 * LEAF))
     assert [node.items for node in stream.summary().nodes] == [1024] * 3
     clock.now += 180
+    stream.tidy()
+    assert [node.items for node in stream.summary().nodes] == [2048]
+    clock.now += 120 * 60
     stream.tidy()
     assert [node.items for node in stream.summary().nodes] == [512]
     stream.add(late := rows(LEAF, 1, 4), time=NOON)

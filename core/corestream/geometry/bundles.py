@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints
+from corestream.geometry.balls import enclosing_balls, outermost
 from corestream.geometry.flats import ANY_COLOR, Flats, Geometry, Sites
 from corestream.geometry.lloyd import rough_centers
 from corestream.limits import MAX_REACH
-from corestream.numerics.balls import enclosing_balls, outermost
 from corestream.numerics.compiled import vector_kernel
 
 # Without colours any element gives a bound, and matching each against all takes time, so few are kept.

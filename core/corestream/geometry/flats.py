@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints, Reals
-from corestream.numerics.blocks import blocked, closest
+from corestream.geometry.blocks import blocked, closest
 from corestream.numerics.compiled import vector_kernel
 
 ANY_COLOR = -1

@@ -6,11 +6,11 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints
 from corestream.errors import InvalidInput
+from corestream.geometry.balls import enclosing_balls, outermost
 from corestream.geometry.flats import Geometry
 from corestream.items import Items
 from corestream.limits import MAX_REACH
 from corestream.node import Cover
-from corestream.numerics.balls import enclosing_balls, outermost
 from corestream.numerics.distances import nearest_centers
 from corestream.settings import Settings
 from corestream.statistics import Statistics, statistics_of

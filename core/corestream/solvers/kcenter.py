@@ -8,9 +8,9 @@ from corestream.arrays import Floats, Ints, sums_by
 from corestream.geometry.crossings import candidates
 from corestream.geometry.flats import ANY_COLOR, Flats, Nearest, Sites, joined_sites
 from corestream.items import Items, joined
-from corestream.numerics.covering import TRIES, swap_until_covered
 from corestream.numerics.repeats import distinct_rows
 from corestream.numerics.sampling import drawn, sample_along, shares
+from corestream.solvers.covering import TRIES, swap_until_covered
 from corestream.solvers.job import Job
 
 # Each round adds a spread of the outermost items to the targets that the search must cover.

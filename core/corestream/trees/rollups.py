@@ -13,6 +13,7 @@ import xxhash
 from corestream.cache import Scope
 from corestream.items import Items
 from corestream.node import Node
+from corestream.schedule import LONE_PER_NODE
 from corestream.trees.forest import Forest
 from corestream.trees.head import OWN, Entry, Origin, Tree
 from corestream.trees.parts import fetched, node_bytes
@@ -21,8 +22,6 @@ from corestream.trees.windows import Span
 _FAN = 8
 # Up to this many nodes are read as they are.
 _FEW_NODES = 32
-# One roll-up can stand for nearly all of a range, where a plain stream has several roots, so it is larger.
-_NODES_WORTH = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +114,7 @@ def _made(forest: Forest, pieces: Sequence[_Piece], cache: Scope, depth: int) ->
         else:
             children = _made(forest, piece.children, cache, depth + 1)
             nodes[piece] = forest.scheme.merged(
-                children, _NODES_WORTH * forest.scheme.schedule.node(piece.epoch)
+                children, LONE_PER_NODE * forest.scheme.schedule.node(piece.epoch)
             )
         # Below the top, only those that are dear to make again are kept, or they would fill the cache.
         if depth == 0 or (depth == 1 and any(child.children for child in piece.children)):

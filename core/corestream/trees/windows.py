@@ -15,6 +15,7 @@ from corestream.errors import InvalidInput
 from corestream.items import Batch, Items
 from corestream.limits import MAX_SECONDS_AHEAD
 from corestream.node import Node
+from corestream.schedule import LONE_PER_NODE
 from corestream.scheme import Scheme
 from corestream.settings import Window
 from corestream.times import Moment, as_datetime, moment, rfc3339
@@ -24,6 +25,8 @@ from corestream.trees.parts import fetched
 
 # The current bucket and this many before it keep their whole trees.
 _FRESH_BUCKETS = 2
+# Up to this age, a bucket is as good alone as a plain stream. Older ones take most of the memory.
+_RECENT_BUCKETS = 120
 # A tree is shrunk only if that saves a third, so that a trickle of late rows does not resample it often.
 _WORTH_SHRINKING = 1.5
 # The rest wait for the next step, so that a backfill does not hold up one write for long.
@@ -105,24 +108,29 @@ def tidy(draft: Draft) -> None:
     trees = draft.trees()
     for identity in draft.origins.keys() - {tree.origin for tree in trees}:
         del draft.origins[identity]
-    old = [tree for tree in trees if tree.bucket < current - _FRESH_BUCKETS and _is_bulky(draft.scheme, tree)]
+    old = [tree for tree in trees if _is_bulky(draft.scheme, tree, current)]
     for tree in old[:_SHRINKS_PER_STEP]:
         nodes = fetched(draft.shop, Node, [entry.key for entry in tree.roots], keep=False)
-        node = draft.scheme.merged(nodes, _shrunk_size(draft.scheme, tree))
+        node = draft.scheme.merged(nodes, _shrunk_size(draft.scheme, tree, current))
         draft.put(replace(tree, leaves=0, entries=(draft.shop.entry(tree.origin, node, 0, 0),)))
     draft.recount()
     if len(old) <= _SHRINKS_PER_STEP:
         draft.update(tidied=current)
 
 
-def _is_bulky(scheme: Scheme, tree: Tree) -> bool:
+def _is_bulky(scheme: Scheme, tree: Tree, current: int) -> bool:
     """A tree with a ledger never is, as it keeps its raw items anyway."""
-    items = sum(entry.items for entry in tree.entries)
-    return not tree.ledger and items > _WORTH_SHRINKING * _shrunk_size(scheme, tree)
+    if tree.ledger or tree.bucket >= current - _FRESH_BUCKETS:
+        return False
+    return sum(entry.items for entry in tree.entries) >= _WORTH_SHRINKING * _shrunk_size(
+        scheme, tree, current
+    )
 
 
-def _shrunk_size(scheme: Scheme, tree: Tree) -> int:
+def _shrunk_size(scheme: Scheme, tree: Tree, current: int) -> int:
     node = scheme.schedule.node(max([1, *(entry.epoch for entry in tree.entries)]))
+    if tree.bucket >= current - _RECENT_BUCKETS:
+        return LONE_PER_NODE * node
     return max(node // 2, min(node, 2 * scheme.schedule.served))
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from corestream.arrays import Floats, Singles
+from corestream.geometry.blocks import closest, single_blocked
 from corestream.geometry.flats import Flats, Sites
-from corestream.numerics.blocks import closest, single_blocked
 
 # Single precision serves while the items' extent is within this many typical distances from a centre.
 _SINGLE_RANGE = 1e5
