@@ -54,6 +54,12 @@ def parquet_with(footer):
     return b"PAR1" + footer + len(footer).to_bytes(4, "little") + b"PAR1"
 
 
+def empty_column_chunks(groups):
+    """Row groups with 40,000 chunks of three bytes each."""
+    group = b"\x19\xfc\xc0\xb8\x02" + b"\x26\0\0" * 40_000 + b"\x16\0\x16\0\0"
+    return parquet_with(b"\x49\xfc" + bytes([groups]) + group * groups + b"\0")
+
+
 def case(name, route, body, status, cause, media_type=JSON, settings=None, **headers):
     """`body` makes bytes or a document. The route "" is that of the settings."""
     return pytest.param(route, body, {"Content-Type": media_type} | headers, settings, status, cause, id=name)
@@ -118,6 +124,7 @@ CASES = [
     ),
     case("footer", "/batches", lambda: parquet_with(bytes(2**22 + 1)), 413, "4 MB", PARQUET),
     # One row group, which claims 999,999 columns.
+    case("footer's chunks", "/batches", lambda: empty_column_chunks(34), 413, "column chunks", PARQUET),
     case("footer's list", "/batches", lambda: parquet_with(b"I\x1c\x19\xfc\xbf\x84="), 422, "limit", PARQUET),
     batch("coordinate", "1e\\+100", points=[[1e101]]),
     batch("weight", "1e\\+50", weights=[1e51]),

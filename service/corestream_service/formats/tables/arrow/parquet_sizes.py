@@ -7,6 +7,7 @@ Field numbers are those of PageHeader in parquet.thrift, in Thrift's compact pro
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from corestream import TooLarge
@@ -21,6 +22,8 @@ _VALUE_BYTES = 8
 # Three bytes of a footer can become a column's record of 700.
 _LONGEST_FOOTER = 2**22
 _LONGEST_LIST = 50_000
+# Such a record must have a field of type i64, whose first byte ends in these bits. A real one has about 13.
+_I64, _MOST_I64_BYTES = 6, 2**19
 
 
 class Page(NamedTuple):
@@ -34,11 +37,13 @@ class Page(NamedTuple):
 def longest_list(body: pa.Buffer) -> int:
     """For Thrift, which allocates as many records as a list in the footer claims before it reads one."""
     size, magic = int.from_bytes(bytes(memoryview(body)[-8:-4]), "little"), bytes(memoryview(body)[-4:])
-    if magic == b"PAR1" and _LONGEST_FOOTER < size < len(body):
-        raise TooLarge(
-            f"the Parquet footer is larger than the limit of {_LONGEST_FOOTER >> 20} MB; write fewer row "
-            "groups, or use corestream push"
-        )
+    if magic == b"PAR1" and size < len(body):
+        footer = np.frombuffer(body, np.uint8)[-8 - size : -8]
+        if size > _LONGEST_FOOTER or np.count_nonzero(footer & 15 == _I64) > _MOST_I64_BYTES:
+            raise TooLarge(
+                f"the Parquet footer is past the limit of {_LONGEST_FOOTER >> 20} MB, or of about 40,000 "
+                "column chunks; write fewer row groups, or use corestream push"
+            )
     return max(1, min(size, _LONGEST_LIST))
 
 
