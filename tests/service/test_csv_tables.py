@@ -146,6 +146,9 @@ def test_a_row_of_empty_cells_that_may_be_a_point_is_left_to_the_user(blank):
 
 def test_items_that_only_sound_like_totals_are_read():
     assert len(Read("n,x,y\nHeat,1,2\nTotal Recall,3,4\ntotal,5,7\nsummer,9,13\nUp,1,1\n", XY).values) == 5
+    assert len(Read("n,x,y\nRice,1,4\nDim sum,1,9\nTea,2,2\n", XY).values) == 3
+    with pytest.raises(InvalidInput, match="row 3 is labelled"):
+        Read("n,x,y\nRice,1,0\nRice total,1,0\nTea,2,2\n", XY)
 
 
 def test_a_subtotal_is_found_in_any_piece(small_pieces):

@@ -73,7 +73,9 @@ class Totals:
         """A label such as "Total Recall" counts only beside a sum."""
         rows = np.flatnonzero(np.isin(block.numbers, list(labels)))
         cells, sums = block.coordinates[rows], (self._sums + block.coordinates.cumsum(axis=0))[rows]
-        summed = (np.isclose(sums, 2 * cells, 1e-6, 0) & (cells != 0)).mean(axis=1) >= 0.5
+        equal = np.isclose(sums, 2 * cells, 1e-6, 0)
+        summed = (equal & (cells != 0)).mean(axis=1) >= 0.5
+        summed &= (self._count + rows > 1) | equal.all(axis=1)  # Any two items may share a value.
         for row, is_sum in zip(block.numbers[rows].tolist(), summed, strict=True):
             if is_sum or _CERTAIN.fullmatch(labels[row]):
                 spell = self._options.spell
