@@ -18,7 +18,7 @@ import numpy as np
 from common import Table
 from matrix_growth import growth
 from matrix_inputs import FORMATS, KINDS, Case
-from matrix_ways import COMMANDS, REQUESTS, WAYS, PastLimit, Ways, cpu_clock
+from matrix_ways import COMMANDS, FLOORS, REQUESTS, WAYS, PastLimit, Ways, cpu_clock
 from serving import served
 
 from corestream import Stream
@@ -31,7 +31,7 @@ EVERY_METHOD = ("cells", "projective", "grid", "dense", "sensitivity", "uniform"
 AXES = {"kind": ["points"], "method": ["cells"], "way": ["library"], "dim": [10], "rows": [10_000]}
 # What differs from AXES, and the axis that runs across the table.
 PARTS = {
-    "batches": ({"way": REQUESTS, "rows": ROWS}, "rows"),
+    "batches": ({"way": REQUESTS | FLOORS, "rows": ROWS}, "rows"),
     "widths": ({"way": REQUESTS, "dim": (2, 100, 768), "rows": (100, 10_000)}, "dim"),
     "large": ({"way": ["library", "HTTP npy", "client"], "dim": (2, 100, 768), "rows": ROWS[-1:]}, "dim"),
     "kinds": ({"kind": list(KINDS)[1:], "way": REQUESTS}, "kind"),
@@ -63,7 +63,7 @@ class Matrix:
             for _ in range(3):
                 stream.add(items)
             stream.coreset()
-        elif way in REQUESTS:
+        elif way not in COMMANDS:
             WAYS[way](self.ways, case, [items if way == "client" else items[:1]])
 
     def milliseconds(self, case, way, rows):
@@ -92,7 +92,8 @@ class Matrix:
         order = ("kind", "dim", "rows", "method", "way")  # Cells with the same items follow one another.
         for values in itertools.product(*(axes[axis] for axis in order)):
             cell = dict(zip(order, values, strict=True))
-            if exists(case := Case(cell["kind"], cell["method"], cell["dim"])):
+            case = Case(cell["kind"], cell["method"], cell["dim"])
+            if exists(case) and (case.kind == "points" or cell["way"] not in FLOORS):
                 figure = self.milliseconds(case, cell["way"], cell["rows"])
                 lines[tuple(cell[axis] for axis in down)][cell[across]] = figure
         table = Table(*down, *map(HEADINGS.get(across, "{}").format, axes[across]))

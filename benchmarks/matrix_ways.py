@@ -1,6 +1,8 @@
 """The ways in which items reach a stream. Each gives the seconds that it takes for a list of batches."""
 
 import asyncio
+import gc
+import io
 import itertools
 import os
 import resource
@@ -10,9 +12,11 @@ import time
 from contextlib import contextmanager, suppress
 from functools import partial
 
+import msgspec
 import numpy as np
 import psutil
 from matrix_inputs import FORMATS, TABLE_FORMATS
+from pyarrow import csv
 
 from corestream import Stream
 from corestream_client import AsyncClient
@@ -27,6 +31,18 @@ HOLDERS = {
     "Polars": lambda case, items: case.frame(items),
     "Arrow": lambda case, items: case.frame(items).to_arrow(),
 }
+
+
+def _parse_json(body):
+    (rows,) = msgspec.json.decode(body, type=dict[str, list[list[float]]]).values()
+    return np.fromiter(itertools.chain.from_iterable(rows), float, len(rows) * len(rows[0]))
+
+
+def _parse_csv(body):
+    return np.column_stack([column.to_numpy() for column in csv.read_csv(io.BytesIO(body)).columns])
+
+
+PARSERS = {"csv": _parse_csv, "json": _parse_json}
 
 
 class PastLimit(Exception):
@@ -83,6 +99,15 @@ class Ways:
             return self.seconds(
                 lambda body: self.service.post(path, body, MEDIA_TYPES[format], options), bodies
             )
+
+    def parser(self, case, batches, format):
+        """No stream takes part: this is the least that reading points from such a body can cost."""
+        bodies = [case.encoded(format, each) for each in batches]
+        gc.disable()  # Its passes would make the JSON parser look slow.
+        try:
+            return self.seconds(PARSERS[format], bodies)
+        finally:
+            gc.enable()
 
     def blocking(self, case, batches, holder, **extras):
         held, sets = (
@@ -157,4 +182,5 @@ COMMANDS = {
     for way in (Ways.push, Ways.reduce)
     for format in FORMATS
 }
-WAYS = REQUESTS | COMMANDS
+FLOORS = {f"parser {format}": partial(Ways.parser, format=format) for format in PARSERS}
+WAYS = REQUESTS | COMMANDS | FLOORS
