@@ -84,6 +84,16 @@ def test_a_large_export_is_restored_once_and_leaves_no_spare_part(own, target, s
     assert stored_parts(own, target) == needed
 
 
+def test_parts_that_two_sources_share_outlast_the_stage(own, stream):
+    settings = SETTINGS | {"window": {"bucket_seconds": 60, "keep_buckets": 200}}
+    north, south, target = (Remote(own.http, name).create(**settings) for name in ("north", "south", "both"))
+    north.add({"points": rows(100).tolist(), "time": (time.time() - 60 * np.arange(100)).tolist()})
+    south.ask("/merge", {"streams": ["north"]})
+    assert target.ask("/merge", {"streams": ["north", "south"]})["count"] == 100
+    assert stored_parts(own, target) == stored_parts(own, south)
+    assert target.get("/summary")["mean"] == pytest.approx(north.get("/summary")["mean"])
+
+
 def test_a_long_window_is_restored(own, stream):
     window = SETTINGS | {"window": {"bucket_seconds": 60, "keep_buckets": 500}}
     source = Stream(**window)

@@ -117,6 +117,7 @@ def merge_for(
         raise InvalidInput("the stream has used up its indices")
     dock, live = Dock(stage), span_of(scheme.settings.window, now)
     arrivals = [_arrival(scheme, dock, Arriving(read), head.identity, live) for read in exports]
+    dock.unload(last=True)
     return Merge(arrivals, dock.made, overwrite)
 
 

@@ -110,11 +110,16 @@ class Dock(Workshop):
         self._leaving.update([key] if self._prefix else [])
         return key
 
-    def unload(self) -> None:
+    def unload(self, last: bool = False) -> None:
+        """After the `last`, `made` has no key of the stage.
+
+        Two sources can bring one part. Were it staged and also made, no commit would adopt it, and it would
+        be cleared with the stage.
+        """
         if self._stage is None:
             return
         leaving = {}
-        if self._bytes > self._stage.held_bytes // 2:
+        if last or self._bytes > self._stage.held_bytes // 2:
             leaving = {key: self.made.pop(key).data for key in self._leaving}
             self._prefix, self._bytes, self._leaving = self._stage.prefix, 0, set()
         self._stage.put(leaving)
