@@ -6,7 +6,7 @@ from inputs import GENERATORS
 from judge import Judge
 from peers import SAMPLERS, bico
 
-K, SIZES, RUNS = 10, (200, 2000), 3
+K, SIZES, RUNS = 10, (200, 2000), 5
 # So that no one input decides the mean.
 LARGEST_GAIN = 30
 

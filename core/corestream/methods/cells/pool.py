@@ -25,6 +25,11 @@ FULL_QUERIES = 112
 # Models fitted on more rows than these differ little from each other.
 LARGEST_CENTER_SAMPLE = 1536
 LARGEST_MIXTURE_SAMPLE = 3072
+# Past this many columns full components are dear, and are better spread over many small queries.
+WIDE = 32
+SLIM_QUERIES = 36
+SLIM_K = 2
+LARGEST_SLIM_SAMPLE = 1200
 EM_STEPS = (0, 0, 1, 2, 4, 8, 24)
 # A large sample is fitted this many blocks at a time.
 EM_BLOCKS = 3
@@ -53,9 +58,10 @@ def pool_costs(rows: Floats, weights: Floats, frame: Frame, k: int, rng: np.rand
         return nearest_seeds(raw_blocks, centers)[1]
 
     def mixture_costs(diagonal: bool, rng: np.random.Generator) -> Singles:
-        some = _sample(max(12 * k, 3 * d), LARGEST_MIXTURE_SAMPLE, rng)
+        slim = d > WIDE and not diagonal
+        some = _sample(max(12 * k, 3 * d), LARGEST_SLIM_SAMPLE if slim else LARGEST_MIXTURE_SAMPLE, rng)
         start = (raw, blended, standard)[rng.integers(3)][some]
-        labels = _clusters(start[:batch] if len(start) >= 2 * batch else start, k, rng)[1]
+        labels = _clusters(start[:batch] if len(start) >= 2 * batch else start, SLIM_K if slim else k, rng)[1]
         ridge, steps = variance * 10 ** rng.uniform(-9, -1.5), EM_STEPS[rng.integers(len(EM_STEPS))]
         mixture = rough_mixture(blended[some], labels, ridge, steps, diagonal)
         return likeliest_components(blended_blocks, *mixture, diagonal)[1]
@@ -80,12 +86,12 @@ def _sample(least: int, most: int, rng: np.random.Generator) -> slice:
 
 
 def _pool_sizes(d: int, k: int) -> tuple[int, int, int]:
-    """Fewer of each family as its queries get dearer. Cheap diagonal ones make up for full ones."""
+    """Fewer of each family as its queries get dearer."""
     shrink = min(1, 16 / k)
     return (
         max(16, int(CENTER_QUERIES * shrink * min(1, (24 / d) ** 0.5))),
         max(8, int(DIAGONAL_QUERIES * shrink * min(1, d / 24, 48 / d))),
-        max(8, int(FULL_QUERIES * shrink * min(1, 14 / d, 700 / d**2))),
+        SLIM_QUERIES if d > WIDE else max(8, int(FULL_QUERIES * shrink * min(1, 14 / d))),
     )
 
 
