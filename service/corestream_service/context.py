@@ -38,7 +38,7 @@ class Context:
         self.catalog = Catalog(self.redis, config.max_streams)
         self.trees = Trees(self.redis, cache - replies)
         self.writer = Writer(self.redis, self.trees)
-        self._pacing = Pacing(usable_cores() / config.workers)
+        self._pacing = Pacing(usable_cores())
         self.reads = Reads(self.trees, self._pacing, replies)
         self._deletions: Cache[str, tuple[bytes, int]] = Cache(MEGABYTE)
         self.exporting = asyncio.Semaphore(_EXPORTS_AT_ONCE)

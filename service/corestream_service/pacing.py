@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 # Of a process's cores, while writes keep coming.
-_READS_SHARE = 1 / 8
+_READS_SHARE = 1 / 6
 # Below the 5 s after which some HTTP libraries give up.
 _LONGEST_REST_SECONDS = 3.0
 # Writers that wait for their replies leave shorter gaps than this.

@@ -45,8 +45,15 @@ def supervise(count: int, work: Callable[[Seat], None], stop_seconds: float) -> 
 
 
 def _work(work: Callable[[Seat], None], seat: Seat) -> None:
+    _take_own_cores(seat.index, len(seat.counts))
     threading.Thread(target=_end_with_parent, name="parent", daemon=True).start()
     work(seat)
+
+
+def _take_own_cores(index: int, workers: int) -> None:
+    """A worker's threads hand requests and the GIL to each other, which costs far more across busy cores."""
+    if hasattr(os, "sched_setaffinity") and workers <= len(cores := sorted(os.sched_getaffinity(0))):
+        os.sched_setaffinity(0, cores[len(cores) * index // workers : len(cores) * (index + 1) // workers])
 
 
 def _end_with_parent() -> None:

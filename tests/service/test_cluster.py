@@ -1,5 +1,6 @@
 """Two services, one of them with two workers, on a three-node Redis Cluster."""
 
+import os
 import signal
 import socket
 import time
@@ -135,6 +136,12 @@ def test_a_burst_of_connections_is_spread_and_a_stuck_worker_holds_up_none(servi
         assert taken_by_each() == [0, 16]
     finally:
         workers[0].resume()
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
+def test_workers_divide_the_cores_if_there_are_enough(services):
+    every, shares = sorted(os.sched_getaffinity(0)), [each.cpu_affinity() for each in workers_of(services[1])]
+    assert sorted(shares[0] + shares[1]) == (every if len(every) > 1 else every * 2)
 
 
 def test_workers_that_die_mid_reduce_block_nobody_and_are_replaced(services):

@@ -31,7 +31,7 @@ class Gauge:
             table = self._flats.squared(sites, group)
         else:
             centers, gaps = (
-                (offsets / self._extent).astype(np.float32)
+                (offsets / self._extent).clip(-_MOST_COST, _MOST_COST).astype(np.float32)
                 for offsets in (sites.points - self._origin, self._flats.geometry.gaps(sites.points))
             )
             table = closest(self._blocks, centers, gaps, sites.colors, group, len(self._flats), False)[0]
