@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 # Of a process's cores, while writes keep coming.
 _READS_SHARE = 1 / 6
-# Below the 5 s after which some HTTP libraries give up.
-_LONGEST_REST_SECONDS = 3.0
+# With the computation before it and the one after, below the 5 s at which some HTTP libraries give up.
+_LONGEST_REST_SECONDS = 2.0
 # Writers that wait for their replies leave shorter gaps than this.
 _LULL_SECONDS = 0.05
 
