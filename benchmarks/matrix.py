@@ -73,14 +73,12 @@ class Matrix:
         count = 1 if way in COMMANDS else min(math.ceil(case.scheme.schedule.leaf / rows), _MOST_BATCHES)
         for first in (way, "library" if way.startswith("library") else "client"):
             self.warm(case.kind, case.method, first)
-        try:
-            return (
-                WAYS[way](self.ways, case, np.split(case.items(count * rows, self.options.seed), count))
-                / count
-                * 1e3
-            )
+        batches = np.split(case.items(count * rows, self.options.seed), count)
+        try:  # A first run also pays for memory that the process has not used before.
+            runs = [WAYS[way](self.ways, case, batches) for _ in range(1 if way in COMMANDS else 2)]
         except PastLimit:
             return "past the limit"
+        return min(runs) / count * 1e3
 
     def chosen(self, axes):
         return {axis: list(getattr(self.options, axis) or values) for axis, values in (AXES | axes).items()}
