@@ -10,11 +10,11 @@ A `table` (n, 1 + queries) has a row for each item: 1, and then each query's cos
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints, Singles
 from corestream.numerics.compiled import vector_kernel
+from corestream.numerics.covariances import inverse_factor
 from corestream.numerics.sampling import sample_along
 
 # Each query is paired with its next few. With more pairs, errors fall slowly and time grows.
@@ -64,8 +64,7 @@ def discrepancy_of(
     pairs = _pairs(pool, shifts)
     covariance, cross = (pool.T @ pool).astype(float), pairs.T @ pool
     variances = covariance.diagonal() + 1e-12 * covariance.diagonal().max()
-    factor = np.linalg.cholesky(covariance + np.diag(max(MINOR_VARIANCE / size, _LEAST_VARIANCE) * variances))
-    whitener = scipy.linalg.lapack.dtrtri(factor, lower=True)[0]
+    whitener = inverse_factor(covariance + np.diag(max(MINOR_VARIANCE / size, _LEAST_VARIANCE) * variances))
     precision = (whitener.T @ whitener).astype(np.float32)
     slopes = cross @ precision
 
