@@ -15,7 +15,7 @@ from scipy.sparse import eye_array
 
 from corestream import InvalidInput, Stream
 from corestream.methods import METHODS
-from corestream.schedule import Accuracy
+from corestream.methods.schedule import Accuracy
 
 DELTA, POOL, BATCH, SET_QUERIES = 0.05, 100_000, 50_000, 48
 SETS = set_inputs.INPUTS | {"line_pairs": line_pairs, "colored_pairs": colored_pairs}

@@ -10,9 +10,9 @@ import polars as pl
 import pyarrow as pa
 from serving import npy
 
-from corestream.scheme import scheme_for
+from corestream.io.tables.layout import coordinate_names
+from corestream.methods.scheme import scheme_for
 from corestream.settings import parse_settings
-from corestream.tables.layout import coordinate_names
 
 SET_SIZE, SET_COLUMN = 2, "set"
 KINDS = {

@@ -19,12 +19,12 @@ from matrix_inputs import FORMATS, TABLE_FORMATS
 from pyarrow import csv
 
 from corestream import Stream
+from corestream.io.formats import MEDIA_TYPES
+from corestream.io.formats.limits import MAX_BATCH_NUMBERS
 from corestream_client import AsyncClient
 from corestream_service.config import MEGABYTE, Config
-from corestream_service.formats import MEDIA_TYPES
-from corestream_service.formats.limits import MAX_BATCH_NUMBERS
 
-COMMAND = (sys.executable, "-m", "corestream_service")
+COMMAND = (sys.executable, "-m", "corestream_cli")
 HOLDERS = {
     "NumPy": lambda case, items: items,
     "pandas": lambda case, items: case.frame(items).to_pandas(),

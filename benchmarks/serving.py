@@ -58,7 +58,7 @@ def served(*options, ready=1):
         command = [
             sys.executable,
             "-m",
-            "corestream_service",
+            "corestream_cli",
             "serve",
             "--port",
             "0",

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from corestream import codec
+from corestream.trees import codec
 from corestream.trees.arrivals import reader_of
 from corestream.trees.tree import keys_in
 

@@ -16,9 +16,9 @@ import numpy as np
 import psutil
 import redis
 
-from corestream_service.store.binaries import find_binary
+from corestream_service.process.binaries import find_binary
 
-COMMAND = (sys.executable, "-m", "corestream_service")
+COMMAND = (sys.executable, "-m", "corestream_cli")
 
 
 def free_port():

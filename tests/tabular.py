@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
+from corestream.io.formats.files import open_table
+from corestream.io.table_options import parse_table_options
 from corestream.settings import parse_settings
-from corestream_service.formats.files import open_table
-from corestream_service.table_options import parse_table_options
 
 FORMATS = ("csv", "ndjson", "arrow", "parquet")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from corestream_service.cli import main
+from corestream_cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

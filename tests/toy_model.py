@@ -8,7 +8,7 @@ from corestream.kinds import require_points
 from corestream.queries import FITS, QUERIES
 from corestream.queries.base import SumQuery, center_array, nearest_costs
 from corestream.queries.fit import Fit, Found
-from corestream.schema import Coordinate
+from corestream.validation.schema import Coordinate
 
 
 @QUERIES.register

@@ -15,10 +15,10 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from corestream import Coreset, InvalidInput, Settings
+from corestream.io.tables import Rows, is_table, table_rows
 from corestream.kinds import Kind, kind_for
-from corestream.tables import Rows, is_table, table_rows
-from corestream.times import checked_times
-from corestream.validation import checked_weights, compact_ids
+from corestream.validation.checks import checked_weights, compact_ids
+from corestream.validation.times import checked_times
 from corestream_client.session import Buffer
 
 NPY = "application/x-npy"

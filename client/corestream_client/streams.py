@@ -29,14 +29,14 @@ from corestream import (
     TooLarge,
     Trend,
 )
+from corestream.io.tables import Rows, is_table
 from corestream.kinds import kind_for
 from corestream.queries import parse_fit, parse_query
 from corestream.results import Bookmark, StreamInfo, Update
 from corestream.stream import Exportable
-from corestream.tables import Rows, is_table
-from corestream.times import Moment, time_text
 from corestream.trees.deletion import deletion_for
-from corestream.validation import shown
+from corestream.validation.checks import shown
+from corestream.validation.times import Moment, time_text
 from corestream_client.bodies import body_of, checked_rows, items_per_part, part_of, read_coreset, renumbered
 from corestream_client.errors import Unavailable
 from corestream_client.events import updates

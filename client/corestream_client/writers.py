@@ -11,12 +11,12 @@ from typing import Any, Self
 import numpy as np
 
 from corestream import CorestreamError, InvalidInput, Receipt, Settings
+from corestream.io.tables import Rows
 from corestream.kinds import kind_for
 from corestream.kinds.points import Points
 from corestream.limits import MAX_MAGNITUDE, MAX_WEIGHT
-from corestream.tables import Rows
-from corestream.times import Moment, checked_times
-from corestream.validation import checked_id, checked_weights, shown
+from corestream.validation.checks import checked_id, checked_weights, shown
+from corestream.validation.times import Moment, checked_times
 from corestream_client.bodies import renumbered
 from corestream_client.runtimes import Facade, Runtime, Timer, blocking
 from corestream_client.session import new_key

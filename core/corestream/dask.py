@@ -12,12 +12,12 @@ from typing import Any
 import dask
 import dask.array
 
+from corestream.data.items import Batch
+from corestream.data.node import Node
 from corestream.errors import InvalidInput
-from corestream.items import Batch
-from corestream.node import Node
+from corestream.methods.schedule import LONE_PER_NODE
+from corestream.methods.scheme import Scheme, scheme_for
 from corestream.results import Receipt
-from corestream.schedule import LONE_PER_NODE
-from corestream.scheme import Scheme, scheme_for
 from corestream.settings import Settings, parse_settings
 from corestream.stream import Stream
 from corestream.trees.forest import Draft

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from corestream import limits
-from corestream.schema import Coordinate, Finite, Model, parsed
-from corestream.validation import shown
+from corestream.validation.checks import shown
+from corestream.validation.schema import Coordinate, Finite, Model, parsed
 
 DEFAULT_SIZE = 2000
 DEFAULT_DELTA = 0.05

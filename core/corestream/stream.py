@@ -8,16 +8,16 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, Protocol, Self, runtime_checkable
 
-from corestream import codec
 from corestream.cache import Cache, Scope
 from corestream.errors import InvalidInput
+from corestream.io.tables import is_table, table_rows
+from corestream.methods.scheme import scheme_for
 from corestream.queries import Fitted
+from corestream.reads.snapshot import Snapshot, checked_size
+from corestream.reads.view import View
 from corestream.results import Coreset, Deleted, Evaluation, Info, Receipt, Summary, Trend
-from corestream.scheme import scheme_for
 from corestream.settings import Settings, parse_settings
-from corestream.snapshot import Snapshot, checked_size
-from corestream.tables import is_table, table_rows
-from corestream.times import Moment
+from corestream.trees import codec
 from corestream.trees.arrivals import reader_of, settings_of
 from corestream.trees.deletion import deletion_for
 from corestream.trees.exports import exported
@@ -27,8 +27,8 @@ from corestream.trees.ingest import prepare
 from corestream.trees.memory import Memory
 from corestream.trees.merging import merge_for
 from corestream.trees.step import Write, step
-from corestream.trees.view import View
 from corestream.trees.windows import is_untidy, span_of
+from corestream.validation.times import Moment
 
 Clock = Callable[[], float]
 _Pickled = tuple[bytes, bytes, dict[str, bytes], list[bytes], Clock]

@@ -1,3 +1,3 @@
-"""The HTTP service, its Redis store and the command line."""
+"""The HTTP service and its Redis store."""
 
 __version__ = "0.1.0"

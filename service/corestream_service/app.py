@@ -13,12 +13,12 @@ from fastapi_offline import FastAPIOffline
 from starlette.middleware import Middleware
 
 from corestream.warmup import warm_up
+from corestream_service.background.events import Events
+from corestream_service.background.sweeper import keep_sweeping
 from corestream_service.config import Config
 from corestream_service.context import Context
 from corestream_service.dashboard import add_dashboard
-from corestream_service.events import Events
 from corestream_service.routes import ROUTERS
-from corestream_service.sweeper import keep_sweeping
 from corestream_service.web.access import Access, cross_origin
 from corestream_service.web.admission import Admission
 from corestream_service.web.measured import Measured

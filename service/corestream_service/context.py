@@ -9,10 +9,10 @@ from corestream import Receipt
 from corestream.cache import Cache
 from corestream.numerics.threads import usable_cores
 from corestream_service.config import MEGABYTE, Config
-from corestream_service.lanes import Lanes
-from corestream_service.pacing import Pacing
-from corestream_service.pools import Pools
-from corestream_service.reads import Reads
+from corestream_service.scheduling.lanes import Lanes
+from corestream_service.scheduling.pacing import Pacing
+from corestream_service.scheduling.pools import Pools
+from corestream_service.scheduling.reads import Reads
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection
 from corestream_service.store.disk import Disk

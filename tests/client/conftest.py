@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import pytest
 
+from corestream_cli import main
 from corestream_client import Client
-from corestream_service.cli import main
 
 
 @pytest.fixture(autouse=True)

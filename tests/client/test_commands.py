@@ -13,9 +13,9 @@ import pytest
 from processes import COMMAND, environment, eventually, free_port
 
 from corestream import Stream
+from corestream.io.table_options import OPTIONS
+from corestream_cli import main
 from corestream_client import Client
-from corestream_service.cli import main
-from corestream_service.table_options import OPTIONS
 
 ROWS = np.array([[0.0, 0.0], [2.0, 0.0], [10.0, 10.0], [12.0, 10.0]])
 NAMES = (
@@ -59,7 +59,7 @@ def terminal(monkeypatch, run):
 def test_help_loads_no_heavy_library():
     script = f"""
 import contextlib, sys
-from corestream_service.cli import main
+from corestream_cli import main
 for words in [[], *([name, "--help"] for name in {NAMES})]:
     with contextlib.suppress(SystemExit):
         main(words)

@@ -11,10 +11,10 @@ import pandas as pd
 import pytest
 from processes import COMMAND, environment, eventually
 
-from corestream.tables import Rows
+from corestream.io.formats.tables import table as tables
+from corestream.io.tables import Rows
+from corestream_cli.uploads import Upload
 from corestream_client import Conflict, InvalidInput, NotFound, RemoteStream, TooLarge
-from corestream_service.cli.uploads import Upload
-from corestream_service.formats.tables import table as tables
 
 
 @pytest.fixture(autouse=True)

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import xxhash
 
-from corestream import DamagedData, Settings, Stream, codec
+from corestream import DamagedData, Settings, Stream
+from corestream.data.items import Items, no_items
+from corestream.data.node import Cover, Node
+from corestream.data.statistics import Statistics
 from corestream.errors import NewerFormat
-from corestream.items import Items, no_items
-from corestream.node import Cover, Node
-from corestream.statistics import Statistics
+from corestream.trees import codec
 from corestream.trees.head import Entry, Head, Kept, Ledger, Origin, Page, Shelf, Tree
 
 # Written by format version 1. A later version adds files; these never change.

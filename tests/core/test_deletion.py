@@ -8,7 +8,7 @@ from brute_sets import KINDS, case
 from forests import LEAF, NOON, QUICK, SMALL, Clock, assert_holds, assert_tight, rows
 
 from corestream import Incompatible, InvalidInput, Stream
-from corestream.scheme import Scheme
+from corestream.methods.scheme import Scheme
 
 FAR = 123456.789
 

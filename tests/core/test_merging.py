@@ -21,8 +21,8 @@ from forests import (
     worst_error,
 )
 
-from corestream import Incompatible, InvalidInput, Stream, codec
-from corestream.trees import lineage, numbering
+from corestream import Incompatible, InvalidInput, Stream
+from corestream.trees import codec, lineage, numbering
 
 GOLDEN = Path(__file__).parent / "golden" / "v1" / "export.bin"
 

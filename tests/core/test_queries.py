@@ -9,9 +9,9 @@ from scipy.stats import multivariate_normal
 from sklearn.mixture import GaussianMixture
 
 from corestream import MixtureQuery, Settings, Stream
-from corestream.items import Items
+from corestream.data.items import Items
+from corestream.data.node import joined_covers
 from corestream.kinds.points import Points
-from corestream.node import joined_covers
 
 FORMS = ["full", "tied", "diag", "spherical"]
 

@@ -9,7 +9,7 @@ import pytest
 from corestream import InvalidInput, Stream
 from corestream.limits import MAX_ID_LENGTH
 from corestream.methods import METHODS
-from corestream.schedule import schedule_for
+from corestream.methods.schedule import schedule_for
 from corestream.settings import parse_settings
 
 REDIS_VALUE_BYTES = 512 * 2**20

@@ -5,10 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from corestream.codec import checksum_of, decode_items, decode_node, decode_part, encode_items, encode_node
-from corestream.items import Items, joined
-from corestream.scheme import scheme_for
+from corestream.data.items import Items, joined
+from corestream.methods.scheme import scheme_for
 from corestream.settings import parse_settings
+from corestream.trees.codec import (
+    checksum_of,
+    decode_items,
+    decode_node,
+    decode_part,
+    encode_items,
+    encode_node,
+)
 from corestream.trees.head import Head
 from corestream.trees.ingest import prepare
 from corestream.trees.step import step

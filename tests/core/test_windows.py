@@ -8,8 +8,9 @@ import pytest
 from brute_sets import KINDS, case
 from forests import LEAF, NOON, QUICK, SMALL, Clock, assert_holds, assert_tight, rows, worst_error
 
-from corestream import EmptyStream, InvalidInput, Stream, codec
-from corestream.times import checked_times, moment, time_text
+from corestream import EmptyStream, InvalidInput, Stream
+from corestream.trees import codec
+from corestream.validation.times import checked_times, moment, time_text
 
 NORMAL = {
     "type": "gmm",

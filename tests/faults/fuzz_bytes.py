@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from corestream import DamagedData, Incompatible, InvalidInput, Stream, codec
+from corestream import DamagedData, Incompatible, InvalidInput, Stream
+from corestream.trees import codec
 
 LABEL_BYTES, FRAME_BYTES = 14, 22
 NOW = 1_900_000_800.0
@@ -28,7 +29,7 @@ STREAMS = [
     ({"kind": "point_sets", "set_size": 2}, (2,)),
     ({"kind": "line_sets", "set_size": 1}, (1, 2)),
 ]
-TREES = ["arrivals", "merging", "lineage", "numbering", "forest", "tree", "windows", "deletion", "view"]
+TREES = ["arrivals", "merging", "lineage", "numbering", "forest", "tree", "windows", "deletion"]
 
 
 def filled(choice, seed):
@@ -99,7 +100,11 @@ if __name__ == "__main__":
     import atheris
 
     # Not the whole package, since numba cannot compile instrumented code.
-    for module in (codec, *(sys.modules[f"corestream.trees.{name}"] for name in TREES)):
+    for module in (
+        codec,
+        sys.modules["corestream.reads.view"],
+        *(sys.modules[f"corestream.trees.{name}"] for name in TREES),
+    ):
         for owner in (module, *filter(inspect.isclass, vars(module).values())):
             for function in filter(inspect.isfunction, vars(owner).values()):
                 if function.__code__.co_filename == module.__file__:

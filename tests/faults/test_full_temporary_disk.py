@@ -8,13 +8,13 @@ import pytest
 from processes import OutsideRedis, npy
 
 from corestream import Settings, Stream
-from corestream_service import spool
+from corestream.io.formats.numpy_files import read_batch
 from corestream_service.errors import Unavailable
-from corestream_service.formats.numpy_files import read_batch
-from corestream_service.spool import Spool
+from corestream_service.store import spool
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection
 from corestream_service.store.posting import Posting
+from corestream_service.store.spool import Spool
 from corestream_service.store.trees import Trees
 from corestream_service.store.writer import Writer
 

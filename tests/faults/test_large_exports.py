@@ -18,8 +18,8 @@ from traffic import SETTINGS, Traffic
 
 from corestream import Incompatible, Stream
 from corestream.trees.tree import keys_in
+from corestream_cli import main
 from corestream_client import Client
-from corestream_service.cli import main
 from corestream_service.store.keys import STAGES, keys_of
 
 EXPORT = {"Content-Type": "application/octet-stream"}

@@ -11,10 +11,10 @@ from forests import export_with, records_in
 from processes import refusal
 
 from corestream import InvalidInput, Settings, Stream
-from corestream.scheme import scheme_for
+from corestream.io.formats.json_batches import read_batch
+from corestream.io.formats.json_documents import read_document
+from corestream.methods.scheme import scheme_for
 from corestream.trees import arrivals
-from corestream_service.formats.json_batches import read_batch
-from corestream_service.formats.json_documents import read_document
 
 POINTS, SETS = Settings(dim=2), Settings(dim=2, kind="point_sets", set_size=3)
 

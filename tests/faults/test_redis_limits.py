@@ -10,9 +10,9 @@ from redis.client import Pipeline
 from traffic import SETTINGS, Traffic
 
 from corestream import Settings, TooLarge
+from corestream.io.formats.numpy_files import read_batch
 from corestream.trees.windows import Span
 from corestream_service.errors import CannotStart, Unavailable
-from corestream_service.formats.numpy_files import read_batch
 from corestream_service.store import connection
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection, check_at_start

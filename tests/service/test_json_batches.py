@@ -9,11 +9,11 @@ import pytest
 from tabular import Read
 
 from corestream import InvalidInput, Settings, Stream
-from corestream.scheme import scheme_for
-from corestream_service.formats.files import open_table
-from corestream_service.formats.json_batches import outline, read_batch, reader, write_coreset
-from corestream_service.formats.json_documents import read_document
-from corestream_service.formats.tables import table
+from corestream.io.formats.files import open_table
+from corestream.io.formats.json_batches import outline, read_batch, reader, write_coreset
+from corestream.io.formats.json_documents import read_document
+from corestream.io.formats.tables import table
+from corestream.methods.scheme import scheme_for
 
 SCHEME = scheme_for(Settings(dim=2))
 ROWS = "[1, 2],\n" * 50

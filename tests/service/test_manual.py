@@ -54,10 +54,10 @@ def test_the_docs_page_loads_nothing_from_elsewhere(service):
 
 
 def test_help_loads_no_numeric_library_and_shows_no_secret():
-    command = [sys.executable, "-X", "importtime", "-m", "corestream_service", "serve", "--help"]
+    command = [sys.executable, "-X", "importtime", "-m", "corestream_cli", "serve", "--help"]
     variables = environment(CORESTREAM_TOKEN="open-sesame")
     ran = subprocess.run(command, capture_output=True, text=True, env=variables, check=True)
-    assert "corestream_service.cli" in ran.stderr
+    assert "corestream_cli" in ran.stderr
     assert not re.search("numpy|numba|fastapi|pydantic", ran.stderr)
     assert "--data-dir" in ran.stdout
     assert "open-sesame" not in ran.stdout

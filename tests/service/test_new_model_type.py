@@ -11,11 +11,11 @@ from processes import Remote, Service, checked
 
 from corestream import InvalidInput, KMeansQuery, Stream
 from corestream.queries import FITS, QUERIES
+from corestream_cli import main
 from corestream_client import Client
-from corestream_service.cli import main
 
 TOY = Path(__file__).parents[1] / "toy_model.py"
-SERVE = "import sys, toy_model; from corestream_service.cli import main; sys.exit(main())"
+SERVE = "import sys, toy_model; from corestream_cli import main; sys.exit(main())"
 WINDOW = {"bucket_seconds": 3600, "keep_buckets": 24}
 ROWS = np.array([[0.0, 9], [1, 5], [7, 6]])
 FITTED = {"type": "median", "median": [1, 6], "confidence": 0.95}

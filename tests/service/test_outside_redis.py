@@ -11,9 +11,9 @@ import pytest
 from processes import COMMAND, OutsideRedis, Remote, Service, environment, eventually, npy, refusal
 
 from corestream import Settings
+from corestream.io.formats.numpy_files import read_batch
 from corestream.trees.windows import Span
 from corestream_service.errors import CannotStart
-from corestream_service.formats.numpy_files import read_batch
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection, check_at_start
 from corestream_service.store.posting import Posting

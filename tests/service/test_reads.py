@@ -12,9 +12,9 @@ from corestream import Stream
 from corestream.cache import Cache
 from corestream.trees.windows import Span
 from corestream_service.errors import Busy
-from corestream_service.pacing import Pacing
-from corestream_service.pools import Pool
-from corestream_service.reads import Reads
+from corestream_service.scheduling.pacing import Pacing
+from corestream_service.scheduling.pools import Pool
+from corestream_service.scheduling.reads import Reads
 
 CENTERS = [[0, 0], [3, 3]]
 MIXTURE = {"type": "gmm", "weights": [0.5, 0.5], "means": CENTERS, "covariances": [np.eye(2).tolist()] * 2}

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from corestream_service.pacing import Pacing
-from corestream_service.pools import Pool
-from corestream_service.reads import Reads
+from corestream_service.scheduling.pacing import Pacing
+from corestream_service.scheduling.pools import Pool
+from corestream_service.scheduling.reads import Reads
 
 
 class Bench:

@@ -13,11 +13,11 @@ from processes import npy
 from tabular import FORMATS, Read, written
 
 from corestream import InvalidInput, TooLarge
-from corestream.scheme import scheme_for
+from corestream.io.formats.bodies import BodyReader
+from corestream.io.formats.tables import table as tables
+from corestream.io.table_options import TableOptions
+from corestream.methods.scheme import scheme_for
 from corestream.settings import parse_settings
-from corestream_service.formats.bodies import BodyReader
-from corestream_service.formats.tables import table as tables
-from corestream_service.table_options import TableOptions
 
 XY = {"columns": ["x", "y"]}
 SETS = XY | {"kind": "point_sets", "set_size": 2}

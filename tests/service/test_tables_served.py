@@ -12,7 +12,7 @@ from processes import checked, refusal
 from pyarrow import parquet
 from tabular import FORMATS, written
 
-from corestream_service.formats import MEDIA_TYPES
+from corestream.io.formats import MEDIA_TYPES
 
 COLUMNS = {"note": ["a", "b"], "Y": [2, 4], "x": [0.1, 1 / 3], "w": [1, 2.5], "id": ["007", "=1+1"]}
 ROLES = {"weight_column": "w", "id_column": "id"}

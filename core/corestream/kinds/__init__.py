@@ -8,7 +8,7 @@ from corestream.kinds.incomplete import IncompletePoints
 from corestream.kinds.points import Points
 from corestream.kinds.sets import LineSets, PointSets
 from corestream.settings import Settings
-from corestream.validation import shown
+from corestream.validation.checks import shown
 
 __all__ = ["KINDS", "Kind", "holds_points", "kind_for", "require_points"]
 

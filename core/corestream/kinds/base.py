@@ -3,10 +3,10 @@
 from typing import Any, ClassVar, Protocol
 
 from corestream.arrays import Floats, Ints
+from corestream.data.items import Items
+from corestream.data.node import Cover
+from corestream.data.statistics import Statistics
 from corestream.geometry.flats import Geometry
-from corestream.items import Items
-from corestream.node import Cover
-from corestream.statistics import Statistics
 
 
 class Kind(Protocol):

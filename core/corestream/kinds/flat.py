@@ -3,10 +3,10 @@
 import numpy as np
 
 from corestream.arrays import Floats, Ints
+from corestream.data.items import Items
+from corestream.data.node import Cover
 from corestream.geometry.bundles import are_bundles, bundle_reach, bundled_items, merged_bundles
 from corestream.geometry.flats import Geometry, sites_at
-from corestream.items import Items
-from corestream.node import Cover
 
 LEAF_BUNDLES = 256
 # Widths add up each time that a cover is thinned, so it is thinned seldom and by much.

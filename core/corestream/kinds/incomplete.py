@@ -6,16 +6,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from corestream.arrays import Floats
+from corestream.data.items import Items
+from corestream.data.statistics import Statistics, lift
 from corestream.errors import InvalidInput
 from corestream.geometry.flats import Geometry, nearest_levels
-from corestream.items import Items
 from corestream.kinds.flat import FlatKind
 from corestream.kinds.points import checked_table
 from corestream.limits import MAX_MAGNITUDE
 from corestream.numerics.compiled import vector_kernel
 from corestream.settings import Settings
-from corestream.statistics import Statistics, lift
-from corestream.validation import check_range, shown
+from corestream.validation.checks import check_range, shown
 
 # An allowed value that passed through float32 is still that value.
 _LEVEL_TOLERANCE = 2.0**-23

@@ -5,16 +5,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from corestream.arrays import Floats, Ints
+from corestream.data.items import Items
+from corestream.data.node import Cover
+from corestream.data.statistics import Statistics, statistics_of
 from corestream.errors import InvalidInput
 from corestream.geometry.balls import enclosing_balls, outermost
 from corestream.geometry.flats import Geometry
-from corestream.items import Items
 from corestream.limits import MAX_REACH
-from corestream.node import Cover
 from corestream.numerics.distances import nearest_centers
 from corestream.settings import Settings
-from corestream.statistics import Statistics, statistics_of
-from corestream.validation import check_range, real_array
+from corestream.validation.checks import check_range, real_array
 
 LEAF_BALLS = 256
 # Radii add up each time that a cover is thinned, so it is thinned seldom and by much.

@@ -14,7 +14,7 @@ from corestream.errors import InvalidInput, TooLarge
 from corestream.geometry.flats import Geometry
 from corestream.limits import MAX_MAGNITUDE, MAX_PADDED_NUMBERS
 from corestream.numerics.compiled import kernel
-from corestream.validation import check_range, real_array, shown
+from corestream.validation.checks import check_range, real_array, shown
 
 _LISTS = (list, tuple, np.ndarray)
 

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from corestream.arrays import Floats
+from corestream.data.items import Items
+from corestream.data.statistics import Statistics, statistics_of
 from corestream.geometry.flats import Geometry, set_lengths
-from corestream.items import Items
 from corestream.kinds.flat import FlatKind
 from corestream.kinds.set_input import Line, LineSetReader, PointSetReader
 from corestream.settings import Settings
-from corestream.statistics import Statistics, statistics_of
 
 
 class _Sets(FlatKind):

@@ -9,7 +9,7 @@ from corestream.methods.sensitivity import sensitivity_sample
 from corestream.methods.set_cells import set_cells_sample
 from corestream.methods.uniform import uniform_sample
 from corestream.settings import Settings
-from corestream.validation import shown
+from corestream.validation.checks import shown
 
 __all__ = ["METHODS", "Method", "Reduction", "method_for"]
 

@@ -7,14 +7,14 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from corestream.arrays import Floats, Ints, members_by
+from corestream.data.items import Items
 from corestream.errors import InvalidInput
 from corestream.geometry.flats import Geometry, Sites, sites_at
-from corestream.items import Items
 from corestream.kinds import Kind
 from corestream.limits import MAX_MAGNITUDE, MAX_SET_SIZE, MAX_WEIGHT
 from corestream.queries.base import Centers, Column, Pricing, Query, center_array, nearest_costs
-from corestream.retained import Retained
-from corestream.schema import Finite
+from corestream.trees.retained import Retained
+from corestream.validation.schema import Finite
 
 # Centres of each distinct weight take a pass of their own, with this much work for each item.
 _PASS_WORK = 60

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from scipy.special import logsumexp
 
 from corestream.arrays import Floats, Ints
+from corestream.data.items import Items, no_items
 from corestream.errors import InvalidInput, TooLarge
 from corestream.geometry.gaussians import (
     MATRIX_TYPES,
@@ -19,7 +20,6 @@ from corestream.geometry.gaussians import (
     density_work,
     mixture,
 )
-from corestream.items import Items, no_items
 from corestream.kinds import require_points
 from corestream.limits import MAX_QUERY_NUMBERS
 from corestream.numerics.compiled import serial_blas
@@ -36,14 +36,14 @@ from corestream.queries.base import (
 )
 from corestream.queries.fit import Clusters, Fit, Fitted, Found, Score, too_few_items
 from corestream.results import Evaluation
-from corestream.retained import Retained
-from corestream.schema import Finite, Model
 from corestream.settings import Settings
 from corestream.solvers.em import Components, Problem
 from corestream.solvers.generalising import generalised
 from corestream.solvers.gmm import best_start, problem_for
 from corestream.solvers.job import Job
-from corestream.validation import place, real_array
+from corestream.trees.retained import Retained
+from corestream.validation.checks import place, real_array
+from corestream.validation.schema import Finite, Model
 
 MAX_CHOICES = 50
 

@@ -5,18 +5,18 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from corestream.data.items import Items
 from corestream.errors import InvalidInput
 from corestream.geometry.planes import Planes, unit_planes
-from corestream.items import Items
 from corestream.kinds import require_points
 from corestream.limits import MAX_QUERY_CENTERS
 from corestream.queries import FITS, QUERIES
 from corestream.queries.base import Centers, Column, Costs, Pricing, SumQuery, center_array, nearest_costs
 from corestream.queries.fit import Fit, Found, too_few_items
-from corestream.retained import Retained
-from corestream.schema import Finite
 from corestream.solvers.hyperplanes import Problem
 from corestream.solvers.job import Job, relative
+from corestream.trees.retained import Retained
+from corestream.validation.schema import Finite
 
 
 @QUERIES.register

@@ -6,22 +6,22 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from corestream.arrays import Floats
+from corestream.data.node import Cover
 from corestream.errors import InvalidInput
 from corestream.geometry.bundles import bundle_reach
 from corestream.geometry.flats import Sites, joined_sites
 from corestream.kinds import holds_points
 from corestream.limits import MAX_K, MAX_QUERY_CENTERS
 from corestream.models.centers import CentersQuery, Colors, center_fields, check_one_per_center, checked_sites
-from corestream.node import Cover
 from corestream.numerics.sampling import shares
 from corestream.queries import FITS, QUERIES
 from corestream.queries.base import Centers, Pricing, center_array, check_query_size
 from corestream.queries.fit import Fit, Found, too_few_items
 from corestream.results import Evaluation
-from corestream.retained import Retained
-from corestream.schema import Finite
 from corestream.solvers.job import Job
 from corestream.solvers.kcenter import Search, distinct_items
+from corestream.trees.retained import Retained
+from corestream.validation.schema import Finite
 
 # Bounds move outward by this share: far more than rounding can add over 4,096 columns and 64 levels.
 _ROUNDING = 1e-11

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from corestream.arrays import Floats, sums_by
+from corestream.data.items import Items
 from corestream.errors import InvalidInput
 from corestream.geometry.features import Kernel, nearest_in_features, pair_work
-from corestream.items import Items
 from corestream.kinds import require_points
 from corestream.limits import MAX_MAGNITUDE, MAX_QUERY_NUMBERS
 from corestream.numerics.repeats import distinct_rows
@@ -25,11 +25,11 @@ from corestream.queries.base import (
     nearest_costs,
 )
 from corestream.queries.fit import Fit, Found, too_few_items
-from corestream.retained import Retained
-from corestream.schema import Finite, Model
 from corestream.solvers.job import Job, relative
 from corestream.solvers.kernel_kmeans import best_in_span, close_distance
 from corestream.solvers.nystrom import rough_count
+from corestream.trees.retained import Retained
+from corestream.validation.schema import Finite, Model
 
 MAX_LANDMARKS = 4096
 

@@ -18,10 +18,10 @@ from corestream.models.centers import (
 from corestream.queries import FITS, QUERIES
 from corestream.queries.base import Centers, Pricing, SumQuery, center_array
 from corestream.queries.fit import Fit, Found, too_few_items
-from corestream.retained import Retained
-from corestream.schema import Coordinate, Finite, Model
 from corestream.solvers.job import Job, relative
 from corestream.solvers.kmeans import MAX_STEPS, TOLERANCE, Problem
+from corestream.trees.retained import Retained
+from corestream.validation.schema import Coordinate, Finite, Model
 
 
 class WithLoss(Model):

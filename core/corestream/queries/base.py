@@ -11,20 +11,20 @@ import numpy as np
 from pydantic import Field
 
 from corestream.arrays import Floats, Ints, sums_by
+from corestream.data.items import Items
 from corestream.errors import InvalidInput, TooLarge
-from corestream.items import Items
 from corestream.kinds.points import checked_table
 from corestream.limits import MAX_QUERY_CENTERS, MAX_QUERY_NUMBERS
+from corestream.methods.scheme import scheme_for
 from corestream.numerics.compiled import serial_blas
 from corestream.numerics.sampling import shares
 from corestream.queries.intervals import margins
 from corestream.queries.registry import Registry
 from corestream.results import Evaluation
-from corestream.retained import Retained
-from corestream.schema import Coordinate, Finite, Model
-from corestream.scheme import scheme_for
 from corestream.settings import Settings, parse_settings
 from corestream.trees.head import Head
+from corestream.trees.retained import Retained
+from corestream.validation.schema import Coordinate, Finite, Model
 from corestream.work import MAX_QUERY_WORK, require_work
 
 # A fit's optimism is itself an estimate, from one replica.

@@ -8,16 +8,16 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field
 
+from corestream.data.items import Items
 from corestream.errors import EmptyStream
-from corestream.items import Items
 from corestream.limits import MAX_K
 from corestream.queries.base import AnyQuery, Costs, Pricing, Query, SumQuery
 from corestream.queries.intervals import weight_errors
 from corestream.queries.registry import Registry
 from corestream.results import Evaluation, Reply
-from corestream.retained import Retained
-from corestream.schema import Model
 from corestream.solvers.job import Job
+from corestream.trees.retained import Retained
+from corestream.validation.schema import Model
 from corestream.work import Work
 
 MAX_STARTS = 100

@@ -16,12 +16,12 @@ import xxhash
 from scipy.special import stdtrit
 
 from corestream.arrays import Floats, Ints, Singles
-from corestream.items import Items
+from corestream.data.items import Items
+from corestream.data.node import Node
 from corestream.methods.cells.frame import narrowed
-from corestream.node import Node
 from corestream.numerics.covariances import inverse_factor
 from corestream.numerics.ordering import runs_of
-from corestream.retained import Retained
+from corestream.trees.retained import Retained
 
 _REPLICAS = 32
 # Raking stops short of its targets by this part of the error.

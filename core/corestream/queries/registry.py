@@ -9,8 +9,8 @@ from pydantic import Field, GetCoreSchemaHandler, GetJsonSchemaHandler, TypeAdap
 from pydantic_core import CoreSchema, core_schema
 
 from corestream.errors import InvalidInput
-from corestream.schema import Model, parsed
-from corestream.validation import shown
+from corestream.validation.checks import shown
+from corestream.validation.schema import Model, parsed
 
 Member = TypeVar("Member", bound=Model)
 Class = TypeVar("Class", bound=type[Model])

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from corestream.arrays import Floats
+from corestream.data.statistics import Statistics
 from corestream.geometry.gaussians import Mixture
 from corestream.numerics.covariances import flat_part, shrunk, spectrum
-from corestream.retained import Retained
 from corestream.solvers.em import Components, Problem, Sampling, pooled
-from corestream.statistics import Statistics
+from corestream.trees.retained import Retained
 
 # With more rows per column than this, shrinkage changes nothing that matters.
 _AMPLE_ROWS = 200

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from corestream.arrays import Floats, Ints, sums_by
+from corestream.data.items import Items
 from corestream.geometry.flats import Geometry
 from corestream.geometry.gaussians import CovarianceType, Mixture, density_work, mixture
 from corestream.geometry.lloyd import rough_centers
-from corestream.items import Items
 from corestream.methods.base import Reduction
 from corestream.methods.sensitivity import sensitivity_sample
 from corestream.numerics.repeats import distinct_rows

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from corestream.arrays import Floats
-from corestream.items import Items
-from corestream.retained import Retained
+from corestream.data.items import Items
+from corestream.trees.retained import Retained
 from corestream.work import Work
 
 _LEAST_RELATIVE = 1e-280

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from corestream.arrays import Floats, Ints, sums_by
+from corestream.data.items import Items, joined
 from corestream.geometry.crossings import candidates
 from corestream.geometry.flats import ANY_COLOR, Flats, Nearest, Sites, joined_sites
-from corestream.items import Items, joined
 from corestream.numerics.repeats import distinct_rows
 from corestream.numerics.sampling import drawn, sample_along, shares
 from corestream.solvers.covering import TRIES, swap_until_covered

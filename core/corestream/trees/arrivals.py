@@ -11,18 +11,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from corestream import codec
 from corestream.arrays import Ints
-from corestream.codec import Data, Export, ExportedOrigin, ExportedTree, Read, Record
+from corestream.data.items import Items
+from corestream.data.node import Node
 from corestream.errors import DamagedData, InvalidInput, TooLarge
-from corestream.items import Items
 from corestream.limits import MAX_MAGNITUDE, MAX_OUTLINE_BYTES, MAX_WEIGHT
-from corestream.node import Node
-from corestream.scheme import Scheme
+from corestream.methods.scheme import Scheme
 from corestream.settings import Settings
-from corestream.trees import lineage
+from corestream.trees import codec, lineage
+from corestream.trees.codec import Data, Export, ExportedOrigin, ExportedTree, Read, Record
 from corestream.trees.head import Origin
-from corestream.validation import check_range, checked_ids
+from corestream.validation.checks import check_range, checked_ids
 
 # Far more than any stream has seen, and far enough below 2^63 that merges cannot overflow an index.
 _MOST_INDICES = 2**50

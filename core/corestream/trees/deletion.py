@@ -10,8 +10,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from corestream.arrays import Ints
+from corestream.data.items import Items, by_bucket
 from corestream.errors import Incompatible, InvalidInput, TooLarge
-from corestream.items import Items, by_bucket
 from corestream.limits import MAX_DELETIONS
 from corestream.results import Receipt
 from corestream.settings import Settings
@@ -20,7 +20,7 @@ from corestream.trees.head import OWN, Ledger, Tree
 from corestream.trees.id_pages import Hashes, hashes_of, leaves_with
 from corestream.trees.parts import fetched
 from corestream.trees.tree import kept_leaves, rebuilt
-from corestream.validation import checked_ids, shown
+from corestream.validation.checks import checked_ids, shown
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from corestream import codec
-from corestream.codec import Export, ExportedOrigin, ExportedTree
-from corestream.items import Items, by_bucket, joined, no_items
-from corestream.scheme import Scheme
+from corestream.data.items import Items, by_bucket, joined, no_items
+from corestream.methods.scheme import Scheme
+from corestream.trees import codec
+from corestream.trees.codec import Export, ExportedOrigin, ExportedTree
 from corestream.trees.forest import Forest
 from corestream.trees.head import OWN, Origin, Tree
 from corestream.trees.numbering import own_runs

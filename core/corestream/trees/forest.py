@@ -7,9 +7,9 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from corestream.items import Items, by_bucket, joined
+from corestream.data.items import Items, by_bucket, joined
+from corestream.methods.scheme import Scheme
 from corestream.results import Receipt
-from corestream.scheme import Scheme
 from corestream.trees.head import OWN, Head, Origin, Place, Shelf, Tree
 from corestream.trees.parts import Made, Source, Workshop, fetched
 from corestream.trees.tree import Leaf, keys_in, pushed

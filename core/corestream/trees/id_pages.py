@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from corestream.items import Items
+from corestream.data.items import Items
 from corestream.trees.head import Kept, Page
 from corestream.trees.parts import Source, fetched
 

@@ -6,10 +6,10 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from corestream.items import Batch, Items, by_bucket
+from corestream.data.items import Batch, Items, by_bucket
+from corestream.methods.scheme import Scheme
 from corestream.numerics.threads import together
 from corestream.results import Receipt
-from corestream.scheme import Scheme
 from corestream.trees.forest import Draft
 from corestream.trees.head import OWN, Head
 from corestream.trees.tree import Leaf, epoch_of, leaves_of, pushed

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from corestream.codec import Part
-from corestream.items import Items, joined
+from corestream.data.items import Items, joined
+from corestream.trees.codec import Part
 from corestream.trees.forest import Change
 from corestream.trees.head import Head
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from corestream.codec import ExportedTree, Read
 from corestream.errors import Incompatible, InvalidInput
+from corestream.methods.scheme import Scheme
 from corestream.results import Receipt
-from corestream.scheme import Scheme
 from corestream.settings import Settings
 from corestream.trees.arrivals import Arriving
+from corestream.trees.codec import ExportedTree, Read
 from corestream.trees.deletion import Deletion
 from corestream.trees.forest import Draft
 from corestream.trees.head import Head, Origin, Tree
@@ -25,7 +25,7 @@ from corestream.trees.numbering import numbered
 from corestream.trees.parts import Dock, Made, Stage
 from corestream.trees.tree import Leaf, regrown
 from corestream.trees.windows import Span, span_of
-from corestream.validation import shown
+from corestream.validation.checks import shown
 
 _MOST_INDICES = 2**62
 

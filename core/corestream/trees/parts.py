@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from corestream.codec import Part, checksum_of, encode_part
+from corestream.data.items import Items
+from corestream.data.node import Node
 from corestream.errors import DamagedData
-from corestream.items import Items
-from corestream.node import Node
+from corestream.trees.codec import Part, checksum_of, encode_part
 from corestream.trees.head import Entry
 
 P = TypeVar("P", bound=Part)

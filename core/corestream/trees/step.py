@@ -5,8 +5,8 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from corestream.methods.scheme import Scheme
 from corestream.results import Receipt
-from corestream.scheme import Scheme
 from corestream.trees.forest import Change, Draft
 from corestream.trees.head import Head
 from corestream.trees.lineage import marked

@@ -10,9 +10,9 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from corestream.items import Items
-from corestream.node import Node
-from corestream.scheme import Scheme
+from corestream.data.items import Items
+from corestream.data.node import Node
+from corestream.methods.scheme import Scheme
 from corestream.trees.head import Entry, Kept, Ledger, Tree
 from corestream.trees.id_pages import pages_of
 from corestream.trees.parts import Source, Workshop, fetched

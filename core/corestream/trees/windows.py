@@ -11,17 +11,17 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
+from corestream.data.items import Batch, Items
+from corestream.data.node import Node
 from corestream.errors import InvalidInput
-from corestream.items import Batch, Items
 from corestream.limits import MAX_SECONDS_AHEAD
-from corestream.node import Node
-from corestream.schedule import LONE_PER_NODE
-from corestream.scheme import Scheme
+from corestream.methods.schedule import LONE_PER_NODE
+from corestream.methods.scheme import Scheme
 from corestream.settings import Window
-from corestream.times import Moment, as_datetime, moment, rfc3339
 from corestream.trees.forest import Draft
 from corestream.trees.head import Head, Tree
 from corestream.trees.parts import fetched
+from corestream.validation.times import Moment, as_datetime, moment, rfc3339
 
 # The current bucket and this many before it keep their whole trees.
 _FRESH_BUCKETS = 2

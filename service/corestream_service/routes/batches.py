@@ -3,15 +3,15 @@
 from fastapi import Request, Response
 
 from corestream import InvalidInput, Receipt
+from corestream.io.formats import JSON, MEDIA_TYPES
+from corestream.io.formats.bodies import FORMATS, TABLES, BodyReader
+from corestream.io.formats.json_batches import batch_type
+from corestream.io.table_options import OPTIONS, parse_table_options
 from corestream_service.config import MEGABYTE
 from corestream_service.context import context_of
-from corestream_service.formats import JSON, MEDIA_TYPES
-from corestream_service.formats.bodies import FORMATS, TABLES, BodyReader
-from corestream_service.formats.json_batches import batch_type
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router
 from corestream_service.store.bookmarks import parse_move
 from corestream_service.store.posting import Posting
-from corestream_service.table_options import OPTIONS, parse_table_options
 from corestream_service.web.admission import read_body
 from corestream_service.web.media import body_charset, body_type
 from corestream_service.web.openapi import BINARY, request_body, schema_per_kind

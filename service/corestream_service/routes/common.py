@@ -15,8 +15,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from corestream import InvalidInput
-from corestream.validation import shown
-from corestream_service.formats import JSON
+from corestream.io.formats import JSON
+from corestream.validation.checks import shown
 
 _NAME = re.compile(r"[A-Za-z0-9._-]{1,128}")
 _REMEMBERED_URLS = 1024

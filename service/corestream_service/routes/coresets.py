@@ -6,13 +6,13 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 
 from corestream import Summary
-from corestream.snapshot import checked_size
-from corestream.trees.view import View
+from corestream.io.formats import JSON, OUTPUTS
+from corestream.io.formats.compression import gzipped
+from corestream.io.formats.json_batches import coreset_type
+from corestream.reads.snapshot import checked_size
+from corestream.reads.view import View
 from corestream.trees.windows import Span
 from corestream_service.context import context_of
-from corestream_service.formats import JSON, OUTPUTS
-from corestream_service.formats.compression import gzipped
-from corestream_service.formats.json_batches import coreset_type
 from corestream_service.routes.common import Name, json_bytes, stream_router
 from corestream_service.routes.ranges import Since, Until
 from corestream_service.store.state import State

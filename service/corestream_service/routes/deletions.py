@@ -4,11 +4,11 @@ from fastapi import Request, Response
 from pydantic import TypeAdapter
 
 from corestream import Deleted
-from corestream.schema import Model, parsed
-from corestream.scheme import Scheme
+from corestream.io.formats.json_documents import read_document
+from corestream.methods.scheme import Scheme
 from corestream.trees.deletion import Deletion, deletion_for
+from corestream.validation.schema import Model, parsed
 from corestream_service.context import context_of
-from corestream_service.formats.json_documents import read_document
 from corestream_service.routes.batches import KEY_PARAMETER, idempotency_key
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router
 from corestream_service.store.posting import Posting

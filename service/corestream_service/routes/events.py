@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from corestream_service.events import Events, Listener
+from corestream_service.background.events import Events, Listener
 from corestream_service.routes.common import Name, stream_router
 
 router = stream_router("Read")

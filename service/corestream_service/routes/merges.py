@@ -12,18 +12,18 @@ from pydantic import Field, TypeAdapter
 from starlette.types import Send
 
 from corestream import Receipt
-from corestream.codec import MAGIC, Read
-from corestream.schema import Model, parsed
-from corestream.scheme import Scheme
+from corestream.io.formats import JSON
+from corestream.io.formats.json_documents import read_document
+from corestream.methods.scheme import Scheme
+from corestream.trees.codec import MAGIC, Read
 from corestream.trees.merging import Merge, merge_for
+from corestream.validation.schema import Model, parsed
 from corestream_service.config import MEGABYTE
 from corestream_service.context import Context, context_of
-from corestream_service.formats import JSON
-from corestream_service.formats.json_documents import read_document
 from corestream_service.routes.batches import KEY_PARAMETER, idempotency_key
 from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router
-from corestream_service.spool import Spool
 from corestream_service.store.posting import Posting
+from corestream_service.store.spool import Spool
 from corestream_service.store.staging import Staging
 from corestream_service.web.admission import SILENCE_SECONDS
 from corestream_service.web.media import body_type

@@ -9,16 +9,16 @@ from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 
 from corestream import Evaluation, Trend
+from corestream.io.formats.json_documents import read_document
 from corestream.queries import FITS, QUERIES, Fitted, parse_fit
 from corestream.queries.base import AnyQuery, SumQuery
 from corestream.queries.fit import AnyFit
+from corestream.reads.view import View
 from corestream.results import Reply
-from corestream.trees.view import View
 from corestream_service.context import context_of
-from corestream_service.formats.json_documents import read_document
-from corestream_service.reads import Answer
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router
 from corestream_service.routes.ranges import Since, Until
+from corestream_service.scheduling.reads import Answer
 from corestream_service.web.admission import read_body
 from corestream_service.web.media import body_type
 from corestream_service.web.openapi import request_body, schema_of

@@ -7,12 +7,12 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 
 from corestream import DamagedData, Settings
+from corestream.io.formats.json_documents import SETTINGS_VALUES, read_document
 from corestream.results import Bookmark, StreamInfo, StreamList
 from corestream.settings import parse_settings
 from corestream.trees.windows import is_untidy
 from corestream_service.context import Context, context_of
 from corestream_service.errors import UnknownStream
-from corestream_service.formats.json_documents import SETTINGS_VALUES, read_document
 from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router
 from corestream_service.store.bookmarks import positions
 from corestream_service.store.state import State

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from corestream import InvalidInput
-from corestream.validation import shown
+from corestream.validation.checks import shown
 from corestream_service.errors import Conflict
 from corestream_service.store.connection import Connection
 from corestream_service.store.keys import keys_of

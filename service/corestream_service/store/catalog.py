@@ -7,10 +7,10 @@ added before its stream and removed after it, and a listing skips entries withou
 from dataclasses import dataclass
 
 from corestream import DamagedData, Settings, TooLarge
-from corestream.codec import encode_head, encode_settings
-from corestream.scheme import scheme_for
+from corestream.methods.scheme import scheme_for
+from corestream.trees.codec import encode_head, encode_settings
 from corestream.trees.head import Head
-from corestream.validation import shown
+from corestream.validation.checks import shown
 from corestream_service.config import Config
 from corestream_service.errors import Conflict, UnknownStream
 from corestream_service.store.connection import Connection

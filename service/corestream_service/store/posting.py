@@ -11,12 +11,12 @@ import msgspec
 import xxhash
 
 from corestream import InvalidInput, Receipt
-from corestream.items import Batch
-from corestream.scheme import Scheme
+from corestream.data.items import Batch
+from corestream.io.formats.bodies import TableBatch
+from corestream.methods.scheme import Scheme
 from corestream.trees.ingest import prepare
 from corestream.trees.step import Write
-from corestream.validation import shown
-from corestream_service.formats.bodies import TableBatch
+from corestream.validation.checks import shown
 from corestream_service.store.bookmarks import Move
 from corestream_service.store.state import State
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from corestream import DamagedData
 from corestream.cache import Cache
-from corestream.codec import decode_head, decode_settings
-from corestream.scheme import Scheme, scheme_for
-from corestream.times import Moment
+from corestream.methods.scheme import Scheme, scheme_for
+from corestream.trees.codec import decode_head, decode_settings
 from corestream.trees.head import Head
 from corestream.trees.windows import Span, span_of
+from corestream.validation.times import Moment
 from corestream_service.config import MEGABYTE
 from corestream_service.errors import UnknownStream
 

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 from corestream import DamagedData
 from corestream.cache import Cache, Scope
-from corestream.codec import Part, checksum_of, decode_items, decode_part
-from corestream.items import Items, joined
-from corestream.node import Node
+from corestream.data.items import Items, joined
+from corestream.data.node import Node
+from corestream.reads.view import View
+from corestream.trees.codec import Part, checksum_of, decode_items, decode_part
 from corestream.trees.forest import Change, Forest
 from corestream.trees.head import Page
 from corestream.trees.parts import bytes_in_memory, node_bytes
-from corestream.trees.view import View
 from corestream.trees.windows import Span
 from corestream_service.errors import Busy
 from corestream_service.store.connection import Connection

@@ -10,7 +10,7 @@ from itertools import chain
 
 from corestream import InvalidInput, Receipt
 from corestream.cache import Cache
-from corestream.codec import encode_head, encode_items
+from corestream.trees.codec import encode_head, encode_items
 from corestream.trees.deletion import Deletion
 from corestream.trees.forest import Change
 from corestream.trees.ingest import Prepared

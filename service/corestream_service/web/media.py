@@ -8,8 +8,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from corestream import InvalidInput
-from corestream.validation import shown
-from corestream_service.formats import JSON, OUTPUTS
+from corestream.io.formats import JSON, OUTPUTS
+from corestream.validation.checks import shown
 
 _QUALITY = re.compile(r";\s*q=([01](?:\.[0-9]*)?)")
 _CHARSET = re.compile(r'charset="?([^\s";]+)', re.IGNORECASE)

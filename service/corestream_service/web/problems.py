@@ -14,7 +14,7 @@ from starlette.responses import Response
 from corestream import CorestreamError, DamagedData, Incompatible, InvalidInput, TooLarge
 from corestream.errors import EmptyStream
 from corestream.results import Reply
-from corestream.schema import described
+from corestream.validation.schema import described
 from corestream_service.errors import Busy, Conflict, ServiceError, Unavailable, UnknownStream
 
 log = logging.getLogger("corestream")

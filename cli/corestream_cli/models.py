@@ -1,0 +1,130 @@
+"""`corestream evaluate` and `fit`."""
+
+import argparse
+import json
+import re
+from typing import TYPE_CHECKING, Any
+
+from corestream_cli import inputs, outputs
+from corestream_cli.exits import UsageError
+from corestream_cli.options import (
+    Arguments,
+    Commands,
+    add_range_flags,
+    add_remote_command,
+    add_stream_name,
+    given,
+    named_stream,
+    range_from,
+)
+from corestream_cli.terminal import print_fields, print_json, print_table, progress, tell, text_of
+
+if TYPE_CHECKING:
+    from corestream import Evaluation
+    from corestream.queries import Query
+
+# The fields of a reply that get no line of their own.
+_UNLISTED = {"version", "total_weight", "cost", "lower", "upper", "bound", "phi", "model"}
+_FIT_FLAGS = ("type", "k", "n_init", "seed", "covariance_type", "loss", "scale", "outliers")
+
+
+def add_to(commands: Commands) -> None:
+    parser = add_remote_command(commands, "evaluate", evaluate, "the cost of a model on a whole stream")
+    add_stream_name(parser)
+    parser.add_argument(
+        "query", metavar="QUERY.json", help="a query, or what `fit` wrote; - is standard input"
+    )
+    parser.add_argument("--trend", action="store_true", help="the cost in each bucket of the stream's window")
+    add_range_flags(parser)
+
+    parser = add_remote_command(commands, "fit", fit, "fit a model to a stream")
+    add_stream_name(parser)
+    parser.add_argument(
+        "--type",
+        help="of model, such as gmm, kmeans or kcenter (default: gmm for points, and otherwise kmeans)",
+    )
+    parser.add_argument(
+        "-k",
+        "--k",
+        type=_clusters,
+        metavar="N",
+        help="centres or components (default: the stream's k); gmm picks from 2-8 or 2,4,8",
+    )
+    parser.add_argument("--n-init", type=int, metavar="N", help="the number of starts")
+    parser.add_argument("--seed", type=int, metavar="N", help="of the starts")
+    parser.add_argument("--covariance-type", metavar="TYPE", help="gmm: full, tied, diag or spherical")
+    parser.add_argument("--loss", help="kmeans: squared, distance, huber or tukey")
+    parser.add_argument("--scale", type=float, metavar="X", help="kmeans: of the huber or tukey loss")
+    parser.add_argument("--outliers", type=float, metavar="WEIGHT", help="kcenter: the weight to ignore")
+    parser.add_argument("--request", metavar="FILE.json", help="any other fields of the request")
+    parser.add_argument("-o", "--output", metavar="MODEL.json", help="save the model, for `evaluate`")
+    add_range_flags(parser)
+
+
+def _clusters(text: str) -> int | list[int] | dict[str, int]:
+    if span := re.fullmatch(r"(\d+)-(\d+)", text):
+        return {"min": int(span[1]), "max": int(span[2])}
+    try:
+        return [int(each) for each in text.split(",")] if "," in text else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like 5, 2-8 or 2,4,8") from None
+
+
+def evaluate(arguments: Arguments) -> None:
+    from corestream.queries import parse_query
+
+    with inputs.blamed(arguments.query):
+        document = _document(arguments.query)
+        query = parse_query(document.get("model", document))
+    with named_stream(arguments) as stream:
+        result = (stream.trend if arguments.trend else stream.evaluate)(query, **range_from(arguments))
+    if arguments.json:
+        print_json(result)
+    elif arguments.trend:
+        buckets = result.model_dump(exclude_none=True)["buckets"]
+        names = list(buckets[0]) if buckets else ["since", "until", "count", "total_weight", "cost"]
+        print_table([name.replace("_", " ") for name in names], (list(each.values()) for each in buckets))
+    else:
+        _print_result(result, query, stream.settings.labels)  # type: ignore[arg-type]
+
+
+def fit(arguments: Arguments) -> None:
+    with inputs.blamed(arguments.request):
+        request = (_document(arguments.request) if arguments.request else {}) | given(arguments, *_FIT_FLAGS)
+    if arguments.output == inputs.STANDARD:
+        raise UsageError("-o needs a file; --json prints the model")
+    outputs.check_output(arguments.output or inputs.STANDARD)
+    with named_stream(arguments) as stream, progress("Fitting"):
+        request.setdefault("type", "gmm" if stream.settings.kind == "points" else "kmeans")
+        fitted = stream.fit(request, **range_from(arguments))
+    if arguments.output:
+        model = fitted.model.model_dump(mode="json", exclude_none=True)
+        outputs.write(arguments.output, json.dumps(model).encode() + b"\n")
+    if arguments.json:
+        return print_json(fitted)
+    _print_result(fitted, fitted.model, stream.settings.labels)
+    return tell(*(f"Note: {note}." for note in fitted.notes))
+
+
+def _document(path: str) -> dict[str, Any]:
+    from corestream.io.formats.json_documents import read_document
+
+    return read_document(bytearray(inputs.read_bytes(path)))
+
+
+def _print_result(result: "Evaluation", model: "Query", labels: list[str]) -> None:
+    named = model.model_dump(include={"type", "confidence"})
+    span = f"{text_of(result.lower)} to {text_of(result.upper)}"
+    bounds = {
+        "exact": "exact",
+        "certain": f"certainly {span}",
+        "confidence": f"{span}, with {100 * named.get('confidence', 0):g}% confidence",
+    }
+    fields = {name: value for name, value in result if name not in _UNLISTED and not isinstance(value, list)}
+    print_fields(
+        {"model": named["type"], "cost": f"{text_of(result.cost)} ({bounds[result.bound]})"} | fields
+    )
+    shares = [round(each, 6) for each in result.shares]
+    columns = [("#", range(len(shares))), ("share", shares), *model.table(labels)]
+    print()
+    print_table([title for title, _ in columns], zip(*(values for _, values in columns), strict=True))

@@ -1,0 +1,117 @@
+"""Where `get`, `reduce`, `fit` and `export` put their results."""
+
+import argparse
+import csv
+import errno
+import io
+import os
+import sys
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from corestream_cli.exits import UsageError
+from corestream_cli.inputs import STANDARD
+from corestream_cli.options import Arguments
+from corestream_cli.terminal import counted, print_json, print_table, say, text_of
+
+if TYPE_CHECKING:
+    from corestream import Coreset, Settings
+
+FORMATS = ("csv", "json", "npz", "arrow", "parquet")
+EXPORT = "corestream"
+"""The suffix, and the name of the format, of a stream's whole state."""
+
+_TEXT_FORMATS = ("csv", "json")
+_ROWS_SHOWN = 20
+
+
+def add_output_flags(parser: argparse.ArgumentParser, formats: tuple[str, ...] = FORMATS) -> None:
+    parser.add_argument(
+        "-o", "--output", default=STANDARD, metavar="FILE", help="its suffix gives the format; .gz compresses"
+    )
+    parser.add_argument(
+        "--format", choices=formats, help="in place of the suffix; a pipe gets CSV by default"
+    )
+
+
+def chosen_format(arguments: Arguments) -> str | None:
+    """None is a table to look at. What would fail at the end of the work is refused here."""
+    from corestream.io.formats.files import output_for
+
+    path, format = arguments.output, arguments.format
+    if path != STANDARD:
+        format = format or (EXPORT if path.lower().endswith(f".{EXPORT}") else output_for(path))
+    elif arguments.json and format not in (None, "json"):
+        raise UsageError(f"--json and --format {format} both want standard output; add -o FILE")
+    else:
+        format = "json" if arguments.json else format or (None if sys.stdout.isatty() else "csv")
+    check_output(path, binary=format is not None and format not in _TEXT_FORMATS)
+    return None if format is None else str(format)
+
+
+def check_output(path: str, binary: bool = False) -> None:
+    if path == STANDARD:
+        if binary and sys.stdout.isatty():
+            raise UsageError("this format is not text; add -o FILE, or pipe it")
+        return
+    folder = Path(path).parent
+    for code, fault in (
+        (errno.ENOENT, not folder.is_dir()),
+        (errno.EISDIR, os.path.isdir(path)),
+        (errno.EACCES, not os.access(path if os.path.exists(path) else folder, os.W_OK)),
+    ):
+        if fault:
+            raise OSError(code, os.strerror(code), path)
+
+
+def write(path: str, data: bytes) -> None:
+    if path == STANDARD:
+        sys.stdout.buffer.write(data)
+    elif path.lower().endswith(".gz"):
+        from corestream.io.formats.compression import gzipped
+
+        Path(path).write_bytes(gzipped(data))
+    else:
+        Path(path).write_bytes(data)
+
+
+def deliver(
+    coreset: "Coreset", settings: "Settings", format: str | None, arguments: Arguments, **more: object
+) -> None:
+    """Writes the coreset where the arguments say, and describes it if that leaves standard output free."""
+    from corestream.io.formats import OUTPUTS
+
+    data = OUTPUTS[format or "csv"].write(coreset, settings)
+    described = (
+        f"all {counted(len(coreset), 'item')}"
+        if coreset.exact
+        else f"{len(coreset):,} weighted items that stand for {coreset.count:,}"
+    )
+    if coreset.since is not None:
+        described += f", from {text_of(coreset.since)} to {text_of(coreset.until)}"
+    if format is None:
+        _preview(data)
+        say(f"The coreset has {described}. -o FILE saves it.")
+        return
+    write(arguments.output, data)
+    if arguments.output != STANDARD and arguments.json:
+        names = ("version", "count", "total_weight", "exact", "since", "until")
+        totals = {name: value for name in names if (value := getattr(coreset, name)) is not None}
+        print_json({"output": arguments.output, "items": len(coreset), **totals, **more})
+    elif arguments.output != STANDARD:
+        say(f"Wrote {arguments.output}: {described}.")
+
+
+def _preview(data: bytes) -> None:
+    """The CSV has every kind of item as a flat table."""
+    names, *rows = islice(csv.reader(io.StringIO(data.decode("utf-8-sig"))), 2 + _ROWS_SHOWN)
+    cells = [list(map(_cell, names, row)) for row in rows[:_ROWS_SHOWN]]
+    print_table(names, cells + [["…"] * len(names)] * (len(rows) > _ROWS_SHOWN))
+
+
+def _cell(name: str, text: str) -> object:
+    with suppress(ValueError):
+        return text if name == "id" else float(text)
+    return text

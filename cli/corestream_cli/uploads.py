@@ -1,0 +1,115 @@
+"""One input on its way into a stream, behind a bookmark that makes a second push safe.
+
+The bookmark's position is a number of items and a digest of them. It describes the items as they were
+read, so it does not depend on the file's format, or on where batches were cut.
+"""
+
+import os
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+import xxhash
+
+from corestream import TooLarge
+from corestream.io.tables import Rows
+from corestream_cli.inputs import is_stored, label_of
+from corestream_cli.terminal import counted
+from corestream_client import Conflict, RemoteStream
+from corestream_client.bodies import part_of
+from corestream_service.store.bookmarks import START
+
+# A pipe has no path, and is known by this many of its first items.
+_NAMING_ITEMS = 1000
+_ARRAYS = ("values", "weights", "ids", "times")
+
+
+@dataclass(frozen=True)
+class _Prefix:
+    """The items of an input so far."""
+
+    items: int = 0
+    hashes: tuple[xxhash.xxh3_128, ...] = field(
+        default_factory=lambda: tuple(xxhash.xxh3_128() for _ in _ARRAYS)
+    )
+
+    def extended(self, rows: Rows) -> "_Prefix":
+        hashes = tuple(each.copy() for each in self.hashes)
+        for name, running in zip(_ARRAYS, hashes, strict=True):
+            if (array := getattr(rows, name)) is None or not len(rows):
+                continue
+            if name == "ids":  # As text, since one later id can turn a column of integers into text.
+                running.update(msgspec.json.encode(list(map(str, array.tolist())))[1:-1] + b",")
+            else:
+                running.update(np.ascontiguousarray(array, "<f8").data)
+        return _Prefix(self.items + len(rows), hashes)
+
+    @property
+    def position(self) -> str:
+        digest = xxhash.xxh3_128_hexdigest(b"".join(each.digest() for each in self.hashes))
+        return f"{self.items}.{digest}" if self.items else START
+
+
+class Upload:
+    def __init__(self, stream: RemoteStream, path: str, label: str | None) -> None:
+        self._stream, self._path, self._prefix = stream, path, _Prefix()
+        self._bookmark, self._stored, self._most = "", START, 2**63
+        self.added = 0
+        if label or is_stored(path):
+            self._find(f"label {label}" if label else f"file {os.path.realpath(path)}")
+
+    @property
+    def passed(self) -> int:
+        """The items so far. All of them are in the stream."""
+        return self._prefix.items
+
+    def take(self, rows: Rows) -> None:
+        """The input's next items. Those that the stream has are compared, and the others are sent."""
+        if not self._bookmark:
+            self._find(f"pipe {_Prefix().extended(part_of(rows, 0, _NAMING_ITEMS)).position}")
+        start = min(self._known, len(rows))
+        if start:
+            self._prefix = self._prefix.extended(part_of(rows, 0, start))
+            if not self._known and self._prefix.position != self._stored:
+                raise self._changed("those have changed since, or are read with other options")
+        while start < len(rows):
+            part = part_of(rows, start, start + self._most)
+            try:
+                self._send(part)
+                start += len(part)
+            except TooLarge:  # The service has a low limit on bodies.
+                if len(part) == 1:
+                    raise
+                self._most = len(part) // 2
+
+    def finish(self) -> None:
+        if self._known:
+            raise self._changed(f"now it has only {self.passed:,}")
+
+    def _find(self, source: str) -> None:
+        self._bookmark = f"push.{xxhash.xxh3_128_hexdigest(os.fsencode(source))}"
+        self._stored = self._stream.bookmark(self._bookmark)
+
+    @property
+    def _stored_items(self) -> int:
+        return 0 if self._stored == START else int(self._stored.partition(".")[0])
+
+    @property
+    def _known(self) -> int:
+        """How many more items of the input the stream already has."""
+        return max(0, self._stored_items - self.passed)
+
+    def _send(self, rows: Rows) -> None:
+        after = self._prefix.extended(rows)
+        move = f"{self._bookmark} {self._prefix.position} {after.position}"
+        # With this key, it does no harm if a killed push's last batch arrives after the bookmark was read.
+        self._stream.post(rows, key=move, bookmark=move)
+        self._prefix, self.added = after, self.added + len(rows)
+
+    def _changed(self, how: str) -> Conflict:
+        return Conflict(
+            f"{label_of(self._path)}: the stream has {counted(self._stored_items, 'item')} from an earlier "
+            f"push of this input, and {how}. Nothing was added. To add all its rows as new ones, use "
+            f"--source with a new label; to replace the old ones, `corestream delete {self._stream.name}` "
+            "and push again"
+        )

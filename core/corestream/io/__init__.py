@@ -1,0 +1,1 @@
+"""Tables and file formats: from users' files to batches, and from coresets to files."""

@@ -1,0 +1,70 @@
+"""The fields of a batch and of a coreset."""
+
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from corestream.kinds import kind_for
+from corestream.results import Coreset
+from corestream.settings import Settings
+
+BESIDE_ITEMS: dict[str, Any] = {"weights": list[float], "ids": list[str | int], "time": list[str | float]}
+
+
+@cache
+def batch_type(key: str, item: Any) -> Any:
+    return _batch_struct(key, list[item])
+
+
+@cache
+def outline_type(key: str, of_coreset: bool = False) -> Any:
+    """A batch whose items stay text. One that is a saved coreset has more fields, which mean nothing here."""
+    others = set(coreset_type(key, float).__struct_fields__) - {"items", *BESIDE_ITEMS} if of_coreset else ()
+    return _batch_struct(key, msgspec.Raw, *((name, Any, None) for name in others))
+
+
+def _batch_struct(key: str, items: Any, *more: Any) -> Any:
+    fields: list[Any] = [
+        ("items", items),
+        ("weights", BESIDE_ITEMS["weights"] | None, None),
+        ("ids", BESIDE_ITEMS["ids"] | None, None),
+        ("time", str | float | BESIDE_ITEMS["time"] | None, None),
+        *more,
+    ]
+    return msgspec.defstruct("Batch", fields, rename={"items": key}, forbid_unknown_fields=True)
+
+
+@cache
+def coreset_type(key: str, item: Any) -> Any:
+    fields: list[Any] = [
+        ("version", int),
+        ("count", int),
+        ("total_weight", float),
+        ("exact", bool),
+        ("items", list[item]),
+        ("weights", list[float]),
+        ("indices", list[int]),
+        ("ids", list[str | int | None] | None, None),
+        ("since", datetime | None, None),
+        ("until", datetime | None, None),
+    ]
+    return msgspec.defstruct("Coreset", fields, rename={"items": key}, omit_defaults=True)
+
+
+def write_coreset(coreset: Coreset, settings: Settings) -> bytes:
+    kind = kind_for(settings)
+    reply = coreset_type(kind.key, kind.json_type)(
+        version=coreset.version,
+        count=coreset.count,
+        total_weight=coreset.total_weight,
+        exact=coreset.exact,
+        items=kind.plain(coreset.values),
+        weights=coreset.weights.tolist(),
+        indices=coreset.indices.tolist(),
+        ids=coreset.ids,
+        since=coreset.since,
+        until=coreset.until,
+    )
+    return msgspec.json.encode(reply)

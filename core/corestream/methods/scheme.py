@@ -1,0 +1,112 @@
+"""A stream's mergeable coreset scheme (Definition F.3): its kind, method and sizes, put together."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from corestream.arrays import Floats, Ints
+from corestream.data.items import Batch, Items, joined
+from corestream.data.node import Node, joined_covers
+from corestream.data.statistics import merged_statistics
+from corestream.kinds import Kind, kind_for
+from corestream.methods import Method, Reduction, method_for
+from corestream.methods.schedule import Schedule, schedule_for
+from corestream.numerics.compiled import serial_blas
+from corestream.numerics.repeats import without_repeats
+from corestream.numerics.sampling import Sample, whole_weights
+from corestream.numerics.threads import together
+from corestream.settings import Settings
+from corestream.validation.checks import checked_ids, checked_weights
+from corestream.validation.times import checked_times
+
+# A smaller share of the weight would underflow in the methods' products.
+_LEAST_SHARE = 1e-60
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme:
+    settings: Settings
+    kind: Kind
+    method: Method
+    schedule: Schedule
+
+    def batch(self, data: Any, weights: Any = None, ids: Any = None, time: Any = None) -> Batch:
+        """A user's input, checked. The batch may share memory with it."""
+        values = self.kind.values(data)
+        count = len(values)
+        items = Items(values, checked_weights(weights, count), np.arange(count), checked_ids(ids, count))
+        return Batch(items if self.settings.retain else items.weighty(), count, checked_times(time, count))
+
+    @serial_blas()
+    def leaf(self, items: Items, size: int) -> Node:
+        """The node for items as they were sent."""
+        makers: list[Callable[[Items], Any]] = [
+            partial(self._reduced, size=size),
+            self.kind.statistics,
+            self.kind.cover,
+        ]
+        (kept, inclusion, groups), statistics, cover = together([partial(make, items) for make in makers])
+        return Node(kept, inclusion, groups, cover, statistics)
+
+    @serial_blas()
+    def merged(self, nodes: Sequence[Node], size: int) -> Node:
+        """The parent of these nodes."""
+        items, inclusion = (
+            joined([node.items for node in nodes]),
+            np.concatenate([n.inclusion for n in nodes]),
+        )
+        # Equal batches give equal leaves. Kept apart, the copies' errors would pass for independent ones.
+        if len(items) > size and (
+            once := without_repeats(items.values, items.weights, np.random.default_rng(0))
+        ):
+            items, inclusion = replace(items.take(once[0]), weights=once[1]), inclusion[once[0]]
+        return Node(
+            *self._reduced(items, size, inclusion),
+            self.kind.thinned(joined_covers([node.cover for node in nodes])),
+            merged_statistics([node.statistics for node in nodes]),
+        )
+
+    @serial_blas()
+    def served(self, items: Items, size: int) -> Items:
+        """The coreset of everything that is retained, in order of arrival."""
+        kept = self._reduced(items, size, served=True)[0]
+        return kept.take(np.argsort(kept.indices))
+
+    def _reduced(
+        self, items: Items, size: int, inclusion: Floats | None = None, served: bool = False
+    ) -> tuple[Items, Floats, Ints]:
+        """At most `size` items in new arrays, with the same total weight; their inclusion; their groups."""
+        n, total = len(items), items.weights.sum()
+        if n <= size:
+            sample = Sample(np.arange(n), items.weights.copy(), np.ones(n))
+        else:
+            shares = np.maximum(items.weights / total, _LEAST_SHARE)
+            sample = self.method(
+                Reduction(self.kind, items.values, shares, size, self.settings.k, self._rng(items), served)
+            )
+            kept = whole_weights(sample)
+            # An item whose share was raised takes its own weight back, unless it stands for heavier copies.
+            raised = (shares[sample.rows] == _LEAST_SHARE) & (kept < _LEAST_SHARE * 1e20)
+            weights = kept * np.where(raised, items.weights[sample.rows] / _LEAST_SHARE, total)
+            sample = replace(sample, weights=np.maximum(weights, math.ulp(0)))
+        return (
+            replace(items.take(sample.rows), weights=sample.weights),
+            sample.probabilities * (1 if inclusion is None else inclusion[sample.rows]),
+            np.empty((len(sample.rows), 0), np.int64) if sample.groups is None else sample.groups,
+        )
+
+    def _rng(self, items: Items) -> np.random.Generator:
+        """Depends on the seed and the items alone, so a retry or another process makes the same node."""
+        checksums = [xxhash.xxh3_64_intdigest(array.data) for array in (items.values, items.weights)]
+        return np.random.default_rng([self.settings.seed, *checksums])
+
+
+def scheme_for(settings: Settings) -> Scheme:
+    """The scheme for these settings, or an InvalidInput if they do not go together."""
+    kind = kind_for(settings)
+    return Scheme(settings, kind, method_for(settings), schedule_for(settings, math.prod(kind.item_shape)))

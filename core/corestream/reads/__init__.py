@@ -1,0 +1,1 @@
+"""Reading one version of a stream over a range of time."""

@@ -1,0 +1,98 @@
+"""The reads of one version of a stream. None of them changes anything."""
+
+import threading
+from dataclasses import dataclass
+from numbers import Integral
+
+from corestream.arrays import Floats
+from corestream.errors import InvalidInput
+from corestream.methods.scheme import Scheme
+from corestream.numerics.compiled import serial_blas
+from corestream.queries import Fitted, parse_fit, parse_query
+from corestream.results import Coreset, Evaluation, NodeInfo, Summary
+from corestream.trees.head import Tree
+from corestream.trees.retained import Retained
+from corestream.trees.tree import epoch_of
+from corestream.validation.checks import shown
+from corestream.work import Work
+
+
+def checked_size(scheme: Scheme, size: object) -> int:
+    """The coreset size that a reader asked for. None asks for the stream's own."""
+    most = scheme.schedule.served
+    if size is None:
+        return most
+    if not isinstance(size, Integral) or isinstance(size, bool) or not 1 <= int(size) <= most:
+        raise InvalidInput(
+            f"size is {shown(size)}; it must be an integer from 1 to the stream's size, {most}"
+        )
+    return int(size)
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot(Retained):
+    trees: tuple[Tree, ...] = ()
+    """As they are stored. Where there are many, `nodes` has roll-ups of them."""
+
+    def coreset(self, size: int | None = None) -> Coreset:
+        size, items = checked_size(self.scheme, size), self.items()
+        kept = self.scheme.served(items, size)
+        return Coreset(
+            **self.totals,
+            exact=self.exact and len(items) <= size,
+            key=self.scheme.kind.key,
+            values=kept.values,
+            weights=kept.weights,
+            indices=kept.indices,
+            ids=None if kept.ids is None else kept.ids.tolist(),
+        )
+
+    @serial_blas()
+    def summary(self) -> Summary:
+        exact = self.statistics
+        if exact is None:
+            return Summary(**self.totals, nodes=[])
+        covariance, known = exact.covariance, exact.known
+
+        def columns(values: Floats) -> list[float | None]:
+            return [value if known is None or known[c] else None for c, value in enumerate(values.tolist())]
+
+        return Summary(
+            **self.totals,
+            mean=columns(exact.mean),
+            variance=columns(exact.variance),
+            covariance=None if covariance is None else covariance.tolist(),
+            min=columns(exact.low),
+            max=columns(exact.high),
+            known=None if known is None else (known / exact.weight).clip(0, 1).tolist(),
+            nodes=self._node_infos(),
+        )
+
+    @serial_blas()
+    def evaluate(self, query: object) -> Evaluation:
+        return parse_query(query).evaluate(self)
+
+    @serial_blas()
+    def fit(self, request: object, stop: threading.Event | None = None) -> Fitted:
+        """Raises Stopped soon after `stop` is set."""
+        return parse_fit(request).run(self, Work(stop))
+
+    def _node_infos(self) -> list[NodeInfo]:
+        infos = [
+            NodeInfo(
+                epoch=entry.epoch,
+                level=entry.level,
+                items=entry.items,
+                weight=entry.weight,
+                bytes=entry.bytes,
+            )
+            for tree in self.trees
+            for entry in tree.roots
+        ]
+        if len(items := self.pending):
+            epoch = epoch_of(max(tree.leaves for tree in self.trees if tree.waiting))
+            size = items.values.nbytes + items.weights.nbytes + items.indices.nbytes
+            infos.append(
+                NodeInfo(epoch=epoch, level=-1, items=len(items), weight=items.weights.sum(), bytes=size)
+            )
+        return infos

@@ -1,0 +1,348 @@
+"""The byte format of everything that is stored. docs/format.md describes it.
+
+The records below and those of head.py are the format. Records with arrays are kept apart from the classes
+that the code works with, so that those can change freely while stored bytes stay readable.
+"""
+
+import math
+import struct
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar, cast
+
+import msgspec
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from corestream.data.items import Items
+from corestream.data.node import Cover, Node
+from corestream.data.statistics import Statistics
+from corestream.errors import DamagedData, NewerFormat
+from corestream.limits import MAX_DIM, MAX_LEVELS
+from corestream.settings import Settings, parse_settings
+from corestream.trees.head import Head, Ledger, Page, Shelf
+from corestream.trees.numbering import MOST_RUNS
+
+FORMAT_VERSION = 1
+
+MAGIC = b"CSTR"
+_LAST_FIRST = 2**62  # So that counting up from an index cannot overflow.
+_FRAME = struct.Struct("<4sH16s")  # Magic, format version, XXH3-128 of the payload.
+
+_LABEL = struct.Struct("<4sHQ")  # Before each record of an export: magic, format version, length.
+
+# An export comes from outside. Its fields are bounded so that a few bytes cannot become a large object.
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+_Level = Annotated[int, msgspec.Meta(ge=0, lt=64)]
+_Identity = Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Za-z]{24}\Z")]
+_FEW = msgspec.Meta(max_length=MAX_DIM)
+_Fields = Annotated[dict[str, msgspec.Raw], _FEW]
+_Setting = str | int | float | bool | None | Annotated[list[str], _FEW] | dict[str, int | list[float]]
+_LONGEST_NUMBERS = 9 * MAX_LEVELS + 5 * MAX_DIM  # In MessagePack, with the head of each column's list.
+_NIL = msgspec.Raw(msgspec.msgpack.encode(None))
+
+
+class _Array(msgspec.Struct, array_like=True):
+    shape: Annotated[tuple[int, ...], msgspec.Meta(max_length=8)]
+    data: memoryview
+
+
+class _Items(msgspec.Struct, tag="items", omit_defaults=True):
+    values: _Array
+    weights: _Array | float
+    """One number if all have it."""
+    indices: _Array | Annotated[int, msgspec.Meta(ge=0, le=_LAST_FIRST)]
+    """The first, if the others count up from it."""
+    ids: msgspec.Raw
+    buckets: _Array | None = None
+
+
+class _Statistics(msgspec.Struct):
+    count: int
+    weight: float
+    origin: _Array
+    offset: _Array
+    spread: _Array
+    low: _Array
+    high: _Array
+    known: _Array | None = None
+
+
+class _Node(msgspec.Struct, tag="node"):
+    items: _Items
+    inclusion: _Array
+    groups: _Array
+    cover: _Items
+    radii: _Array
+    statistics: _Statistics
+
+
+class _Settings(msgspec.Struct, tag="settings"):
+    settings: dict[str, Any]
+
+
+class Export(msgspec.Struct, tag="export"):
+    """The first record of an export. It differs between any two states of a stream."""
+
+    settings: msgspec.Raw
+    """For `unpacked_settings`."""
+    identity: _Identity
+    version: _Count
+    stamp: _Count
+    origins: _Count
+    trees: _Count
+
+
+class ExportedOrigin(msgspec.Struct, tag="origin"):
+    identity: _Identity
+    stamp: _Count
+    first: Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)]
+    runs: Annotated[tuple[tuple[_Count, _Count, _Count], ...], msgspec.Meta(max_length=MOST_RUNS)]
+    erased: bytes
+    """As int64."""
+    lineage: bytes
+
+
+class ExportedTree(msgspec.Struct, tag="tree"):
+    """The records of its nodes follow it, and then those of its leaves."""
+
+    bucket: int
+    origin: _Identity
+    loose: bool
+    count: _Count
+    nodes: Annotated[list[tuple[_Level, _Level]], msgspec.Meta(max_length=128)]
+    """The epoch and the level of each root."""
+    leaves: _Count
+
+
+Outline = Export | ExportedOrigin | ExportedTree
+"""The records of an export other than its parts."""
+
+Part = Node | Items | Shelf | Ledger | Page
+"""What is stored under a key of its own."""
+
+Data = bytes | bytearray | memoryview
+Read = Callable[[int], Data]
+"""Gives the next so many bytes, and fewer only at the end."""
+Record = TypeVar("Record")
+
+_Part = _Node | _Items | Shelf | Ledger | Page
+
+
+def checksum_of(data: bytes) -> str:
+    """The checksum that encoded bytes carry. Decoding verifies it."""
+    return bytes(_FRAME.unpack_from(data)[2]).hex()
+
+
+def encode_items(items: Items) -> bytes:
+    return _framed(_items_record(items))
+
+
+def decode_items(data: Data, most_items: float = math.inf) -> Items:
+    record = _unframed(data, _Items)
+    _check_count(record, most_items)
+    return _items(record)
+
+
+def encode_node(node: Node) -> bytes:
+    exact = node.statistics
+    arrays = (exact.origin, exact.offset, exact.spread, exact.low, exact.high, exact.known)
+    return _framed(
+        _Node(
+            _items_record(node.items),
+            _array_record(node.inclusion),
+            _array_record(node.groups, "<u2"),
+            _items_record(node.cover.items),
+            _array_record(node.cover.radii),
+            _Statistics(exact.count, exact.weight, *(_array_record(a) for a in arrays if a is not None)),
+        )
+    )
+
+
+def decode_node(data: Data, most_items: float = math.inf) -> Node:
+    record = _unframed(data, _Node)
+    _check_count(record.items, most_items)
+    _check_count(record.cover, most_items)
+    return _node(record)
+
+
+def _node(record: _Node) -> Node:
+    exact = record.statistics
+    arrays = (exact.origin, exact.offset, exact.spread, exact.low, exact.high, exact.known)
+    node = Node(
+        _items(record.items),
+        _array(record.inclusion),
+        _array(record.groups, "<u2").astype(np.int64),
+        Cover(_items(record.cover), _array(record.radii)),
+        Statistics(exact.count, exact.weight, *(_array(a) for a in arrays if a is not None)),
+    )
+    _check_shapes(node.items.weights.shape, node.inclusion.shape, node.groups.shape[:1])
+    _check_shapes(node.cover.items.weights.shape, node.cover.radii.shape[:1])
+    return node
+
+
+def encode_part(part: Part) -> bytes:
+    if isinstance(part, Node):
+        return encode_node(part)
+    return encode_items(part) if isinstance(part, Items) else _framed(part)
+
+
+def decode_part(data: Data) -> Part:
+    record = _unframed(data, cast(type[_Part], _Part))
+    if isinstance(record, _Node):
+        return _node(record)
+    return _items(record) if isinstance(record, _Items) else record
+
+
+def encode_head(head: Head) -> bytes:
+    return _framed(head)
+
+
+def decode_head(data: Data) -> Head:
+    return _unframed(data, Head)
+
+
+def encode_outline(record: Outline) -> bytes:
+    return _framed(record)
+
+
+def decode_outline(data: Data, record: type[Record]) -> Record:
+    return _unframed(data, record)
+
+
+def label_for(record: Data) -> bytes:
+    """What precedes a record in an export."""
+    return _LABEL.pack(MAGIC, FORMAT_VERSION, len(record))
+
+
+def labelled_size(read: Read) -> int:
+    """The length of an export's next record."""
+    label = read(_LABEL.size)
+    if label[: len(MAGIC)] != MAGIC[: len(label)]:
+        raise DamagedData("the bytes are not in corestream's format")
+    if len(label) < _LABEL.size:
+        raise DamagedData("it is cut off")
+    _, version, size = _LABEL.unpack(label)
+    _check_version(version)
+    return int(size)
+
+
+def packed_settings(settings: Settings) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.msgpack.encode(settings.model_dump(exclude_none=True)))
+
+
+def unpacked_settings(data: msgspec.Raw) -> Settings:
+    fields = _record(data, _Fields)
+    for name, value in fields.items():
+        if _is_map(value) and sum(map(len, _record(value, _Fields).values())) > _LONGEST_NUMBERS:
+            raise DamagedData(f"the setting {name} has too many values")
+    if fields.keys() - Settings.model_fields.keys():
+        raise DamagedData("it has unknown settings")
+    return parse_settings({name: _record(value, _Setting) for name, value in fields.items()})
+
+
+def encode_settings(settings: Settings) -> bytes:
+    return _framed(_Settings(settings.model_dump(exclude_none=True)))
+
+
+def decode_settings(data: bytes) -> Settings:
+    return parse_settings(_unframed(data, _Settings).settings)
+
+
+def payload_of(data: Data) -> memoryview:
+    """Raises DamagedData unless the frame is sound."""
+    if len(data) < _FRAME.size or data[: len(MAGIC)] != MAGIC:
+        raise DamagedData("the bytes are not in corestream's format")
+    (_, version, checksum), payload = _FRAME.unpack_from(data), memoryview(data)[_FRAME.size :]
+    _check_version(version)
+    if xxhash.xxh3_128_digest(payload) != checksum:
+        raise DamagedData("the bytes do not match their checksum")
+    return payload
+
+
+def _check_version(version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise NewerFormat(
+            f"the bytes have format version {version}; this release reads up to {FORMAT_VERSION}"
+        )
+    if version < 1:
+        raise DamagedData("the bytes have no format version")
+
+
+def _framed(record: msgspec.Struct) -> bytes:
+    payload = msgspec.msgpack.encode(record)
+    return _FRAME.pack(MAGIC, FORMAT_VERSION, xxhash.xxh3_128_digest(payload)) + payload
+
+
+def _unframed(data: Data, record: type[Record]) -> Record:
+    return cast(Record, _record(payload_of(data), record))
+
+
+def _record(payload: memoryview | msgspec.Raw, record: Any) -> Any:
+    try:
+        return msgspec.msgpack.decode(payload, type=record)
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        raise DamagedData(f"the bytes do not hold the expected record: {error}") from None
+
+
+def _is_map(value: msgspec.Raw) -> bool:
+    marker = memoryview(value)[0]
+    return marker >> 4 == 0x8 or marker in (0xDE, 0xDF)
+
+
+def _list_length(value: msgspec.Raw) -> int:
+    """From MessagePack's marker, and without decoding the list. Any number if it is no list."""
+    data = memoryview(value)
+    width = {0xDC: 2, 0xDD: 4}.get(data[0])
+    return data[0] & 0xF if width is None else int.from_bytes(data[1 : 1 + width])
+
+
+def _array_record(array: NDArray[Any], dtype: str = "<f8") -> _Array:
+    return _Array(array.shape, np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data)
+
+
+def _array(record: _Array, dtype: str = "<f8") -> NDArray[Any]:
+    try:
+        # The copy is aligned and writable, which is the one layout that the kernels are compiled for.
+        return np.frombuffer(record.data, dtype).reshape(record.shape).astype(dtype[1:])
+    except (ValueError, OverflowError):
+        raise DamagedData(f"an array of shape {record.shape} has {len(record.data)} bytes") from None
+
+
+def _items_record(items: Items) -> _Items:
+    ids = _NIL if items.ids is None else msgspec.Raw(msgspec.msgpack.encode(items.ids.tolist()))
+    buckets = None if items.buckets is None else _array_record(items.buckets, "<i8")
+    alike = len(items) > 1 and items.weights.min() == items.weights.max()
+    consecutive = (
+        len(items) > 1 and 0 <= items.indices[0] <= _LAST_FIRST and (np.diff(items.indices) == 1).all()
+    )
+    weights = float(items.weights[0]) if alike else _array_record(items.weights)
+    indices = int(items.indices[0]) if consecutive else _array_record(items.indices, "<i8")
+    return _Items(_array_record(items.values), weights, indices, ids, buckets)
+
+
+def _items(record: _Items) -> Items:
+    values = _array(record.values)
+    count = len(values) if values.ndim and values.size else 0  # Empty rows could claim any number.
+    weights = _array(record.weights) if isinstance(record.weights, _Array) else np.full(count, record.weights)
+    first = record.indices
+    indices = _array(first, "<i8") if isinstance(first, _Array) else np.arange(count) + first
+    buckets = None if record.buckets is None else _array(record.buckets, "<i8")
+    _check_shapes(values.shape[:1], *(each.shape for each in (weights, indices, buckets) if each is not None))
+    if record.ids == _NIL:
+        return Items(values, weights, indices, None, buckets)
+    _check_shapes(weights.shape, (_list_length(record.ids),))
+    ids = np.array(_record(record.ids, list[str | int | None]), object)
+    return Items(values, weights, indices, ids, buckets)
+
+
+def _check_count(record: _Items, most: float) -> None:
+    """An item can take ten times its bytes once it is decoded."""
+    if not 0 <= (count := sum(record.values.shape[:1])) <= most:
+        raise DamagedData(f"a record has {count} items")
+
+
+def _check_shapes(*shapes: tuple[int, ...]) -> None:
+    """Kernels do not check their indices, so arrays that run side by side must be equally long."""
+    if len(set(shapes)) > 1:
+        raise DamagedData(f"the arrays of a record disagree in length: {shapes}")

@@ -1,0 +1,61 @@
+"""Everything that a stream has kept, as of one version: what queries are answered from."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from corestream.arrays import Floats
+from corestream.data.items import Items, joined
+from corestream.data.node import Node
+from corestream.data.statistics import Statistics, merged_statistics
+from corestream.methods.scheme import Scheme
+from corestream.trees.head import Head
+
+
+@dataclass(frozen=True, eq=False)
+class Retained:
+    scheme: Scheme
+    head: Head
+    """With the totals of the range that is read."""
+    nodes: tuple[Node, ...]
+    pending: Items
+    covered: tuple[datetime, datetime] | None = None
+
+    @property
+    def exact(self) -> bool:
+        """Whether every item is still here, with the weight that it came with."""
+        return all(node.exact for node in self.nodes)
+
+    @property
+    def parts(self) -> list[Items]:
+        """The weighted items of each node, then the pending ones."""
+        return [*(node.items for node in self.nodes), self.pending]
+
+    @property
+    def totals(self) -> dict[str, Any]:
+        """The fields with which every reply starts."""
+        return {
+            "version": self.head.version,
+            "count": self.head.count,
+            "total_weight": self.head.total_weight,
+            **dict(zip(("since", "until"), self.covered or (), strict=False)),
+        }
+
+    def items(self) -> Items:
+        return joined(self.parts)
+
+    @cached_property
+    def inclusion(self) -> Floats:
+        """The chance that each of `items()` had of being kept."""
+        return np.concatenate([*(node.inclusion for node in self.nodes), np.ones(len(self.pending))])
+
+    @cached_property
+    def statistics(self) -> Statistics | None:
+        """Exact, over the whole stream. None while no item has weight."""
+        parts = [node.statistics for node in self.nodes]
+        if len(self.pending):
+            parts.append(self.scheme.kind.statistics(self.pending))
+        return merged_statistics(parts) if parts else None

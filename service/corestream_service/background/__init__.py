@@ -1,0 +1,1 @@
+"""Tasks that run beside the requests: events for listeners, and expiry."""

@@ -1,0 +1,1 @@
+"""The processes of a running service: the server, its workers and the embedded Redis."""
