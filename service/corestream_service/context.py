@@ -9,16 +9,16 @@ from corestream import Receipt
 from corestream.cache import Cache
 from corestream.numerics.threads import usable_cores
 from corestream_service.config import MEGABYTE, Config
-from corestream_service.scheduling.lanes import Lanes
+from corestream_service.scheduling.group_commit import GroupCommit
 from corestream_service.scheduling.pacing import Pacing
 from corestream_service.scheduling.pools import Pools
 from corestream_service.scheduling.reads import Reads
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection
 from corestream_service.store.disk import Disk
-from corestream_service.store.posting import Posting
 from corestream_service.store.state import State
 from corestream_service.store.trees import Trees
+from corestream_service.store.write_request import WriteRequest
 from corestream_service.store.writer import Writer
 
 _REPLY_SHARE_OF_CACHE = 0.25
@@ -43,22 +43,22 @@ class Context:
         self._deletions: Cache[str, tuple[bytes, int]] = Cache(MEGABYTE)
         self.exporting = asyncio.Semaphore(_EXPORTS_AT_ONCE)
         self.warm = threading.Event()
-        self._commits: Lanes[Posting, Receipt] = Lanes(self.pools.commits, self.writer.add)
-        self._lookups: Lanes[None, State] = Lanes(
+        self._commits: GroupCommit[WriteRequest, Receipt] = GroupCommit(self.pools.commits, self.writer.add)
+        self._lookups: GroupCommit[None, State] = GroupCommit(
             self.pools.lookups, lambda name, askers: [self.noted(self.catalog.state(name))] * len(askers)
         )
 
     async def state(self, name: str) -> State:
         return await self._lookups.run(name, None)
 
-    async def add(self, name: str, posting: Posting, heavy: bool = False) -> Receipt:
+    async def add(self, name: str, write: WriteRequest, heavy: bool = False) -> Receipt:
         """Returns once the write is on disk. `heavy` says that a small body stands for much work."""
         with self._pacing.writing():
-            if heavy or posting.size > _SMALL_BODY_BYTES:
-                earlier = await self.pools.batches.run(self.writer.prepare, name, posting)
+            if heavy or write.size > _SMALL_BODY_BYTES:
+                earlier = await self.pools.batches.run(self.writer.prepare, name, write)
                 if earlier is not None:
                     return earlier
-            return await self._commits.run(name, posting)
+            return await self._commits.run(name, write)
 
     async def delete(self, name: str) -> None:
         await self.pools.commits.run(self.catalog.delete, name)

@@ -13,9 +13,9 @@ from corestream_service.errors import Unavailable
 from corestream_service.store import spool
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection
-from corestream_service.store.posting import Posting
 from corestream_service.store.spool import Spool
 from corestream_service.store.trees import Trees
+from corestream_service.store.write_request import WriteRequest
 from corestream_service.store.writer import Writer
 
 
@@ -24,7 +24,7 @@ def fill(tmp_path_factory):
     with OutsideRedis(tmp_path_factory.mktemp("spooled")) as server, closing(Connection(server.url)) as redis:
         Catalog(redis).create("a", Settings(dim=2, method="uniform"))
         trees = Trees(redis, 0)
-        Writer(redis, trees).add("a", [Posting(bytearray(npy(np.eye(20, 2))), read_batch, None)])
+        Writer(redis, trees).add("a", [WriteRequest(bytearray(npy(np.eye(20, 2))), read_batch, None)])
         yield lambda empty: empty.fill(trees, Catalog(redis).state("a"))
 
 

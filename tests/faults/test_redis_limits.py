@@ -17,15 +17,17 @@ from corestream_service.store import connection
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection, check_at_start
 from corestream_service.store.keys import keys_of
-from corestream_service.store.posting import Posting
 from corestream_service.store.trees import Trees
+from corestream_service.store.write_request import WriteRequest
 from corestream_service.store.writer import Writer
 
 MEGABYTE = 2**20
 
 
 def batch(count):
-    return Posting(bytearray(npy(np.random.default_rng(count).normal(size=(count, 2)))), read_batch, None)
+    return WriteRequest(
+        bytearray(npy(np.random.default_rng(count).normal(size=(count, 2)))), read_batch, None
+    )
 
 
 def writer_of(redis, **settings):

@@ -16,8 +16,8 @@ from corestream.trees.windows import Span
 from corestream_service.errors import CannotStart
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection, check_at_start
-from corestream_service.store.posting import Posting
 from corestream_service.store.trees import Trees
+from corestream_service.store.write_request import WriteRequest
 from corestream_service.store.writer import Writer
 
 
@@ -142,7 +142,7 @@ class Process:
         self.redis.close()
 
     def add(self, name, rows, read=read_batch):
-        return self.writer.add(name, [Posting(bytearray(npy(np.array(rows, float))), read, None)])[0]
+        return self.writer.add(name, [WriteRequest(bytearray(npy(np.array(rows, float))), read, None)])[0]
 
     def values(self, name):
         return (

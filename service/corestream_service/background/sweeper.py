@@ -13,8 +13,8 @@ from corestream.trees.step import Idle
 from corestream.trees.windows import is_untidy
 from corestream_service.context import Context
 from corestream_service.errors import ServiceError
-from corestream_service.store.posting import Posting
 from corestream_service.store.staging import clear_lapsed
+from corestream_service.store.write_request import WriteRequest
 
 log = logging.getLogger("corestream")
 
@@ -50,7 +50,7 @@ def _due(context: Context) -> tuple[list[str], float]:
 
 async def _tidy(context: Context, name: str) -> None:
     try:
-        await context.add(name, Posting(bytearray(), lambda *_: Idle(), None))
+        await context.add(name, WriteRequest(bytearray(), lambda *_: Idle(), None))
     except ServiceError:
         return
     except Exception as error:  # One damaged stream must not keep the others from expiring.

@@ -11,7 +11,7 @@ from corestream_service.config import MEGABYTE
 from corestream_service.context import context_of
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router
 from corestream_service.store.bookmarks import parse_move
-from corestream_service.store.posting import Posting
+from corestream_service.store.write_request import WriteRequest
 from corestream_service.web.admission import read_body
 from corestream_service.web.media import body_charset, body_type
 from corestream_service.web.openapi import BINARY, request_body, schema_per_kind
@@ -98,8 +98,8 @@ def idempotency_key(request: Request) -> str | None:
 async def post_batch(request: Request, name: Name) -> Response:
     """A batch is stored whole or not at all, and is on disk before the reply."""
     read, key = _reader(request), idempotency_key(request)
-    posting = Posting(await read_body(request), read, key, read.manner if key else "")
-    posting.move = parse_move(request.headers.get("bookmark"))
+    write = WriteRequest(await read_body(request), read, key, read.manner if key else "")
+    write.move = parse_move(request.headers.get("bookmark"))
     heavy = read.format in ("arrow", "parquet")  # However small, these may unpack to the largest size.
-    receipt = await context_of(request).add(name, posting, heavy=heavy)
-    return json_response(json_bytes(posting.remarked(receipt)))
+    receipt = await context_of(request).add(name, write, heavy=heavy)
+    return json_response(json_bytes(write.remarked(receipt)))

@@ -11,7 +11,7 @@ from corestream.validation.schema import Model, parsed
 from corestream_service.context import context_of
 from corestream_service.routes.batches import KEY_PARAMETER, idempotency_key
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router
-from corestream_service.store.posting import Posting
+from corestream_service.store.write_request import WriteRequest
 from corestream_service.web.admission import read_body
 from corestream_service.web.media import body_type
 from corestream_service.web.openapi import request_body, schema_of
@@ -42,7 +42,7 @@ async def delete_items(request: Request, name: Name) -> Response:
     context = context_of(request)
     body_type(request)
     key = idempotency_key(request)
-    receipt = await context.add(name, Posting(await read_body(request), _read, key))
+    receipt = await context.add(name, WriteRequest(await read_body(request), _read, key))
     await context.state(name)  # Seeing the deletion empties this process's caches.
     return json_response(json_bytes(Deleted.of(receipt)))
 

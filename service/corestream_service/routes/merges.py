@@ -22,9 +22,9 @@ from corestream_service.config import MEGABYTE
 from corestream_service.context import Context, context_of
 from corestream_service.routes.batches import KEY_PARAMETER, idempotency_key
 from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router
-from corestream_service.store.posting import Posting
 from corestream_service.store.spool import Spool
 from corestream_service.store.staging import Staging
+from corestream_service.store.write_request import WriteRequest
 from corestream_service.web.admission import SILENCE_SECONDS
 from corestream_service.web.media import body_type
 from corestream_service.web.openapi import BINARY, request_body, schema_of
@@ -106,10 +106,10 @@ async def merge(
         return merge_for(scheme, exports, state.head, time.time(), overwrite, stage)
 
     # An export's first record differs between any two states, so its start is enough for a fingerprint.
-    posting = Posting(upload.start, read, key, "overwrite" if overwrite else "")
+    write = WriteRequest(upload.start, read, key, "overwrite" if overwrite else "")
     pool = context.pools.batches if upload.is_whole else context.pools.transfers
     try:
-        receipt = await pool.run(context.writer.prepare, name, posting) or await context.add(name, posting)
+        receipt = await pool.run(context.writer.prepare, name, write) or await context.add(name, write)
     finally:
         stage.abandoned = True
         upload.close()

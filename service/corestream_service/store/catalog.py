@@ -19,7 +19,7 @@ from corestream_service.store.state import FIELDS, State, decoded_state, new_tok
 
 
 @dataclass(frozen=True)
-class Page:
+class Listing:
     states: list[State]
     damaged: list[str]
     cursor: str | None
@@ -61,7 +61,7 @@ class Catalog:
             self._redis.run("delete", name, identity)
             client.zrem(INDEX, _entry(name, identity))
 
-    def page(self, limit: int, after: str | None) -> Page:
+    def page(self, limit: int, after: str | None) -> Listing:
         """At most `limit` streams, in order of name."""
         start = "-" if after is None else f"({after}!"  # "!" sorts between a space and any name's characters.
         with self._redis.client() as client:
@@ -72,7 +72,7 @@ class Catalog:
             for name in listed:
                 pipeline.hmget(keys_of(name).state, FIELDS)
             records = pipeline.execute()
-        page = Page([], [], listed[-1] if len(names) > limit else None)
+        page = Listing([], [], listed[-1] if len(names) > limit else None)
         for name, fields in zip(listed, records, strict=True):
             try:
                 page.states.append(decoded_state(name, fields))

@@ -21,9 +21,9 @@ from corestream_service.errors import Busy, Unavailable
 from corestream_service.store.bookmarks import positions
 from corestream_service.store.connection import Command, Connection, Value
 from corestream_service.store.keys import keys_of
-from corestream_service.store.posting import Posting
 from corestream_service.store.state import State, decoded_state, new_token
 from corestream_service.store.trees import Outdated, StoredSource, Trees
+from corestream_service.store.write_request import WriteRequest
 
 Outcome = Receipt | Exception
 
@@ -52,7 +52,7 @@ class Writer:
         self._leaf_seconds: Cache[str, float] = Cache(MEGABYTE)
         """How long each stream's last step with new nodes took."""
 
-    def prepare(self, name: str, posting: Posting) -> Receipt | None:
+    def prepare(self, name: str, posting: WriteRequest) -> Receipt | None:
         """Does a batch's heavy work ahead of its commit. A repeat needs none, and gets its first receipt."""
         state, _, records, _ = self._begin(name, [posting])
         if posting.field in records:
@@ -62,7 +62,7 @@ class Writer:
         posting.prepared(state)
         return None
 
-    def add(self, name: str, postings: Sequence[Posting]) -> list[Outcome]:
+    def add(self, name: str, postings: Sequence[WriteRequest]) -> list[Outcome]:
         """Stores the good batches in one commit. Each posting gets a receipt, or its own refusal."""
         deadline, losses, turn_seconds = time.monotonic() + _PATIENCE_SECONDS, 0, _SHORTEST_TURN_SECONDS
         while (started := time.monotonic()) < deadline:
@@ -98,7 +98,7 @@ class Writer:
         return self._claim_turn(state.name, seconds) == state.revision
 
     def _begin(
-        self, name: str, postings: Sequence[Posting]
+        self, name: str, postings: Sequence[WriteRequest]
     ) -> tuple[State, bytes | None, dict[bytes, bytes], bytes]:
         """The state, the writer whose turn it is, the records of keys used before, and the branch."""
         fields = [posting.field for posting in postings if posting.field is not None]
@@ -107,10 +107,10 @@ class Writer:
         return decoded_state(name, state), turn, records, history + name.encode()
 
     def _attempt(
-        self, state: State, postings: Sequence[Posting], records: dict[bytes, bytes], branch: bytes
+        self, state: State, postings: Sequence[WriteRequest], records: dict[bytes, bytes], branch: bytes
     ) -> list[Outcome]:
-        outcomes: dict[Posting, Outcome] = {}
-        fresh: dict[Posting, Write] = {}
+        outcomes: dict[WriteRequest, Outcome] = {}
+        fresh: dict[WriteRequest, Write] = {}
         taken = set(records)
         bookmarks = positions(self._redis, state.name, (each.move.bookmark for each in postings if each.move))
         for posting in postings:
@@ -189,7 +189,7 @@ def _plain_writes(
     return commands
 
 
-def _repeated(posting: Posting, records: dict[bytes, bytes]) -> Outcome:
+def _repeated(posting: WriteRequest, records: dict[bytes, bytes]) -> Outcome:
     assert posting.field is not None
     try:
         return posting.repeated(records[posting.field])

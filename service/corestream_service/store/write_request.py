@@ -23,7 +23,7 @@ from corestream_service.store.state import State
 _RECORD = struct.Struct("<16sQQQ")  # The body's fingerprint, then the receipt. Its remarks follow as JSON.
 
 
-class Posting:
+class WriteRequest:
     def __init__(
         self,
         body: bytearray,

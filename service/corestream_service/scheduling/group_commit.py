@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 _LARGEST_GROUP = 512
 
 
-class Lanes(Generic[Item, Result]):
+class GroupCommit(Generic[Item, Result]):
     def __init__(self, pool: Pool, trip: Callable[[str, list[Item]], Sequence[Result | Exception]]) -> None:
         """`trip` gives each item its result or its own error. A stream has one trip at a time."""
         self._pool, self._trip = pool, trip
