@@ -47,7 +47,7 @@ def exit_for(error: Exception) -> Ending | None:
     advice = {
         Exit.UNAVAILABLE: ". Start the service with `corestream serve`, or name another with --url",
         Exit.UNAUTHORIZED: ". The command takes it from CORESTREAM_TOKEN or --token"
-        * ("token" in str(error)),
+        * (getattr(error, "code", None) == "token"),
     }
     codes: dict[type[Exception], Exit] = {
         corestream.InvalidInput: Exit.BAD_INPUT,
@@ -61,7 +61,7 @@ def exit_for(error: Exception) -> Ending | None:
     }
     for sort in type(error).__mro__:
         if sort in codes:
-            # The service's advice on making a stream is for those who speak HTTP.
-            message = str(error).partition("; create it with")[0]
+            # The client's remedy for an unknown stream is Python code.
+            message = str(error.replace(remedy=None) if isinstance(error, client.NotFound) else error)
             return Ending(codes[sort], message + advice.get(codes[sort], ""))
     return None

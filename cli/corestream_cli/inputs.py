@@ -3,7 +3,6 @@
 import argparse
 import errno
 import os
-import re
 import sys
 import threading
 import time
@@ -75,12 +74,9 @@ def blamed(path: str) -> Iterator[None]:
     try:
         yield
     except InvalidInput as error:
-        message = re.sub("^the body ", "the file ", str(error))
-        if re.match(r"points\[\d+\]\[\d+\](?: is nan;|: expected a number, got null)", message):
-            message += "; only a stream of incomplete_points takes missing values"
-        message = message.replace("a stream of incomplete_points", "a stream with --kind incomplete_points")
-        error.args = (f"{label_of(path)}: {message}",)
-        raise
+        if error.code == "missing_value" and error.path[:1] == ("points",):
+            error = error.replace(remedy="only a stream with --kind=incomplete_points takes missing values")
+        raise error.replace(source=label_of(path)) from None
 
 
 def read_bytes(path: str) -> bytes:

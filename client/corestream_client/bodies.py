@@ -2,7 +2,6 @@
 
 import io
 import math
-import re
 import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from corestream import Coreset, InvalidInput, Settings
+from corestream.errors import items_from
 from corestream.io.tables import Rows, is_table, table_rows
 from corestream.kinds import Kind, kind_for
 from corestream.validation.checks import checked_weights, compact_ids
@@ -59,17 +59,9 @@ def _checked_values(kind: Kind, items: Any) -> Any:
         return kind.values(items)
     step = items_per_part(kind)
     for start in range(0, len(items) or 1, step):
-        try:
+        with items_from(start):
             kind.values(items[start : start + step])
-        except InvalidInput as error:
-            raise renumbered(error, start) from None
     return items
-
-
-def renumbered(error: InvalidInput, start: int) -> InvalidInput:
-    """An error about a part, with the item's number in the whole. The part begins at item `start`."""
-    place = r"^(\w+\[|the time of item )(\d+)"
-    return type(error)(re.sub(place, lambda found: f"{found[1]}{int(found[2]) + start}", str(error)))
 
 
 def body_of(rows: Rows, kind: Kind) -> tuple[str, Sequence[Buffer]]:

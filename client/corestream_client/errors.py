@@ -1,10 +1,9 @@
 """The client's errors. A refusal that `Stream` also makes, such as InvalidInput, has the same type here."""
 
-import re
-
 import httpx
 
 from corestream import CorestreamError, InvalidInput, TooLarge
+from corestream.errors import FIELDS
 
 
 class ServiceError(CorestreamError):
@@ -32,7 +31,6 @@ class Unavailable(ServiceError):
 
 RETRIED_STATUSES = (408, 429, 502, 503, 504)
 
-_HTTP_REMEDY = re.compile(r"; create it with PUT /v1/streams/(\S+).*")
 _TYPES: dict[int, type[CorestreamError]] = {
     401: Unauthorized,
     403: Unauthorized,
@@ -47,8 +45,11 @@ def error_for(response: httpx.Response, conflict: type[CorestreamError] = Confli
     """The error that a reply stands for."""
     status, sort = response.status_code, (_TYPES | {409: conflict}).get(response.status_code, ServiceError)
     if response.headers.get("content-type", "").startswith("application/problem+json"):
-        detail = response.json().get("detail", response.reason_phrase)
-        error = sort(_HTTP_REMEDY.sub(r'; create it with client.create("\1", dim=…)', detail))
+        problem = response.json()
+        fields = {name: problem[name] for name in FIELDS if name in problem}
+        error = sort(**{"reason": problem.get("detail", response.reason_phrase)} | fields)
+        if error.code == "unknown_stream":
+            error = error.replace(remedy=f'create it with client.create("{problem["stream"]}", dim=…)')
     else:  # From a proxy or another program, whose 404 says nothing about a stream.
         error = (ServiceError if sort is NotFound else sort)(
             f"{response.url.copy_with(userinfo=b'')} answered {status} {response.reason_phrase}, "

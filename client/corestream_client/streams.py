@@ -37,7 +37,7 @@ from corestream.stream import Exportable
 from corestream.trees.deletion import deletion_for
 from corestream.validation.checks import shown
 from corestream.validation.times import Moment, time_text
-from corestream_client.bodies import body_of, checked_rows, items_per_part, part_of, read_coreset, renumbered
+from corestream_client.bodies import body_of, checked_rows, items_per_part, part_of, read_coreset
 from corestream_client.errors import Unavailable
 from corestream_client.events import updates
 from corestream_client.exports import mapped, whole_or_not_at_all
@@ -257,7 +257,7 @@ def _range(since: Moment, until: Moment) -> dict[str, str]:
 
 def _part_failed(error: CorestreamError, start: int, count: int, key: str) -> CorestreamError:
     if isinstance(error, InvalidInput):
-        error = renumbered(error, start)
+        error = error.shifted(start)
     if start or isinstance(error, Unavailable):
         error.add_note(
             f"{start} of the {count} items are confirmed. To add the rest and double none, "

@@ -17,7 +17,6 @@ from corestream.kinds.points import Points
 from corestream.limits import MAX_MAGNITUDE, MAX_WEIGHT
 from corestream.validation.checks import checked_id, checked_weights, shown
 from corestream.validation.times import Moment, checked_times
-from corestream_client.bodies import renumbered
 from corestream_client.runtimes import Facade, Runtime, Timer, blocking
 from corestream_client.session import new_key
 
@@ -131,7 +130,7 @@ class AsyncWriter:
                 None if times is None else times[0],
             )
         except InvalidInput as error:
-            raise renumbered(error, self._taken) from None
+            raise error.shifted(self._taken) from None
 
     def _as_batch(self, item: Any) -> Any:
         """An array stays one, which is checked several times faster than a list."""

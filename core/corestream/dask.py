@@ -14,7 +14,7 @@ import dask.array
 
 from corestream.data.items import Batch
 from corestream.data.node import Node
-from corestream.errors import InvalidInput
+from corestream.errors import InvalidInput, reading
 from corestream.methods.schedule import LONE_PER_NODE
 from corestream.methods.scheme import Scheme, scheme_for
 from corestream.results import Receipt
@@ -121,10 +121,8 @@ def _needs_whole_trees(settings: Settings) -> bool:
 
 def _from_data(settings: Settings, number: int, *batch: Any, **named: Any) -> _Partial | bytes:
     stream = _empty(settings)
-    try:
+    with reading(f"in partition {number}"):
         stream.add(*batch, **named)
-    except InvalidInput as error:
-        raise type(error)(f"in partition {number}: {error}") from None
     return _result(stream)
 
 

@@ -1,7 +1,90 @@
-"""The errors that corestream raises. Each message names the cause and the place."""
+"""The errors that corestream raises. Their parts are fields, from which the message is composed."""
+
+import copy
+import copyreg
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+FIELDS = ("reason", "source", "path", "row", "column", "remedy", "code")
+
+_SHOWN_CHARACTERS = 40
 
 
-class CorestreamError(Exception):
+class StructuredError(Exception):
+    """An error whose message is "source: place reason; remedy". The fields survive pickling and HTTP.
+
+    reason: What is wrong. It continues the place if there is one, as in "is nan".
+    source: The file, partition or stream that was being read.
+    path: The place in an argument or a JSON body. `("points", 17, 2)` is shown as "points[17][2]".
+    row, column: The place in a table, which is shown in place of the path. A column is a name, or a
+        number from 1 if it has none.
+    remedy: What the user can do about it.
+    code: A fixed word for causes that programs tell apart, such as "missing_value".
+    """
+
+    def __init__(
+        self,
+        reason: str = "",
+        *,
+        source: str | None = None,
+        path: Sequence[Any] = (),
+        row: int | None = None,
+        column: str | int | None = None,
+        remedy: str | None = None,
+        code: str | None = None,
+    ) -> None:
+        self.reason = reason
+        self.source = source
+        self.path = tuple(step if isinstance(step, str) else int(step) for step in path)
+        self.row = None if row is None else int(row)
+        self.column = column
+        self.remedy = remedy
+        self.code = code
+        super().__init__(self._message())
+
+    @property
+    def item(self) -> int | None:
+        """The position in the batch, from 0, of the item that is at fault."""
+        return self.path[1] if len(self.path) > 1 and isinstance(self.path[1], int) else None
+
+    def fields(self) -> dict[str, Any]:
+        """The fields that are set, as arguments of the constructor."""
+        return {name: value for name in FIELDS if (value := getattr(self, name)) not in (None, ())}
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy in which these fields have other values."""
+        error = copy.copy(self)
+        StructuredError.__init__(error, **self.fields() | changes)
+        return error
+
+    def shifted(self, start: int) -> Self:
+        """This error about a slice of a batch, as one about the batch. The slice begins at item `start`."""
+        if self.item is None:
+            return self
+        return self.replace(path=(self.path[0], self.item + start, *self.path[2:]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Bypasses __init__, whose arguments differ in subclasses.
+        return copyreg.__newobj__, (type(self), *self.args), vars(self)  # type: ignore[attr-defined]
+
+    def _message(self) -> str:
+        place = self._place()
+        text = f"{place} {self.reason}" if place else self.reason
+        text = f"{self.source}: {text}" if self.source else text
+        return f"{text}; {self.remedy}" if self.remedy else text
+
+    def _place(self) -> str:
+        if self.row is None and self.column is None:
+            return path_text(self.path)
+        if self.column is None:
+            part = self.path[-1] if len(self.path) > 1 else None
+            return f"the {part} in row {self.row}" if isinstance(part, str) else f"row {self.row}"
+        column = f"column {shown(self.column)}"
+        return column if self.row is None else f"row {self.row}, {column}"
+
+
+class CorestreamError(StructuredError):
     """The base of every error below."""
 
 
@@ -31,3 +114,32 @@ class EmptyStream(CorestreamError):
 
 class Stopped(CorestreamError):
     """A fit that was asked to stop before it had finished."""
+
+
+def path_text(path: Sequence[Any]) -> str:
+    """Such as "line_sets[17][2].point"."""
+    return "".join(f".{step}" if isinstance(step, str) else f"[{step}]" for step in path).removeprefix(".")
+
+
+def shown(value: object) -> str:
+    """A user's value, short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
+
+
+@contextmanager
+def items_from(start: int) -> Iterator[None]:
+    """For work on a slice of a batch: errors get the item's position in the whole batch."""
+    try:
+        yield
+    except InvalidInput as error:
+        raise error.shifted(start) from None
+
+
+@contextmanager
+def reading(source: str) -> Iterator[None]:
+    """Refusals of input get this source, unless they have one."""
+    try:
+        yield
+    except InvalidInput as error:
+        raise error.replace(source=error.source or source) from None

@@ -1,7 +1,9 @@
 """The service's own errors. Each message names the cause, and web/problems.py gives it a status."""
 
+from corestream.errors import StructuredError
 
-class ServiceError(Exception):
+
+class ServiceError(StructuredError):
     """The base of every error below."""
 
 
@@ -11,10 +13,9 @@ class CannotStart(ServiceError):
 
 class UnknownStream(ServiceError):
     def __init__(self, name: str) -> None:
-        super().__init__(
-            f"there is no stream named {name}; create it with PUT /v1/streams/{name} and a body such as "
-            '{"dim": 2}'
-        )
+        remedy = f'create it with PUT /v1/streams/{name} and a body such as {{"dim": 2}}'
+        super().__init__(f"there is no stream named {name}", remedy=remedy, code="unknown_stream")
+        self.stream = name
 
 
 class Conflict(ServiceError):

@@ -230,4 +230,4 @@ def test_without_a_set_column_each_line_is_a_set(run, client, name):
 
 def test_a_missing_value_in_an_array_names_the_kind_that_takes_it(run, name):
     np.save("a.npy", [[1, np.nan]])
-    assert "--kind incomplete_points" in run("push", name, "a.npy").err
+    assert "--kind=incomplete_points" in run("push", name, "a.npy").err

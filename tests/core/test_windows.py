@@ -102,7 +102,7 @@ def test_old_buckets_shrink_and_keep_their_statistics_and_bounds():
 @pytest.mark.parametrize(("offset", "fault"), [(-541, "older than the window"), (400, "in the future")])
 def test_a_row_outside_the_window_refuses_its_whole_batch(offset, fault):
     stream, _ = windowed()
-    with pytest.raises(InvalidInput, match=f"item 1 .* {fault}"):
+    with pytest.raises(InvalidInput, match=rf"time\[1\] .* {fault}"):
         stream.add(rows(3), time=[NOON, NOON + offset, NOON])
     assert stream.info().version == 0
 

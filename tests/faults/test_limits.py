@@ -35,7 +35,7 @@ def assert_refused_cheaply(read, body, cause, most=None):
     ("settings", "outline", "value", "count", "cause"),
     [
         (POINTS, '{"points":[%s]}', "1", 10_000_001, "has 10000001 items"),
-        (POINTS, '{"points":[%s]}', "1", 10**6, r"points\[0\]: expected a list"),
+        (POINTS, '{"points":[%s]}', "1", 10**6, r"points\[0\] is an integer; it must be a list"),
         (POINTS, '{"points":[%s]}', "[]", 10**6, r"points\[0\] has 0 values"),
         (POINTS, '{"points":[[1,2],[%s]]}', "1", 10**6, r"points\[1\] has far more values"),
         (POINTS, '{"points":[[1,2]],"weights":[%s]}', "1", 10_000_001, "weights has 10000001 values"),

@@ -64,7 +64,7 @@ def test_pieces_may_end_anywhere(small_pieces, seed):
         ("[1, 2]]", "cut off"),
         ('[1, 2]], "weight": []}', "unknown field 'weight'"),
         ('[1, 2]], "weights": [ ]}', "weights has 0 values"),
-        ('[1, 2]], "weights": [' + "1," * 50 + "true]}", r"weights\[50\]: expected a number"),
+        ('[1, 2]], "weights": [' + "1," * 50 + "true]}", r"weights\[50\] is a boolean; it must be a number"),
         ('[1, 2]], "p\\u006fints": []}', "points is given more than once"),
         ("[1, 2]]" + ', "ids": []' * 99 + "}", "ids is given more than once"),
     ],

@@ -132,3 +132,9 @@ def test_each_way_to_give_a_time_reaches_the_window(new_stream):
     assert served["points"] == [[1], [2], [3], [4]]
     table = pa.ipc.open_stream(coreset(remote, format="arrow", until=early + 3600).content).read_all()
     assert table.schema.metadata[b"until"].decode() == served["until"]
+
+
+def test_a_refusal_has_its_place_and_its_remedy_as_fields(new_stream):
+    problem = new_stream(columns=["x", "y"]).post(b"x,y\n1,2\n3,\n", "text/csv").json()
+    assert (problem["row"], problem["column"], problem["reason"]) == (3, "y", "has no value")
+    assert "skip_bad_rows" in problem["remedy"]

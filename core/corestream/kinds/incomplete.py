@@ -44,8 +44,9 @@ class IncompletePoints(FlatKind):
             if strays.any():
                 row = strays.argmax()
                 raise InvalidInput(
-                    f"{self.key}[{row}][{column}] is {given[row]}; the levels of column "
-                    f"{self._labels[column]} are {shown(allowed.tolist())}"
+                    f"is {given[row]}; the levels of column "
+                    f"{self._labels[column]} are {shown(allowed.tolist())}",
+                    path=(self.key, row, column),
                 )
         return values
 

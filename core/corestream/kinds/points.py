@@ -83,7 +83,7 @@ def checked_table(name: str, data: Any, dim: int) -> Floats:
     if isinstance(data, list | tuple):
         for i, row in enumerate(data):
             if hasattr(row, "__len__") and len(row) != dim:
-                raise InvalidInput(f"{name}[{i}] has {len(row)} values; the stream has {dim} columns")
+                raise InvalidInput(f"has {len(row)} values; the stream has {dim} columns", path=(name, i))
     table = real_array(name, data)
     if table.shape == (0,):
         return table.reshape(0, dim)

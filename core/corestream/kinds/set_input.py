@@ -31,8 +31,8 @@ class PointSetReader:
 
     _noun: ClassVar[str] = "point"
     """What one element is called."""
-    _parts: ClassVar[tuple[str, ...]] = ("",)
-    """How each vector of an element is addressed."""
+    _parts: ClassVar[tuple[tuple[str, ...], ...]] = ((),)
+    """The path from an element to each of its vectors."""
 
     @property
     def item_shape(self) -> tuple[int, ...]:
@@ -100,43 +100,46 @@ class PointSetReader:
 
     def _check_length(self, item: int, length: int) -> None:
         if not length:
-            raise InvalidInput(f"{self.key}[{item}] is empty; a set needs at least one {self._noun}")
+            raise InvalidInput(f"is empty; a set needs at least one {self._noun}", path=(self.key, item))
         if length > self.geometry.set_size:
             raise InvalidInput(
-                f"{self.key}[{item}] has {length} {self._noun}s; "
-                f"the stream's set_size is {self.geometry.set_size}"
+                f"has {length} {self._noun}s; the stream's set_size is {self.geometry.set_size}",
+                path=(self.key, item),
             )
 
     def _refuse_form(self, sets: Sequence[Any]) -> NoReturn:
         """Finds the first thing that keeps `sets` from being read in bulk."""
         for i, item in enumerate(sets):
             if not _is_list(item):
-                raise InvalidInput(f"{self.key}[{i}] is {shown(item)}; it must be a list of {self._noun}s")
+                raise InvalidInput(
+                    f"is {shown(item)}; it must be a list of {self._noun}s", path=(self.key, i)
+                )
             self._check_length(i, len(item))
             for e, element in enumerate(item):
-                place = f"{self.key}[{i}][{e}]"
+                path = (self.key, i, e)
                 try:
                     vectors = self._vectors([element])
                 except TypeError:
                     raise InvalidInput(
-                        f"{place} is {shown(element)}; it must have a point and a direction, and nothing else"
+                        f"is {shown(element)}; it must have a point and a direction, and nothing else",
+                        path=path,
                     ) from None
                 for part, vector in zip(self._parts, vectors, strict=True):
-                    _check_vector(place + part, vector, self.geometry.dim)
+                    _check_vector(path + part, vector, self.geometry.dim)
         raise InvalidInput(f"{self.key} must be a list of sets of {self._noun}s")
 
     def _refuse_element(self, rows: Floats, item: int, element: int) -> NoReturn:
         if np.isnan(rows).all():
             self._check_length(item, 0)
-        place = f"{self.key}[{item}][{element}]"
+        path = (self.key, item, element)
         for part, vector in zip(self._parts, rows[element], strict=True):
-            check_range(place + part, vector)
-        raise InvalidInput(f"{place}.direction is all zeros; a line needs a direction")
+            check_range(path + part, vector)
+        raise InvalidInput("is all zeros; a line needs a direction", path=(*path, "direction"))
 
 
 class LineSetReader(PointSetReader):
     _noun = "line"
-    _parts = (".point", ".direction")
+    _parts = (("point",), ("direction",))
 
     def _vectors(self, elements: list[Any]) -> list[Any]:
         vectors: list[Any] = []
@@ -156,13 +159,13 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, _LISTS) and getattr(value, "ndim", 1) > 0
 
 
-def _check_vector(place: str, vector: Any, dim: int) -> None:
+def _check_vector(path: tuple[str | int, ...], vector: Any, dim: int) -> None:
     if not _is_list(vector):
-        raise InvalidInput(f"{place} is {shown(vector)}; it must be a list of {dim} numbers")
+        raise InvalidInput(f"is {shown(vector)}; it must be a list of {dim} numbers", path=path)
     if len(vector) != dim:
-        raise InvalidInput(f"{place} has {len(vector)} values; the stream has {dim} columns")
-    if real_array(place, vector).ndim > 1:
-        raise InvalidInput(f"{place}[0] is {shown(vector[0])}; it must be a number")
+        raise InvalidInput(f"has {len(vector)} values; the stream has {dim} columns", path=path)
+    if real_array(path, vector).ndim > 1:
+        raise InvalidInput(f"is {shown(vector[0])}; it must be a number", path=(*path, 0))
 
 
 @kernel

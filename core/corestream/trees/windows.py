@@ -81,7 +81,7 @@ def bucketed(window: Window | None, batch: Batch, now: float) -> tuple[Items, di
             edge = _text((live.first if old else live.stop) * window.bucket_seconds)
             fault = f"older than the window, which starts at {edge}"
             fault = fault if old else f"in the future: it is {_text(now)}, and times must be before {edge}"
-            raise InvalidInput(f"the time of item {row} is {_text(times[row])}, which is {fault}")
+            raise InvalidInput(f"is {_text(times[row])}, which is {fault}", path=("time", row))
     oldest = int(buckets.min())
     counts = {oldest + i: count for i, count in enumerate(np.bincount(buckets - oldest).tolist()) if count}
     return dataclasses.replace(batch.items, buckets=buckets[batch.items.indices]), counts

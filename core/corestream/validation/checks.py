@@ -9,65 +9,63 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Objects
-from corestream.errors import InvalidInput
+from corestream.errors import InvalidInput, path_text
+from corestream.errors import shown as shown
 from corestream.limits import MAX_ID_LENGTH, MAX_MAGNITUDE, MAX_WEIGHT
 
-_SHOWN_CHARACTERS = 40
+Name = str | tuple[str | int, ...]
+"""An argument's name, or the path of a part of one."""
 
 
 def place(name: str, index: Sequence[Any]) -> str:
     """Such as "points[17][2]"."""
-    return name + "".join(f"[{i}]" for i in index)
+    return path_text((name, *index))
 
 
-def shown(value: object) -> str:
-    """A user's value, short enough for a message."""
-    text = repr(value)
-    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
-
-
-def real_array(name: str, data: Any) -> Floats:
-    """`data` as the one kind of array that the kernels are compiled for. It may share memory with `data`."""
+def real_array(name: Name, data: Any) -> Floats:
+    """`data` as a C-ordered float64 array, which the kernels are compiled for. It may share memory."""
+    path = (name,) if isinstance(name, str) else name
     if np.ma.is_masked(data):
-        raise InvalidInput(
-            f"{place(name, np.argwhere(np.ma.getmaskarray(data))[0])} is masked; it must be a number"
-        )
+        index = np.argwhere(np.ma.getmaskarray(data))[0]
+        raise InvalidInput("is masked; it must be a number", path=(*path, *index))
     try:
         array = np.asarray(data)
     except ValueError:
-        raise InvalidInput(f"{name} must be a rectangular array of numbers") from None
+        raise InvalidInput("must be a rectangular array of numbers", path=path) from None
     if array.dtype.kind in "OU":
         if not array.ndim:
-            raise InvalidInput(f"{name} is {shown(data)}; it must be a list or an array of numbers")
-        _check_numbers(name, np.asarray(data, object))
+            raise InvalidInput(f"is {shown(data)}; it must be a list or an array of numbers", path=path)
+        _check_numbers(path, np.asarray(data, object))
     elif array.dtype.kind not in "fiu":
-        raise InvalidInput(f"{name} has the type {array.dtype}; it must hold real numbers")
+        raise InvalidInput(f"has the type {array.dtype}; it must hold real numbers", path=path)
     elif isinstance(data, list | tuple) and (suspects := (array == 0) | (array == 1)).any():
         # NumPy reads a boolean among numbers as 0 or 1.
-        _check_numbers(name, np.where(suspects, np.asarray(data, object), 0))
+        _check_numbers(path, np.where(suspects, np.asarray(data, object), 0))
     try:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.require(array, np.float64, ["C", "ALIGNED", "WRITEABLE"])
     except OverflowError:
-        raise InvalidInput(f"{name} holds an integer beyond the limit of ±{MAX_MAGNITUDE:g}") from None
+        raise InvalidInput(f"holds an integer beyond the limit of ±{MAX_MAGNITUDE:g}", path=path) from None
 
 
-def _check_numbers(name: str, cells: Objects) -> None:
+def _check_numbers(path: tuple[str | int, ...], cells: Objects) -> None:
     types = set(map(type, cells.flat))
     if bool not in types and all(issubclass(each, Real | Decimal) for each in types):
         return
     for index, cell in np.ndenumerate(cells):
         value = cell[()] if isinstance(cell, np.ndarray) else cell
         if not isinstance(value, Real | Decimal) or isinstance(value, bool):
-            raise InvalidInput(f"{place(name, index)} is {shown(value)}; it must be a number")
+            raise InvalidInput(f"is {shown(value)}; it must be a number", path=(*path, *index))
 
 
-def check_range(name: str, array: Floats, low: float = -MAX_MAGNITUDE, high: float = MAX_MAGNITUDE) -> None:
+def check_range(name: Name, array: Floats, low: float = -MAX_MAGNITUDE, high: float = MAX_MAGNITUDE) -> None:
     """Refuses the first value that is NaN or outside [low, high]."""
     if array.size and not (low <= array.min() and array.max() <= high):
         index = np.unravel_index(np.argmin((low <= array) & (array <= high)), array.shape)
         raise InvalidInput(
-            f"{place(name, index)} is {array[index]:g}; it must be a number from {low:g} to {high:g}"
+            f"is {array[index]:g}; it must be a number from {low:g} to {high:g}",
+            path=(name, *index) if isinstance(name, str) else (*name, *index),
+            code="missing_value" if np.isnan(array[index]) else None,
         )
 
 
@@ -109,16 +107,17 @@ def compact_ids(data: Any, count: int) -> NDArray[Any] | None:
 
 
 def checked_id(index: int, value: object) -> str | int:
+    path = ("ids", index)
     if isinstance(value, str):
         if len(value) > MAX_ID_LENGTH:
-            raise InvalidInput(f"ids[{index}] has {len(value)} characters; the limit is {MAX_ID_LENGTH}")
+            raise InvalidInput(f"has {len(value)} characters; the limit is {MAX_ID_LENGTH}", path=path)
         try:
             value.encode()
         except UnicodeEncodeError:
-            raise InvalidInput(f"ids[{index}] is not valid Unicode") from None
+            raise InvalidInput("is not valid Unicode", path=path) from None
         return str(value)
     if not isinstance(value, int | np.integer) or isinstance(value, bool):
-        raise InvalidInput(f"ids[{index}] is {shown(value)}; it must be a string or an integer")
+        raise InvalidInput(f"is {shown(value)}; it must be a string or an integer", path=path)
     if not -(2**63) <= int(value) < 2**64:
-        raise InvalidInput(f"ids[{index}] does not fit 64 bits; send it as a string")
+        raise InvalidInput("does not fit 64 bits", path=path, remedy="send it as a string")
     return int(value)

@@ -38,7 +38,7 @@ def checked_times(data: Any, count: int) -> Floats | None:
     if data is None:
         return None
     if isinstance(data, str | bytes) or not hasattr(data, "__len__") or getattr(data, "ndim", 1) == 0:
-        return np.full(count, _seconds("time", data[()] if isinstance(data, np.ndarray) else data))
+        return np.full(count, _seconds(("time",), data[()] if isinstance(data, np.ndarray) else data))
     if len(data) != count or getattr(data, "ndim", 1) != 1:
         raise InvalidInput(
             f"time has {len(data)} values; give one time, or one for each of the {count} items"
@@ -49,9 +49,9 @@ def checked_times(data: Any, count: int) -> Floats | None:
     elif sort in "fiu":
         times = np.ma.filled(np.ma.asarray(data, np.float64), np.nan)
     else:
-        times = np.fromiter((_seconds(f"time[{i}]", each) for i, each in enumerate(data)), np.float64, count)
+        times = np.fromiter((_seconds(("time", i), each) for i, each in enumerate(data)), np.float64, count)
     if not (sound := (times >= _EARLIEST) & (times <= _LATEST)).all():
-        _seconds(f"time[{sound.argmin()}]", float(times[sound.argmin()]))
+        _seconds(("time", sound.argmin()), float(times[sound.argmin()]))
     return np.asarray(times, np.float64)
 
 
@@ -64,7 +64,7 @@ def moment(name: str, value: Moment, now: float) -> float:
     if ago := _AGO.fullmatch(text):
         return max(now - float(ago[1]) * _UNIT_SECONDS[ago[2]], _EARLIEST)
     forms = f"{_FORMS}, or a way back such as -90s, -15m, -1h or -7d"
-    seconds = now if text == "now" else _seconds(name, value, forms)
+    seconds = now if text == "now" else _seconds((name,), value, forms)
     if seconds < 0 and (isinstance(value, Real) or _NUMBER.fullmatch(text)):
         raise InvalidInput(f"{name} is {shown(value)}; a way back needs a unit, as in -90s or -1h")
     return seconds
@@ -74,10 +74,10 @@ def time_text(value: Moment) -> str:
     """The text that stands for this end of a range in a URL."""
     if isinstance(value, timedelta):
         return f"-{abs(moment('the time', value, 0)):f}s"
-    return value if isinstance(value, str) else repr(_seconds("the time", value))
+    return value if isinstance(value, str) else repr(_seconds(("the time",), value))
 
 
-def _seconds(name: str, value: object, forms: str = _FORMS) -> float:
+def _seconds(path: tuple[Any, ...], value: object, forms: str = _FORMS) -> float:
     seconds = math.nan
     with suppress(ValueError, OverflowError):
         if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
@@ -94,5 +94,5 @@ def _seconds(name: str, value: object, forms: str = _FORMS) -> float:
     if not _EARLIEST <= seconds <= _LATEST:
         forms = "a datetime with a time zone" if isinstance(value, date) else forms
         hint = " (not milliseconds)" if _LATEST < seconds < math.inf else ""
-        raise InvalidInput(f"{name} is {shown(value)}; it must be {forms}{hint}")
+        raise InvalidInput(f"is {shown(value)}; it must be {forms}{hint}", path=path)
     return seconds

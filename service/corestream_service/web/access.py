@@ -81,14 +81,16 @@ class Access:
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer":
             detail = "this service needs a token; send the header Authorization: Bearer TOKEN"
-            return problem(401, detail, {"WWW-Authenticate": "Bearer"})
+            return problem(401, detail, {"WWW-Authenticate": "Bearer"}, code="token")
         if hmac.compare_digest(token.strip(), self._token):
             return None
         if self._read_token is None or not hmac.compare_digest(token.strip(), self._read_token):
-            return problem(401, "the token is wrong", {"WWW-Authenticate": 'Bearer error="invalid_token"'})
+            return problem(
+                401, "the token is wrong", {"WWW-Authenticate": 'Bearer error="invalid_token"'}, code="token"
+            )
         if not _only_reads(scope):
             challenge = {"WWW-Authenticate": 'Bearer error="insufficient_scope"'}
-            return problem(403, "this token can only read, evaluate and fit", challenge)
+            return problem(403, "this token can only read, evaluate and fit", challenge, code="token")
         return None
 
 

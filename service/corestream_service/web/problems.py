@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from corestream import CorestreamError, DamagedData, Incompatible, InvalidInput, TooLarge
-from corestream.errors import EmptyStream
+from corestream.errors import EmptyStream, StructuredError
 from corestream.results import Reply
 from corestream.validation.schema import described
 from corestream_service.errors import Busy, Conflict, ServiceError, Unavailable, UnknownStream
@@ -43,24 +43,48 @@ class Problem(Reply):
     status: int
     title: str
     detail: str
-    """The cause and the place."""
+    """The whole message. The fields below are its parts, and are present where they apply."""
+    reason: str | None = None
+    """What is wrong, without the place and the remedy."""
+    source: str | None = None
+    path: list[str | int] | None = None
+    """The place in the body, such as `["points", 17, 2]`."""
+    item: int | None = None
+    """The position in the batch, from 0."""
+    row: int | None = None
+    column: str | int | None = None
+    remedy: str | None = None
+    code: str | None = None
+    """A fixed word for the cause, such as `unknown_stream`."""
+    stream: str | None = None
 
 
-def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    body = {"status": status, "title": HTTPStatus(status).phrase, "detail": detail[:_LONGEST_DETAIL]}
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None, **fields: Any) -> Response:
+    body = {
+        name: value[:_LONGEST_DETAIL] if isinstance(value, str) else value
+        for name, value in {
+            "status": status,
+            "title": HTTPStatus(status).phrase,
+            "detail": detail,
+            **fields,
+        }.items()
+        if value is not None
+    }
     retry = {"Retry-After": str(_RETRY_SECONDS)} if status in (429, 503) else {}
     # A detail may quote text that is not valid Unicode.
     content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
     return Response(content, status, {**retry, **(headers or {})}, MEDIA_TYPE)
 
 
-async def _known(request: Request, error: Exception) -> Response:
+async def _known(request: Request, error: StructuredError) -> Response:
     status = next((STATUSES[sort] for sort in type(error).__mro__ if sort in STATUSES), 500)
     if status == 500:
         log.error("%s", error)
     # The frames hold the request's body, often in a cycle that only a full collection would free.
     error.__traceback__ = error.__context__ = error.__cause__ = None
-    return problem(status, str(error))
+    fields = error.fields() if str(error) != error.reason or error.code else {}
+    stream = error.stream if isinstance(error, UnknownStream) else None
+    return problem(status, str(error), **fields, item=error.item, stream=stream)
 
 
 async def _http(request: Request, error: HTTPException) -> Response:

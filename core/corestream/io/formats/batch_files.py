@@ -9,9 +9,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from corestream.errors import InvalidInput
+from corestream.errors import InvalidInput, items_from
 from corestream.io.formats import numpy_files
-from corestream.io.formats.json_batches.faults import renumbering
 from corestream.io.formats.json_batches.outline import outline_of
 from corestream.io.formats.json_batches.reader import LongBatch
 from corestream.io.formats.numpy_files import ArrayReader
@@ -90,7 +89,7 @@ def _chunks(
             raise InvalidInput(f"{name} has {length} values, for {lengths['items']} items")
     for number, slices in enumerate(zip(*(_regrouped(each, step) for each in parts.values()), strict=True)):
         found = dict(zip(parts, slices, strict=True))
-        with renumbering(number * step):
+        with items_from(number * step):
             count = len(values := kind.values(found["items"]))
             weights = checked_weights(found["weights"], count) if "weights" in found else None
             ids, times = checked_ids(found.get("ids"), count), checked_times(found.get("time", time), count)

@@ -41,7 +41,7 @@ def occurrences(text: bytes | bytearray | memoryview, character: bytes) -> int:
 def json_text(body: bytearray) -> bytearray:
     """The body without the byte order mark that RFC 8259 lets a reader ignore."""
     if not body:
-        raise InvalidInput("the body is empty; it must be a JSON object")
+        raise InvalidInput("the text is empty; it must be a JSON object")
     return body[len(codecs.BOM_UTF8) :] if body.startswith(codecs.BOM_UTF8) else body
 
 
@@ -67,18 +67,18 @@ def read_document(body: bytearray, most_values: int = QUERY_VALUES) -> dict[str,
     """NaN passes here, so that the check which refuses it can name its place."""
     check_numbers(occurrences(body, b","), most_values)
     if (lists := occurrences(body, b"[") + occurrences(body, b"{")) > MAX_LISTS:
-        raise TooLarge(f"the body has {lists} lists and objects; the limit is {MAX_LISTS}")
+        raise TooLarge(f"the JSON has {lists} lists and objects; the limit is {MAX_LISTS}")
     text = json_text(body)
     try:
         document = from_json(text, allow_inf_nan=True)
     except ValueError as error:
         if "recursion limit" in str(error):
-            raise InvalidInput("the body nests more than 200 levels") from None
-        raise InvalidInput(f"the body is not valid JSON in UTF-8: {error}") from None
+            raise InvalidInput("the JSON nests more than 200 levels") from None
+        raise InvalidInput(f"the text is not valid JSON in UTF-8: {error}") from None
     if not isinstance(document, dict):
-        raise InvalidInput("the body must be a JSON object, in braces")
+        raise InvalidInput("the text must be a JSON object, in braces")
     if len(document) > _MOST_FIELDS:
-        raise InvalidInput(f"the body has {len(document)} fields, which is more than any request takes")
+        raise InvalidInput(f"the JSON has {len(document)} fields, which is more than any request takes")
     if occurrences(text, b":") > _field_count(document):
         for name in repeated_fields(text, nested=True):
             raise InvalidInput(f"the field {shown(name)} is given more than once")

@@ -1,6 +1,5 @@
 """From a table's cells to checked items."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
@@ -18,8 +17,6 @@ from corestream.validation.times import checked_times
 
 Keys = NDArray[Any]
 """Integers, or objects that are strings, integers or None."""
-
-_ITEM_PLACE = re.compile(r"(\w+)\[(\d+)\](?:\[(\d+)\])?(\.point|\.direction)?(?:\[(\d+)\])?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +78,20 @@ def gaps(block: Block, layout: Layout) -> dict[int, NDArray[np.bool_]]:
     return {column: rows for column, rows in found.items() if rows.any()}
 
 
-def refuse_gaps(block: Block, layout: Layout, remedy: str = "") -> None:
+def refuse_gaps(
+    block: Block,
+    layout: Layout,
+    remedy: str = "",
+    kinds: str = "only a stream of incomplete_points takes missing values",
+) -> None:
     if found := gaps(block, layout):
         row, column = min((int(rows.argmax()), column) for column, rows in found.items())
-        kinds = "; only a stream of incomplete_points takes missing values" * (column in layout.coordinates)
-        raise InvalidInput(f"{layout.place(block.numbers[row], column)} has no value{kinds}{remedy}")
+        raise InvalidInput(
+            "has no value",
+            row=block.numbers[row],
+            column=layout.names[column] or column + 1,
+            remedy="; ".join(filter(None, [kinds * (column in layout.coordinates), remedy])),
+        )
 
 
 def rows_of(block: Block, layout: Layout) -> Rows:
@@ -104,7 +110,7 @@ def rows_of(block: Block, layout: Layout) -> Rows:
             checked_ids(heads.ids, len(heads))
         times = checked_times(heads.times, len(heads))
     except InvalidInput as error:
-        raise type(error)(_in_table(str(error), numbers, layout)) from None
+        raise _in_table(error, numbers, layout) from None
     return Rows(values, heads.weights, heads.ids, times, layout.ignored)
 
 
@@ -151,16 +157,14 @@ def _key(keys: Keys, row: Any) -> str:
     return shown(keys.item(row))
 
 
-def _in_table(message: str, numbers: Ints, layout: Layout) -> str:
-    """A message that begins with a place in an array, such as "points[17][2]", with the table's instead."""
-    found = _ITEM_PLACE.match(message)
-    if found is None:
-        return message
-    name, item, inner, part, last = found.groups()
-    element, coordinate = (inner or 0, last) if layout.settings.set_size else (0, inner)
-    columns = {"weights": layout.weight, "ids": layout.id, "time": layout.time}
-    row, column = numbers[int(item), int(element)], columns.get(name)
-    if coordinate is not None:
-        column = layout.coordinates[int(coordinate) + layout.settings.dim * (part == ".direction")]
-    place = f"the {(part or '.item')[1:]} in row {row}" if column is None else layout.place(row, column)
-    return place + message[found.end() :]
+def _in_table(error: InvalidInput, numbers: Ints, layout: Layout) -> InvalidInput:
+    """The error with the row and the column of the item that it is about."""
+    if error.item is None:
+        return error
+    steps = [step for step in error.path[2:] if isinstance(step, int)]
+    element = steps.pop(0) if steps and layout.settings.set_size else 0
+    column = {"weights": layout.weight, "ids": layout.id, "time": layout.time}.get(str(error.path[0]))
+    if steps:
+        column = layout.coordinates[steps[0] + layout.settings.dim * ("direction" in error.path)]
+    name = None if column is None else layout.names[column] or column + 1
+    return error.replace(row=numbers[error.item, element], column=name)

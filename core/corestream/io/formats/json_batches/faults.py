@@ -1,8 +1,7 @@
 """msgspec's errors, in words that name the place in the batch."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -18,28 +17,25 @@ _TYPE_NAMES = {"float": "a number", "int": "an integer", "str": "a string", "boo
 _TYPE_NAMES |= {"array": "a list", "object": "an object"}
 
 
-@contextmanager
-def renumbering(start: int) -> Iterator[None]:
-    """Makes a refusal about an item of a slice speak of the whole, in which the slice begins at `start`."""
-    try:
-        yield
-    except InvalidInput as error:
-        message = re.sub(r"(?<=\w\[)\d+", lambda index: str(int(index[0]) + start), str(error), count=1)
-        raise type(error)(message) from None
-
-
-def mismatch(error: msgspec.ValidationError, settings: Settings, within: str) -> str:
+def mismatch(error: msgspec.ValidationError, settings: Settings, within: str) -> InvalidInput:
     """For JSON of another type than the field `within`, or the batch, must have."""
-    text, place = _located(error)
+    text, steps = _located(error)
+    path = (within, *steps) if within else steps
+    code = "missing_value" if text.endswith("got `null`") else None
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", text, re.DOTALL):
-        text = f"unknown field {shown(unknown[1])}"
+        text = f"has the unknown field {shown(unknown[1])}"
+    elif absent := re.fullmatch(r"Object missing required field `(.*)`", text):
+        text = f"is missing the required field {absent[1]}"
+    elif types := re.fullmatch(r"Expected `(.*?)`, got `(.*?)`", text):
+        text = f"is {_type_names(types[2])}; it must be {_type_names(types[1])}"
     else:
-        text = re.sub(r"`(.*?)`", _type_names, text[0].lower() + text[1:])
-    if within or place:
-        return f"{within}{place}: {text}"
-    return (
-        f"{text}; the stream's kind is {settings.kind}, so a batch is an object with "
-        f'"{kind_for(settings).key}" and, optionally, "weights", "ids" and "time"'
+        text = f"cannot be read: {text[0].lower()}{text[1:]}"
+    if path:
+        return InvalidInput(text, path=path, code=code)
+    return InvalidInput(
+        f"the JSON {text}",
+        remedy=f"the stream's kind is {settings.kind}, so a batch is an object with "
+        f'"{kind_for(settings).key}" and, optionally, "weights", "ids" and "time"',
     )
 
 
@@ -49,24 +45,26 @@ def malformed(
     typed: msgspec.json.Decoder[Any],
     within: str,
     locate: Callable[[int], tuple[int, int]],
-) -> str:
+) -> InvalidInput:
     """For text that is not JSON. `locate` gives the line and the column of one of its bytes."""
     if isinstance(error, RecursionError):
-        return "the body's lists or objects are nested too deeply"
+        return InvalidInput("the JSON's lists or objects are nested too deeply")
     if isinstance(error, UnicodeDecodeError):
-        return "the body is not valid UTF-8, which JSON must be"
+        return InvalidInput("the text is not valid UTF-8, which JSON must be")
     if is_cut_off(error, text):
-        return "the JSON is cut off: it ends inside a value"
+        return InvalidInput("the JSON is cut off: it ends inside a value")
     if (found := _MALFORMED.fullmatch(str(error))) is None:
-        return f"the body is not valid JSON in UTF-8: {error}"
+        return InvalidInput(f"the text is not valid JSON in UTF-8: {error}")
     at = int(found[2])
     at -= text[at - 1 : at] == b"-"
     place = "line {}, column {}".format(*locate(at))
     if word := _NOT_FINITE.match(text, at):
-        path = _path(text[:at], typed)
-        return f"{within + path if path else place} is {word[0].decode()}; JSON has only finite numbers"
+        reason = f"is {word[0].decode()}; JSON has only finite numbers"
+        if steps := _path(text[:at], typed):
+            return InvalidInput(reason, path=(within, *steps) if within else steps)
+        return InvalidInput(f"{place} {reason}")
     near = text[max(0, at - 12) : at + 12].decode(errors="replace")
-    return f"the body is not valid JSON in UTF-8: {found[1]} at {place}, near {near!r}"
+    return InvalidInput(f"the text is not valid JSON in UTF-8: {found[1]} at {place}, near {near!r}")
 
 
 def is_cut_off(error: Exception, text: bytes | bytearray) -> bool:
@@ -74,17 +72,19 @@ def is_cut_off(error: Exception, text: bytes | bytearray) -> bool:
     return found[1] == "invalid number" and int(found[2]) >= len(text) if found else "truncated" in str(error)
 
 
-def _located(error: msgspec.ValidationError) -> tuple[str, str]:
-    """The text and the place of a message such as "Expected `float`, got `str` - at `$.points[0][1]`"."""
-    found = re.fullmatch(r"(.*) - at `\$\.?(.*)`", str(error), re.DOTALL)
-    return (found[1], found[2]) if found else (str(error), "")
+def _located(error: msgspec.ValidationError) -> tuple[str, tuple[str | int, ...]]:
+    """The text and the path of a message such as "Expected `float`, got `str` - at `$.points[0][1]`"."""
+    found = re.fullmatch(r"(.*) - at `\$(.*)`", str(error), re.DOTALL)
+    if found is None:
+        return str(error), ()
+    return found[1], tuple(int(step) if step.isdecimal() else step for step in re.findall(r"\w+", found[2]))
 
 
-def _type_names(union: re.Match[str]) -> str:
-    return " or ".join(_TYPE_NAMES.get(name, name) for name in union[1].split(" | "))
+def _type_names(union: str) -> str:
+    return " or ".join(_TYPE_NAMES.get(name, name) for name in union.split(" | "))
 
 
-def _path(before: bytes | bytearray, typed: msgspec.json.Decoder[Any]) -> str | None:
+def _path(before: bytes | bytearray, typed: msgspec.json.Decoder[Any]) -> tuple[str | int, ...] | None:
     """The place of the value that follows this text, found by putting one there that fits nowhere."""
     for text in (before, before + b"true"):
         try:

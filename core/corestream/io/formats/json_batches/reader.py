@@ -15,8 +15,8 @@ import pyarrow as pa
 
 from corestream.arrays import Floats
 from corestream.data.items import Batch
-from corestream.errors import InvalidInput, TooLarge
-from corestream.io.formats.json_batches.faults import is_cut_off, malformed, mismatch, renumbering
+from corestream.errors import InvalidInput, TooLarge, items_from
+from corestream.io.formats.json_batches.faults import is_cut_off, malformed, mismatch
 from corestream.io.formats.json_batches.outline import PIECE_BYTES, Outline, Piece, outline_of
 from corestream.io.formats.json_batches.structs import BESIDE_ITEMS, batch_type, outline_type
 from corestream.io.formats.json_documents import FAULTS, json_text, repeated_fields
@@ -97,14 +97,14 @@ class LongBatch:
                 last = start + piece.items - 1
                 raise InvalidInput(f"{label}[{last}] has far more values than the {numbers} that it can have")
             text, locate = self._outline.listed(piece), self._locator(piece)
-            with renumbering(start):
+            with items_from(start):
                 if name == "items":
                     part = _items(text, self._settings, kind, locate)
                     part = kind.values(part) if isinstance(part, list) else part
                 else:
                     part = _parsed(text, BESIDE_ITEMS[name], self._settings, name, locate)
             if not len(part):
-                raise InvalidInput(f"the body is not valid JSON: {label}[{start}] has a comma and no value")
+                raise InvalidInput(f"the text is not valid JSON: {label}[{start}] has a comma and no value")
             start += len(part)
             yield np.array(part) if name == "weights" else part
 
@@ -124,7 +124,7 @@ class LongBatch:
             except FAULTS as error:
                 if not is_cut_off(error, text):
                     fault = malformed(error, text, _decoder(Any), "", self._locator(piece))
-                    raise InvalidInput(fault) from None
+                    raise fault from None
 
 
 def _document(text: bytearray, struct: Any, settings: Settings, kind: Kind, locate: _Locator) -> Any:
@@ -153,9 +153,9 @@ def _parsed(
     try:
         return _decoder(type).decode(text)
     except msgspec.ValidationError as error:
-        raise InvalidInput(mismatch(error, settings, within)) from None
+        raise mismatch(error, settings, within) from None
     except FAULTS as error:
-        raise InvalidInput(malformed(error, text, _decoder(typed or type), within, locate)) from None
+        raise malformed(error, text, _decoder(typed or type), within, locate) from None
 
 
 @lru_cache(64)

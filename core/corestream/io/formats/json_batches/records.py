@@ -26,6 +26,6 @@ def record_lines(file: IO[bytes]) -> Iterator[bytes]:
         except FAULTS as error:
             before = piece.start - 1
             fault = malformed(error, text, _ROWS, "", lambda at: outline.line_and_column(before + at))  # noqa: B023
-            raise InvalidInput(fault) from None
+            raise fault from None
         row += len(rows)
         yield b"\n".join([*rows, b""])

@@ -101,7 +101,7 @@ class NdjsonTable:
             except InvalidInput as error:
                 if not self._options.skip_bad_rows:
                     skip = self._options.spell("skip_bad_rows")
-                    raise InvalidInput(f"{error}; {skip} leaves such rows out") from None
+                    raise error.replace(remedy=f"{skip} leaves such rows out") from None
                 self.skipped += 1
             check_width(len(self._positions))
         return np.array(numbers, np.int64), {at: [values.get(at) for values in rows] for at in used}

@@ -136,7 +136,9 @@ class Table:
                 cells = np.where(np.isin(block.coordinates, marks), np.nan, block.coordinates)
                 block = replace(block, coordinates=cells)
             if not self._options.skip_bad_rows:
-                refuse_gaps(block, layout, f"; {self._options.spell('skip_bad_rows')} leaves such rows out")
+                spell = self._options.spell
+                kinds = f"only a stream with {spell('kind', 'incomplete_points')} takes missing values"
+                refuse_gaps(block, layout, f"{spell('skip_bad_rows')} leaves such rows out", kinds)
             elif found := gaps(block, layout):
                 bad = np.any(list(found.values()), axis=0)
                 block, self._gaps = block.take(~bad), self._gaps + int(bad.sum())
