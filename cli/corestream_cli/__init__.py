@@ -10,10 +10,10 @@ import re
 import sys
 from collections.abc import Sequence
 
+from corestream import __version__
 from corestream_cli import demo, get, merge, models, push, reduce, serve, streams
 from corestream_cli.exits import EXIT_CODES, Exit, exit_for
 from corestream_cli.terminal import tell
-from corestream_service import __version__
 
 COMMANDS = (serve, demo, push, get, models, streams, merge, reduce)
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from corestream.arrays import Floats
-from corestream_cli.terminal import explained_if_slow
 from corestream_client import Client, CorestreamError
 
 _BEAT_SECONDS = 0.5
@@ -70,8 +69,7 @@ def feed(url: str, token: str | None, browse: bool, stop: threading.Event) -> No
     """Adds a batch to each stream on every beat, until `stop` is set."""
     rng = np.random.default_rng(0)
     with Client(url, token) as client:
-        with explained_if_slow():
-            client.wait_until_ready()
+        client.wait_until_ready()
         streams = {
             name: client.create(name, columns=["x", "y"], **each.settings) for name, each in FEEDS.items()
         }

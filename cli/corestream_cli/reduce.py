@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ from corestream_cli.options import (
     add_settings_flags,
     settings_from,
 )
-from corestream_cli.terminal import counted, explained_if_slow, print_json, progress, say, tell
+from corestream_cli.terminal import counted, print_json, progress, say, tell
 
 if TYPE_CHECKING:
     from corestream import Stream
@@ -94,8 +93,7 @@ def _here(
 
 
 def _add(stream: "Stream", rows: "Rows") -> None:
-    with nullcontext() if stream.info().version else explained_if_slow():
-        stream.add(rows.values, rows.weights, rows.ids, time=rows.times)
+    stream.add(rows.values, rows.weights, rows.ids, time=rows.times)
 
 
 def _on_cluster(address: str, paths: list[str], options: TableOptions, chosen: dict[str, Any]) -> "Stream":

@@ -2,14 +2,12 @@
 
 import json
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
 _NAMES_SHOWN = 12
-_PATIENCE_SECONDS = 8
 _UNBOUNDED_WIDTH = 10**6
 
 
@@ -87,20 +85,6 @@ def print_table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(captured.get(), end="")
     if hidden := len(columns) - len(table.columns):
         tell(f"The terminal is too narrow for {counted(hidden, 'more column')}.")
-
-
-@contextmanager
-def explained_if_slow() -> Iterator[None]:
-    """Around work that is quick unless kernels have to be compiled."""
-    remark = threading.Timer(
-        _PATIENCE_SECONDS, tell, ["A first run compiles code, which takes a minute or two."]
-    )
-    remark.daemon = True
-    remark.start()
-    try:
-        yield
-    finally:
-        remark.cancel()
 
 
 @contextmanager

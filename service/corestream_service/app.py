@@ -28,9 +28,6 @@ from corestream_service.web.protocol import ON_SHUTDOWN
 
 log = logging.getLogger("corestream")
 
-# Loading compiled code takes less.
-_SILENT_SECONDS = 8
-
 
 def create_app(config: Config, embedded: bool = False) -> FastAPI:
     """The service on the Redis at `config.redis_url`, which is `embedded` if its files are in `data_dir`."""
@@ -73,11 +70,6 @@ def create_app(config: Config, embedded: bool = False) -> FastAPI:
 
 
 def _warm(context: Context) -> None:
-    remark = threading.Timer(
-        _SILENT_SECONDS, log.info, ["Compiling the numeric code, which takes about a minute on a first start"]
-    )
-    remark.start()
     warm_up()
-    remark.cancel()
     context.warm.set()
     log.info("Ready")

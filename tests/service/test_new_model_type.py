@@ -24,7 +24,8 @@ FITTED = {"type": "median", "median": [1, 6], "confidence": 0.95}
 @pytest.fixture
 def _toy(monkeypatch):
     for registry in (QUERIES, FITS):
-        monkeypatch.setattr(registry, "__dict__", vars(registry) | {"classes": dict(registry.classes)})
+        classes = registry.classes
+        monkeypatch.setattr(registry, "__dict__", vars(registry) | {"_registered": classes})
     runpy.run_path(str(TOY))
 
 

@@ -163,13 +163,9 @@ def _feet(rows: Floats, elements: Ints, points: Floats) -> Floats:
     return feet
 
 
-@vector_kernel
 def set_lengths(rows: Floats) -> Ints:
-    lengths = np.zeros(len(rows), np.int64)
-    for i in range(len(rows)):
-        for e in range(rows.shape[1]):
-            lengths[i] += rows[i, e, 0, 0] == rows[i, e, 0, 0]
-    return lengths
+    """(n,) the number of elements of each set that are not padding."""
+    return np.asarray(np.einsum("nm->n", ~np.isnan(rows[:, :, 0, 0]), dtype=np.int64))
 
 
 @vector_kernel

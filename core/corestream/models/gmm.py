@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
-from scipy.special import logsumexp
 
 from corestream.arrays import Floats, Ints
 from corestream.data.items import Items, no_items
@@ -24,6 +23,7 @@ from corestream.kinds import require_points
 from corestream.limits import MAX_QUERY_NUMBERS
 from corestream.numerics.compiled import serial_blas
 from corestream.numerics.covariances import inverse_factor
+from corestream.numerics.deferred import scipy
 from corestream.queries import FITS, QUERIES
 from corestream.queries.base import (
     Centers,
@@ -84,7 +84,7 @@ class MixtureQuery(SumQuery):
         require_points(retained.scheme.settings, "a Gaussian mixture")
         center_array("means", self.means, retained)
         density = self.density()
-        least = -float(logsumexp(density.log_peaks))
+        least = -float(scipy.special.logsumexp(density.log_peaks))
 
         def price(items: Items) -> Costs:
             log_densities, served = density.log_densities(items.values, items.weights)

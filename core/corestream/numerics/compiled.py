@@ -1,4 +1,6 @@
-"""How kernels are compiled, and how BLAS runs under them.
+"""Kernels: functions on plain arrays that numba compiles to machine code.
+
+Defining a kernel is free. Its first call imports numba, and loads the code from the cache or compiles it.
 
 Numba's cache notices a change only in the file of the kernel itself, so a kernel calls only kernels of
 its own module.
@@ -7,34 +9,49 @@ its own module.
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, cached_property, update_wrapper
+from importlib import import_module
 from typing import Any, TypeVar, cast
 
-import numba
-import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, which kernels call, before it is looked for.
 from threadpoolctl import ThreadpoolController
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# LLVM's flags that let a sum be reordered and fused. NaN and infinity keep their meaning.
+_VECTOR_MATH = frozenset({"reassoc", "contract", "nsz"})
 
-def _compiled(function: Function, fastmath: set[str] | bool) -> Function:
-    # Without inlining, a kernel would call one copy of another when just compiled and a second copy when
-    # loaded from the cache. Their sums round differently, so a restart would change the coreset.
-    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "forceinline": True}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # No cache directory is writable, as in a read-only container.
-        return cast(Function, numba.njit(**options)(function))
+
+class _Kernel:
+    """A function that is handed to numba when it is first needed."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        update_wrapper(self, function)
+        self._function = function
+        self._options = options
+
+    @cached_property
+    def _dispatcher(self) -> Any:
+        from corestream.numerics.jit import make_dispatcher
+
+        return make_dispatcher(self._function, **self._options)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Numba reads this when it compiles another kernel that calls this one."""
+        return self._dispatcher._numba_type_
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._dispatcher(*arguments)
 
 
 def kernel(function: Function) -> Function:
     """Compiled on first use, run without the GIL, with IEEE arithmetic."""
-    return _compiled(function, False)
+    return cast(Function, _Kernel(function, fastmath=frozenset()))
 
 
 def vector_kernel(function: Function) -> Function:
     """A kernel whose sums may be reordered and fused, so that they run in SIMD lanes."""
-    return _compiled(function, {"reassoc", "contract", "nsz"})
+    return cast(Function, _Kernel(function, fastmath=_VECTOR_MATH))
 
 
 class _SerialBlas:
@@ -62,6 +79,7 @@ class _SerialBlas:
 
 @cache
 def _controller() -> Any:
+    import_module("scipy.linalg")  # Kernels call SciPy's own BLAS, which is found only once it is loaded.
     return ThreadpoolController()
 
 

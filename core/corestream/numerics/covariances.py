@@ -1,10 +1,9 @@
 """Covariance matrices: their factors, and their repair when too few rows stand behind them."""
 
 import numpy as np
-from scipy.linalg import cholesky, eigh
-from scipy.linalg.lapack import dtrtri
 
 from corestream.arrays import Floats
+from corestream.numerics.deferred import scipy
 
 # Against a metric of its own scale, a direction with less variance than this has none.
 _FLAT = 1e-9
@@ -14,14 +13,15 @@ _MOST_COLUMNS_PER_ROW = 0.9
 
 def inverse_factor(covariance: Floats) -> Floats:
     """The inverse of the lower Cholesky factor. Raises LinAlgError unless the matrix is positive definite."""
-    return np.asarray(dtrtri(cholesky(covariance, lower=True, check_finite=False), lower=1)[0])
+    factor = scipy.linalg.cholesky(covariance, lower=True, check_finite=False)
+    return np.asarray(scipy.linalg.lapack.dtrtri(factor, lower=1)[0])
 
 
 def spectrum(covariance: Floats, metric: Floats) -> tuple[Floats, Floats]:
     """Variances (d,) and axes (d, d) with covariance = axes × variances × axesᵀ and metric = axes × axesᵀ."""
     whitener = inverse_factor(metric)
-    variances, turns = eigh(whitener @ covariance @ whitener.T, check_finite=False)
-    return variances, cholesky(metric, lower=True, check_finite=False) @ turns
+    variances, turns = scipy.linalg.eigh(whitener @ covariance @ whitener.T, check_finite=False)
+    return variances, scipy.linalg.cholesky(metric, lower=True, check_finite=False) @ turns
 
 
 def shrunk(covariance: Floats, metric: Floats, rows: float) -> Floats:

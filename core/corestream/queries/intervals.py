@@ -13,13 +13,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import xxhash
-from scipy.special import stdtrit
 
 from corestream.arrays import Floats, Ints, Singles
 from corestream.data.items import Items
 from corestream.data.node import Node
 from corestream.methods.cells.frame import narrowed
 from corestream.numerics.covariances import inverse_factor
+from corestream.numerics.deferred import scipy
 from corestream.numerics.ordering import runs_of
 from corestream.trees.retained import Retained
 
@@ -81,7 +81,7 @@ def margins(
             errors[doubt.draw] += unit * math.hypot(*doubt.replicas @ (terms / unit).astype(np.float32))
             tails.append(_tail(node, each, terms, price))
     deviation = math.hypot(*errors.values()) / math.sqrt(_REPLICAS)
-    factor = float(stdtrit(_REPLICAS, (1 + confidence) / 2))
+    factor = float(scipy.special.stdtrit(_REPLICAS, (1 + confidence) / 2))
     return factor * deviation + rounding, factor * math.hypot(deviation, *tails) + rounding
 
 

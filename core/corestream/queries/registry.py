@@ -1,7 +1,9 @@
 """The classes that a request chooses among by its `type`."""
 
+import pkgutil
 from collections.abc import Mapping
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
+from importlib import import_module
 from operator import or_
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -16,18 +18,32 @@ Member = TypeVar("Member", bound=Model)
 Class = TypeVar("Class", bound=type[Model])
 
 
+@cache
+def _import_models() -> None:
+    """Imports every file of `corestream.models`, which registers its classes."""
+    package = import_module("corestream.models")
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        import_module(module.name)
+
+
 class Registry(Generic[Member]):
     """In `Annotated[Base, registry]` it stands for the union of its classes, with those that come later."""
 
     def __init__(self) -> None:
-        self.classes: dict[str, Any] = {}
+        self._registered: dict[str, Any] = {}
+
+    @property
+    def classes(self) -> dict[str, Any]:
+        """The class of each type, by name."""
+        _import_models()
+        return dict(sorted(self._registered.items()))
 
     def register(self, member: Class) -> Class:
         """A class decorator. The default of the class's `type` field names it."""
         model: type[Model] = member
         name = model.model_fields["type"].default
-        if self.classes.setdefault(name, member) is not member:
-            raise TypeError(f"the type {name!r} already belongs to {self.classes[name].__name__}")
+        if self._registered.setdefault(name, member) is not member:
+            raise TypeError(f"the type {name!r} already belongs to {self._registered[name].__name__}")
         vars(self).pop("_union", None)
         return member
 

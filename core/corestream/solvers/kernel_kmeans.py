@@ -3,11 +3,10 @@
 import math
 
 import numpy as np
-from scipy.linalg import eigh, solve_triangular
-from scipy.spatial.distance import pdist
 
 from corestream.arrays import Floats, Ints, members_by, sums_by
 from corestream.geometry.features import Kernel
+from corestream.numerics.deferred import scipy
 from corestream.numerics.distances import nearest_centers
 from corestream.numerics.sampling import Sample, sample_along
 from corestream.numerics.seeding import seed_rows
@@ -37,7 +36,7 @@ def close_distance(rows: Floats, weights: Floats, job: Job) -> float:
         return 0.0
     sample = _drawn(weights, _BANDWIDTH_ROWS, job)
     pairs = np.outer(sample.weights, sample.weights)[np.triu_indices(len(sample.rows), 1)]
-    gaps = pdist(rows[sample.rows], "sqeuclidean")
+    gaps = scipy.spatial.distance.pdist(rows[sample.rows], "sqeuclidean")
     return float(np.quantile(gaps, 1 / (2 * job.k), weights=pairs + math.ulp(0), method="inverted_cdf"))
 
 
@@ -108,9 +107,9 @@ def _best_labels(span: FeatureSpan, tables: Tables, weights: Floats, starts: int
         return np.zeros(len(weights), np.int64)
     job.work.spend(len(weights) * len(some.basis) ** 2 / 4)
     products = np.hstack([table[some.basis] for _, table in tables])
-    embedded = solve_triangular(some.factor, products, lower=True, check_finite=False).T
+    embedded = scipy.linalg.solve_triangular(some.factor, products, lower=True, check_finite=False).T
     embedded -= np.average(embedded, 0, weights)
-    axes = eigh((embedded.T * weights) @ embedded)[1][:, -(job.k + _SPARE_COMPONENTS) :]
+    axes = scipy.linalg.eigh((embedded.T * weights) @ embedded)[1][:, -(job.k + _SPARE_COMPONENTS) :]
     reduced, found = embedded @ axes, []
     # Features are nearly orthogonal, so seeds say little of each other until the lesser components are cut.
     for width in {max(job.k - 1, 1), job.k + 2}:

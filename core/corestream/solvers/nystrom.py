@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cho_solve
-from scipy.linalg.lapack import dpstrf
 
 from corestream.arrays import Floats, Ints, sums_by
 from corestream.geometry.features import Kernel, nearest_in_features, pair_work
+from corestream.numerics.deferred import scipy
 from corestream.work import Work
 
 # A rough span has this many landmarks, or two for each centre.
@@ -62,7 +61,7 @@ class FeatureSpan:
         """The centres nearest to the mean features that have these (k, m) products with the landmarks."""
         centers = np.zeros_like(means)
         if len(self.basis):
-            centers[:, self.basis] = cho_solve(
+            centers[:, self.basis] = scipy.linalg.cho_solve(
                 (self.factor, True), means[:, self.basis].T, check_finite=False
             ).T
         return centers
@@ -87,7 +86,7 @@ def feature_span(kernel: Kernel, landmarks: Floats, work: Work) -> FeatureSpan:
     lengths = np.sqrt(np.maximum(gram.diagonal(), np.finfo(float).tiny))
     gram /= lengths
     gram /= lengths[:, None]
-    factor, pivots, rank, _ = dpstrf(gram.T, tol=_DEPENDENT, lower=1, overwrite_a=1)
+    factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram.T, tol=_DEPENDENT, lower=1, overwrite_a=1)
     basis = pivots[:rank].astype(np.int64) - 1
     return FeatureSpan(
         kernel,

@@ -2,9 +2,9 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import ConvexHull
 
 from corestream.arrays import Floats, Ints, members_by
+from corestream.numerics.deferred import scipy
 
 # M in the paper. On a finer grid, rounding could not tell a point on a line from one beside it.
 GRID_RADIUS = 2**20
@@ -74,7 +74,7 @@ def subspace_coreset(points: Floats, epsilon: float) -> Ints:
         return simplex
     offsets = points - points[simplex[0]]
     coordinates = offsets @ np.linalg.pinv(offsets[simplex[1:]])
-    vertices = ConvexHull(coordinates).vertices
+    vertices = scipy.spatial.ConvexHull(coordinates).vertices
     tiles = np.floor(coordinates[vertices] * (2 * rank / epsilon))
     _, firsts = np.unique(_tile_numbers(tiles), return_index=True)
     return np.union1d(simplex, vertices[firsts])

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import digamma
 
 from corestream.arrays import Floats, Ints
+from corestream.numerics.deferred import scipy
 
 LInfinityCoreset = Callable[[Ints], Ints]
 """Of the given row numbers, some whose largest cost is within 1 + ε of the largest of all, for any query."""
@@ -63,5 +63,5 @@ def copies_of(weights: Floats, epsilon: float) -> Floats:
 
 def _harmonic(first: Floats | float, terms: Floats | float) -> Floats:
     """1/first + 1/(first + 1) + …, for this many terms."""
-    short = digamma(first + terms) - digamma(first)
+    short = scipy.special.digamma(first + terms) - scipy.special.digamma(first)
     return np.where(np.less(first, _LONG_SUM), short, np.log1p(terms / (first - 0.5)))
