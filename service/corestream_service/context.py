@@ -7,7 +7,7 @@ from starlette.requests import Request
 
 from corestream import Receipt
 from corestream.cache import Cache
-from corestream.numerics.threads import usable_cores
+from corestream.machine import share_cores_among, usable_cores
 from corestream_service.config import MEGABYTE, Config
 from corestream_service.scheduling.group_commit import GroupCommit
 from corestream_service.scheduling.pacing import Pacing
@@ -33,6 +33,7 @@ class Context:
         cache = config.cache_mb * MEGABYTE
         replies = int(cache * _REPLY_SHARE_OF_CACHE)
         self.config = config
+        share_cores_among(config.workers)
         self.pools = Pools()
         self.redis = Connection(config.redis_url, Disk(config.data_dir / "redis") if embedded else None)
         self.catalog = Catalog(self.redis, config.max_streams)

@@ -11,16 +11,12 @@ from typing import TypeVar
 import numpy as np
 
 from corestream.arrays import Ints
+from corestream.machine import usable_cores
 
 T = TypeVar("T")
 
 # Each thread may hold a leaf's working arrays.
 MOST_HELPERS = 7
-
-
-def usable_cores() -> int:
-    """Those that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache

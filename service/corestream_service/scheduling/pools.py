@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
-from corestream.numerics.threads import usable_cores
+from corestream.machine import usable_cores
 from corestream_service.errors import Busy
 
 T = TypeVar("T")
