@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict
 
 from corestream.arrays import Floats, Ints
+from corestream.reprs import short_repr
 from corestream.settings import Settings
 
 # A type of model may add fields of its own.
@@ -15,6 +16,9 @@ _WITH_EXTRAS = ConfigDict(extra="allow")
 
 class Reply(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    def __repr__(self) -> str:
+        return short_repr(type(self).__name__, self)
 
 
 class Receipt(Reply):
@@ -152,7 +156,7 @@ class Evaluation(Ranged):
     """Mixtures: scikit-learn's `score`."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Coreset:
     """Real items of the stream in order of arrival, with weights that sum to the stream's."""
 
@@ -173,6 +177,12 @@ class Coreset:
 
     def __len__(self) -> int:
         return len(self.weights)
+
+    def __repr__(self) -> str:
+        totals = ("version", "count", "total_weight", "exact", "since", "until")
+        return short_repr(
+            "Coreset", [(self.key, self.values), *((name, getattr(self, name)) for name in totals)]
+        )
 
     def _values_as(self, key: str) -> Floats:
         if key != self.key:

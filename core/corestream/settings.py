@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from corestream import limits
+from corestream.reprs import short_repr
 from corestream.validation.checks import shown
 from corestream.validation.schema import Coordinate, Finite, Model, parsed
 
@@ -31,7 +32,7 @@ class Window(Model):
     bucket_seconds: int = Field(default=60, ge=1)
     """Reads cover whole buckets, which start at multiples of this in Unix time."""
     keep_buckets: int = Field(default=1440, ge=1, le=limits.MAX_BUCKETS)
-    """With the current one."""
+    """The number of buckets that are kept, counting the current one."""
 
     @model_validator(mode="after")
     def _within_a_century(self) -> Self:
@@ -151,6 +152,13 @@ class Settings(Model):
         if self.set_size is None and self.kind in _KINDS_WITH["set_size"]:
             raise ValueError(f"{self.kind} need set_size, the most elements in one set")
         return self
+
+    def __repr__(self) -> str:
+        return short_repr("Settings", self.non_default().items())
+
+    def non_default(self) -> dict[str, Any]:
+        """`dim`, `size` or `epsilon`, and each other setting that differs from its default."""
+        return {name: value for name, value in self if value != type(self).model_fields[name].default}
 
     @property
     def labels(self) -> list[str]:

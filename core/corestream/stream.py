@@ -4,19 +4,20 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Never, Protocol, Self, runtime_checkable
 
 from corestream.cache import Cache, Scope
 from corestream.errors import InvalidInput
 from corestream.io.tables import is_table, table_rows
 from corestream.methods.scheme import scheme_for
-from corestream.queries import Fitted
+from corestream.queries import Fit, Fitted, Query
 from corestream.reads.snapshot import Snapshot, checked_size
 from corestream.reads.view import View
+from corestream.reprs import short_repr
 from corestream.results import Coreset, Deleted, Evaluation, Info, Receipt, Summary, Trend
-from corestream.settings import Settings, parse_settings
+from corestream.settings import Settings, Window, parse_settings
 from corestream.trees import codec
 from corestream.trees.arrivals import reader_of, settings_of
 from corestream.trees.deletion import deletion_for
@@ -45,20 +46,76 @@ class Exportable(Protocol):
 class Stream:
     """A coreset of everything that has been added, with no server and no Redis. Threads may share it.
 
-    Takes the fields of `Settings`, as in `Stream(dim=10, size=2000)`. A window follows `clock`, which gives
-    Unix seconds. On a stream with a window, reads take `since` and `until`: times, or texts such as "-1h".
+    Give `dim` or `columns`, as in `Stream(dim=10, size=2000)`. The settings cannot be changed later.
+
+    Args:
+        dim: The number of coordinates.
+        columns: Their names, by which the columns of a table are matched.
+        size: The number of items in the coreset, and the most that a read can ask for. The default is 2000.
+        k: The number of centres or components that the coreset is tuned for. Queries may have more.
+        kind: What one item is: "points", "line_sets", "point_sets" or "incomplete_points".
+        method: How items are reduced: "cells", "sensitivity", "uniform", "projective" for points, or "dense"
+            for the other kinds.
+        seed: The same settings, and the same batches in the same order, give the same coreset.
+        window: Keeps only recent items, and lets reads choose a range of time. Such as
+            `{"bucket_seconds": 60, "keep_buckets": 1440}`.
+        retain: Keeps the raw items too, so that items can be deleted.
+        epsilon: In place of `size`: the relative error that sizes are chosen for.
+        delta: With `epsilon`: the probability of a larger error. The default is 0.05.
+        set_size: For line-sets and point-sets: the most lines or points in one item.
+        colored: For point-sets: a point's position in its set is its colour, and only centres of that colour
+            serve it.
+        levels: For incomplete points: the allowed values of each discrete column, by name or position.
+        linf_routine: Follows from `method`, `dim` and `k`. Leave it out.
+        clock: Gives the time in Unix seconds, for the window to follow.
+
+    Raises:
+        InvalidInput: A setting is unknown or out of range, or the settings do not go together.
     """
 
-    def __init__(self, *, clock: Clock = time.time, **settings: Any) -> None:
-        self._scheme, self._clock = scheme_for(parse_settings(settings)), clock
+    def __init__(
+        self,
+        *,
+        dim: int | None = None,
+        columns: Sequence[str] | None = None,
+        size: int | None = None,
+        k: int = 10,
+        kind: str = "points",
+        method: str = "cells",
+        seed: int = 0,
+        window: Window | Mapping[str, int] | None = None,
+        retain: bool = False,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        set_size: int | None = None,
+        colored: bool = False,
+        levels: Mapping[Any, Sequence[float]] | None = None,
+        linf_routine: str | None = None,
+        clock: Clock = time.time,
+        **unknown: Never,
+    ) -> None:
+        settings = {name: value for name, value in locals().items() if name in Settings.model_fields}
+        self._scheme = scheme_for(parse_settings(settings | unknown))
+        self._clock = clock
         self._memory = Memory(Head(secrets.token_hex(12)))
-        self._lock, self._branch = threading.Lock(), secrets.token_bytes(12)
+        self._lock = threading.Lock()
+        self._branch = secrets.token_bytes(12)
         self._cache = Scope(Cache(_CACHE_BYTES))
         self._last_coreset: tuple[object, Coreset] | None = None
 
+    def __repr__(self) -> str:
+        info = self.info()
+        fields = self.settings.non_default() | {"version": info.version, "count": info.count}
+        return short_repr(type(self).__name__, fields.items())
+
     @classmethod
     def restore(cls, export: bytes, clock: Clock = time.time) -> Self:
-        """A new stream with the settings and the items of an export."""
+        """A new stream with the settings and the items of an export.
+
+        Args:
+            export: What `export` returned, in process or from a service.
+            clock: Gives the time in Unix seconds, for the window to follow.
+        """
         stream = cls(clock=clock, **settings_of(export).model_dump(exclude_none=True))
         stream.merge(export)
         return stream
@@ -85,14 +142,21 @@ class Stream:
 
     @property
     def settings(self) -> Settings:
+        """The settings that the stream was made with, and the defaults of the others."""
         return self._scheme.settings
 
     def add(
         self, items: Any, weights: Any = None, ids: Any = None, time: Any = None, *, sets: str | None = None
     ) -> Receipt:
-        """Adds a batch whole, or raises InvalidInput and adds nothing. `time` is one, or one per item.
+        """Adds a batch whole, or raises InvalidInput and adds nothing.
 
-        A pandas, Polars or Arrow table is matched by name, and the other arguments may name its columns.
+        Args:
+            items: An array or nested list, of shape (n, dim) for points. Or a pandas, Polars or Arrow table,
+                whose columns are matched by name. With a table, the other arguments may name its columns.
+            weights: n numbers, each 0 or more. The default is 1.
+            ids: n strings or integers, which a coreset gives back. They need not be unique.
+            time: One time, or one for each item, for a stream with a window. The default is now.
+            sets: For a table of points or lines: the column that tells which rows make one set.
         """
         if is_table(items):
             rows = table_rows(items, self.settings, weights, ids, sets, time)
@@ -106,13 +170,21 @@ class Stream:
     def merge(self, *sources: bytes | Exportable, overwrite: bool = False) -> Receipt:
         """Folds in other streams or their exports. A newer state of a source replaces its earlier one.
 
-        A copy that has gone another way than the state held is refused, or with `overwrite` replaces it.
+        Args:
+            sources: Streams, remote streams, or the bytes of their exports.
+            overwrite: If a source was copied and both copies were written to, the one that is merged second
+                is refused. With this, it replaces the first.
         """
         exports = [reader_of(each.export() if isinstance(each, Exportable) else each) for each in sources]
         return self.apply(merge_for(self._scheme, exports, self._memory.head, self._clock(), overwrite))[0]
 
     def delete_items(self, ids: Any = None, indices: Any = None) -> Deleted:
-        """Deletes every item with one of these ids, or indices. The stream must have `retain`."""
+        """Deletes every item with one of these ids, or indices. The stream must have `retain`.
+
+        Args:
+            ids: As they were given to `add`.
+            indices: In place of `ids`: positions in order of arrival, as a coreset gives them.
+        """
         return Deleted.of(self.apply(deletion_for(self.settings, ids, indices))[0])
 
     def tidy(self) -> None:
@@ -121,17 +193,19 @@ class Stream:
             self.apply()
 
     def apply(self, *writes: Write) -> tuple[Receipt, ...]:
-        """Makes checked writes, all at once."""
+        """Commits writes that are already checked, all or none. `add`, `merge` and `delete_items` use it."""
         with self._lock:
             before = self._memory.head
             branch = b"%s %d" % (self._branch, os.getpid())  # A fork copies the object too.
             change = step(self._scheme, before, self._memory, writes, self._clock(), branch)
             self._memory.apply(change)
             if change.head.deletions != before.deletions:
-                self._cache, self._last_coreset = Scope(Cache(_CACHE_BYTES)), None
+                self._cache = Scope(Cache(_CACHE_BYTES))
+                self._last_coreset = None
         return change.receipts
 
     def info(self) -> Info:
+        """The settings, and the current version, count and total weight."""
         with self._lock:
             forest = Forest(self._scheme, self._memory.head, self._memory)
             head = View(forest, span_of(self.settings.window, self._clock()), self._cache).head
@@ -140,36 +214,68 @@ class Stream:
         )
 
     def coreset(self, size: int | None = None, *, since: Moment = None, until: Moment = None) -> Coreset:
-        """At most `size` weighted items that stand for the stream."""
-        view, last = self._view(since, until), self._last_coreset
+        """At most `size` weighted items that stand for the stream.
+
+        Args:
+            size: At most the stream's `size`, which is the default.
+            since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
+            until: The end of that range. A read covers every bucket that overlaps the range.
+        """
+        view = self._view(since, until)
+        last = self._last_coreset
         wanted = (view.forest.head, view.span, checked_size(self._scheme, size))
         if last is None or last[0] != wanted:
             last = self._last_coreset = (wanted, view.snapshot().coreset(size))
         return deepcopy(last[1])
 
     def summary(self, *, since: Moment = None, until: Moment = None) -> Summary:
-        """Exact statistics, and the nodes of the tree."""
+        """The exact mean, variance, covariance and range of the columns, and the nodes of the tree.
+
+        Args:
+            since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
+            until: The end of that range. A read covers every bucket that overlaps the range.
+        """
         return self.snapshot(since=since, until=until).summary()
 
-    def evaluate(self, query: object, *, since: Moment = None, until: Moment = None) -> Evaluation:
-        """The cost of a query, given as a query object or as the mapping that the HTTP route takes."""
+    def evaluate(
+        self, query: Query | Mapping[str, Any], *, since: Moment = None, until: Moment = None
+    ) -> Evaluation:
+        """The cost of a model on the whole stream, with a lower and an upper bound.
+
+        Args:
+            query: A mapping such as `{"type": "kmeans", "centers": [[0, 0], [5, 5]]}`, a query object such as
+                `KMeansQuery`, or the `model` of a fit.
+            since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
+            until: The end of that range. A read covers every bucket that overlaps the range.
+        """
         return self.snapshot(since=since, until=until).evaluate(query)
 
-    def trend(self, query: object, *, since: Moment = None, until: Moment = None) -> Trend:
-        """The cost of a query on each bucket of the window."""
+    def trend(self, query: Query | Mapping[str, Any], *, since: Moment = None, until: Moment = None) -> Trend:
+        """The cost of a model on each bucket of the stream's window.
+
+        Args:
+            query: As for `evaluate`, but not of type "kcenter".
+            since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
+            until: The end of that range. A read covers every bucket that overlaps the range.
+        """
         return self._view(since, until).trend(query)
 
     def fit(
         self,
-        request: object,
+        request: Fit | Mapping[str, Any],
         stop: threading.Event | None = None,
         *,
         since: Moment = None,
         until: Moment = None,
     ) -> Fitted:
-        """A model of the stream, for a request such as `{"type": "gmm", "k": 5}`.
+        """Fits a model to the stream, and returns it with its cost. Other threads may add batches meanwhile.
 
-        Other threads may add batches meanwhile, and may set `stop` to end the fit with Stopped.
+        Args:
+            request: A mapping such as `{"type": "gmm", "k": 5}`, or a request object such as `MixtureFit`.
+                The class of each type documents its fields.
+            stop: Another thread may set it to end the fit with Stopped.
+            since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
+            until: The end of that range. A read covers every bucket that overlaps the range.
         """
         return self.snapshot(since=since, until=until).fit(request, stop)
 
@@ -179,7 +285,12 @@ class Stream:
         return exported(view.forest, view.span)
 
     def snapshot(self, *, since: Moment = None, until: Moment = None) -> Snapshot:
-        """The stream as it is now. Later batches do not change it."""
+        """The stream as it is now. Later batches do not change its reads.
+
+        Args:
+            since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
+            until: The end of that range. A read covers every bucket that overlaps the range.
+        """
         return self._view(since, until).snapshot()
 
     def _view(self, since: Moment = None, until: Moment = None) -> View:

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, NoReturn
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from corestream.arrays import Floats
 from corestream.errors import InvalidInput, TooLarge
 from corestream.geometry.flats import Geometry
 from corestream.limits import MAX_MAGNITUDE, MAX_PADDED_NUMBERS
-from corestream.numerics.compiled import kernel
 from corestream.validation.checks import check_range, real_array, shown
 
 _LISTS = (list, tuple, np.ndarray)
@@ -43,8 +43,8 @@ class PointSetReader:
         ragged = isinstance(data, list | tuple) or (getattr(data, "dtype", None) == "O" and data.ndim == 1)
         values = self._from_list(data) if ragged else self._from_array(real_array(self.key, data))
         rows = self.geometry.rows(values)
-        item, element = _first_fault(rows)
-        if item >= 0:
+        if fault := _first_fault(rows):
+            item, element = fault
             self._refuse_element(rows[item], item, element)
         return values
 
@@ -168,22 +168,27 @@ def _check_vector(path: tuple[str | int, ...], vector: Any, dim: int) -> None:
         raise InvalidInput(f"is {shown(vector[0])}; it must be a number", path=(*path, 0))
 
 
-@kernel
-def _first_fault(rows: Floats) -> tuple[int, int]:
-    """The first item and element that is neither sound nor padding at the end of a set, or (-1, -1)."""
-    n, m, r, d = rows.shape
-    for i in range(n):
-        padding_from = m
-        for e in range(m):
-            sound, absent, directed = 0, 0, r == 1
-            for part in range(r):
-                for c in range(d):
-                    value = rows[i, e, part, c]
-                    sound += abs(value) <= MAX_MAGNITUDE
-                    absent += value != value
-                    directed |= part == 1 and value != 0
-            if e and absent == r * d:
-                padding_from = min(padding_from, e)
-            elif padding_from < e or sound < r * d or not directed:
-                return i, min(padding_from, e)
-    return -1, -1
+def _first_fault(rows: Floats) -> tuple[int, int] | None:
+    """The first item and element of `rows` (n, m, r, d) that is neither valid nor padding at a set's end.
+
+    This is no kernel, because clients run it too.
+    """
+    _, _, r, d = rows.shape
+    valid = _counts(np.abs(rows) <= MAX_MAGNITUDE) == r * d
+    if r == 2:
+        valid &= _counts(rows[:, :, 1:] != 0) > 0
+    if valid.all():
+        return None
+    padding = _counts(np.isnan(rows)) == r * d
+    padding[:, 0] = False
+    faulty = ~(valid | padding)
+    faulty[:, 1:] |= padding[:, :-1] & ~padding[:, 1:]
+    if not faulty.any():
+        return None
+    item = int(faulty.any(1).argmax())
+    return item, int(valid[item].argmin())
+
+
+def _counts(flags: NDArray[np.bool_]) -> NDArray[np.int16]:
+    """(n, m) the true flags of each element. Over such short axes, `sum` takes several times as long."""
+    return np.asarray(np.einsum("nmrd->nm", flags, dtype=np.int16))

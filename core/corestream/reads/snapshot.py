@@ -9,6 +9,7 @@ from corestream.errors import InvalidInput
 from corestream.methods.scheme import Scheme
 from corestream.numerics.compiled import serial_blas
 from corestream.queries import Fitted, parse_fit, parse_query
+from corestream.reprs import short_repr
 from corestream.results import Coreset, Evaluation, NodeInfo, Summary
 from corestream.trees.head import Tree
 from corestream.trees.retained import Retained
@@ -29,10 +30,13 @@ def checked_size(scheme: Scheme, size: object) -> int:
     return int(size)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Snapshot(Retained):
     trees: tuple[Tree, ...] = ()
     """As they are stored. Where there are many, `nodes` has roll-ups of them."""
+
+    def __repr__(self) -> str:
+        return short_repr("Snapshot", self.totals.items())
 
     def coreset(self, size: int | None = None) -> Coreset:
         size, items = checked_size(self.scheme, size), self.items()
