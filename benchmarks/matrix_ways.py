@@ -20,7 +20,7 @@ from pyarrow import csv
 
 from corestream import Stream
 from corestream.io.formats import MEDIA_TYPES
-from corestream.io.formats.limits import MAX_BATCH_NUMBERS
+from corestream.io.limits import MAX_BATCH_NUMBERS
 from corestream_client import AsyncClient
 from corestream_service.config import MEGABYTE, Config
 

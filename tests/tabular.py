@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from corestream.io.formats.files import open_table
-from corestream.io.table_options import parse_table_options
+from corestream.io.files import open_table
+from corestream.io.options import parse_table_options
 from corestream.settings import parse_settings
 
 FORMATS = ("csv", "ndjson", "arrow", "parquet")

@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from corestream.io.table_options import TableOptions
+from corestream.io.options import TableOptions
 from corestream_cli.exits import UsageError
 from corestream_cli.terminal import counted, listed, progress, tell
 
 if TYPE_CHECKING:
     from corestream import Settings
-    from corestream.io.formats.files import TableFile
+    from corestream.io.files import TableFile
     from corestream.io.tables import Rows
 
 File: TypeAlias = "TableFile"
@@ -85,7 +85,7 @@ def read_bytes(path: str) -> bytes:
 
 @contextmanager
 def opened(path: str, options: TableOptions) -> Iterator[File]:
-    from corestream.io.formats.files import open_table
+    from corestream.io.files import open_table
 
     with blamed(path), open_table(sys.stdin.buffer if path == STANDARD else path, options) as file:
         yield file

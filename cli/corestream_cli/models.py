@@ -107,7 +107,7 @@ def fit(arguments: Arguments) -> None:
 
 
 def _document(path: str) -> dict[str, Any]:
-    from corestream.io.formats.json_documents import read_document
+    from corestream.io.json.documents import read_document
 
     return read_document(bytearray(inputs.read_bytes(path)))
 

@@ -38,7 +38,7 @@ def add_output_flags(parser: argparse.ArgumentParser, formats: tuple[str, ...] =
 
 def chosen_format(arguments: Arguments) -> str | None:
     """None is a table to look at. What would fail at the end of the work is refused here."""
-    from corestream.io.formats.files import output_for
+    from corestream.io.files import output_for
 
     path, format = arguments.output, arguments.format
     if path != STANDARD:
@@ -70,7 +70,7 @@ def write(path: str, data: bytes) -> None:
     if path == STANDARD:
         sys.stdout.buffer.write(data)
     elif path.lower().endswith(".gz"):
-        from corestream.io.formats.compression import gzipped
+        from corestream.io.compression import gzipped
 
         Path(path).write_bytes(gzipped(data))
     else:
@@ -81,7 +81,7 @@ def deliver(
     coreset: "Coreset", settings: "Settings", format: str | None, arguments: Arguments, **more: object
 ) -> None:
     """Writes the coreset where the arguments say, and describes it if that leaves standard output free."""
-    from corestream.io.formats import OUTPUTS
+    from corestream.io.outputs import OUTPUTS
 
     data = OUTPUTS[format or "csv"].write(coreset, settings)
     described = (

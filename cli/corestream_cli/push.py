@@ -5,7 +5,7 @@ from dataclasses import asdict
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
-from corestream.io.table_options import TableOptions, add_table_flags, table_options_from
+from corestream.io.options import TableOptions, add_table_flags, table_options_from
 from corestream_cli import inputs
 from corestream_cli.exits import UsageError
 from corestream_cli.options import (

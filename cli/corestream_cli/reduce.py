@@ -6,7 +6,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from corestream.io.table_options import TableOptions, add_table_flags, table_options_from
+from corestream.io.options import TableOptions, add_table_flags, table_options_from
 from corestream_cli import inputs, outputs
 from corestream_cli.exits import UsageError
 from corestream_cli.options import (

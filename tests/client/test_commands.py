@@ -13,7 +13,7 @@ import pytest
 from processes import COMMAND, environment, eventually, free_port
 
 from corestream import Stream
-from corestream.io.table_options import OPTIONS
+from corestream.io.options import OPTIONS
 from corestream_cli import main
 from corestream_client import Client
 

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 from processes import COMMAND, environment, eventually
 
-from corestream.io.formats.tables import table as tables
 from corestream.io.tables import Rows
+from corestream.io.tables import table as tables
 from corestream_cli.uploads import Upload
 from corestream_client import Conflict, InvalidInput, NotFound, RemoteStream, TooLarge
 

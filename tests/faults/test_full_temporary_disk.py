@@ -8,7 +8,7 @@ import pytest
 from processes import OutsideRedis, npy
 
 from corestream import Settings, Stream
-from corestream.io.formats.numpy_files import read_batch
+from corestream.io.npy import read_batch
 from corestream_service.errors import Unavailable
 from corestream_service.store import spool
 from corestream_service.store.catalog import Catalog

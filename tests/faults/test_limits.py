@@ -11,8 +11,8 @@ from forests import export_with, records_in
 from processes import refusal
 
 from corestream import InvalidInput, Settings, Stream
-from corestream.io.formats.json_batches import read_batch
-from corestream.io.formats.json_documents import read_document
+from corestream.io.json.batches import read_batch
+from corestream.io.json.documents import read_document
 from corestream.methods.scheme import scheme_for
 from corestream.trees import arrivals
 

@@ -10,7 +10,7 @@ from redis.client import Pipeline
 from traffic import SETTINGS, Traffic
 
 from corestream import Settings, TooLarge
-from corestream.io.formats.numpy_files import read_batch
+from corestream.io.npy import read_batch
 from corestream.trees.windows import Span
 from corestream_service.errors import CannotStart, Unavailable
 from corestream_service.store import connection

@@ -11,7 +11,7 @@ import pytest
 from processes import COMMAND, OutsideRedis, Remote, Service, environment, eventually, npy, refusal
 
 from corestream import Settings
-from corestream.io.formats.numpy_files import read_batch
+from corestream.io.npy import read_batch
 from corestream.trees.windows import Span
 from corestream_service.errors import CannotStart
 from corestream_service.store.catalog import Catalog

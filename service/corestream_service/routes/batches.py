@@ -3,10 +3,10 @@
 from fastapi import Request, Response
 
 from corestream import InvalidInput, Receipt
+from corestream.io.bodies import FORMATS, TABLES, BodyReader
 from corestream.io.formats import JSON, MEDIA_TYPES
-from corestream.io.formats.bodies import FORMATS, TABLES, BodyReader
-from corestream.io.formats.json_batches import batch_type
-from corestream.io.table_options import OPTIONS, parse_table_options
+from corestream.io.json.structs import batch_type
+from corestream.io.options import OPTIONS, parse_table_options
 from corestream_service.config import MEGABYTE
 from corestream_service.context import context_of
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router

@@ -6,9 +6,10 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 
 from corestream import Summary
-from corestream.io.formats import JSON, OUTPUTS
-from corestream.io.formats.compression import gzipped
-from corestream.io.formats.json_batches import coreset_type
+from corestream.io.compression import gzipped
+from corestream.io.formats import JSON
+from corestream.io.json.structs import coreset_type
+from corestream.io.outputs import OUTPUTS
 from corestream.reads.snapshot import checked_size
 from corestream.reads.view import View
 from corestream.trees.windows import Span

@@ -4,7 +4,7 @@ from fastapi import Request, Response
 from pydantic import TypeAdapter
 
 from corestream import Deleted
-from corestream.io.formats.json_documents import read_document
+from corestream.io.json.documents import read_document
 from corestream.methods.scheme import Scheme
 from corestream.trees.deletion import Deletion, deletion_for
 from corestream.validation.schema import Model, parsed

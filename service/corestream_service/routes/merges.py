@@ -13,7 +13,7 @@ from starlette.types import Send
 
 from corestream import Receipt
 from corestream.io.formats import JSON
-from corestream.io.formats.json_documents import read_document
+from corestream.io.json.documents import read_document
 from corestream.methods.scheme import Scheme
 from corestream.trees.codec import MAGIC, Read
 from corestream.trees.merging import Merge, merge_for

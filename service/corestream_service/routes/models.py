@@ -9,7 +9,7 @@ from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 
 from corestream import Evaluation, Trend
-from corestream.io.formats.json_documents import read_document
+from corestream.io.json.documents import read_document
 from corestream.queries import FITS, QUERIES, Fitted, parse_fit
 from corestream.queries.base import AnyQuery, SumQuery
 from corestream.queries.fit import AnyFit

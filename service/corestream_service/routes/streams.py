@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 
 from corestream import DamagedData, Settings
-from corestream.io.formats.json_documents import SETTINGS_VALUES, read_document
+from corestream.io.json.documents import SETTINGS_VALUES, read_document
 from corestream.results import Bookmark, StreamInfo, StreamList
 from corestream.settings import parse_settings
 from corestream.trees.windows import is_untidy

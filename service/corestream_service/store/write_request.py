@@ -12,7 +12,7 @@ import xxhash
 
 from corestream import InvalidInput, Receipt
 from corestream.data.items import Batch
-from corestream.io.formats.bodies import TableBatch
+from corestream.io.bodies import TableBatch
 from corestream.methods.scheme import Scheme
 from corestream.trees.ingest import prepare
 from corestream.trees.step import Write

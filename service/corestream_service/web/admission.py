@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from corestream import TooLarge
-from corestream.io.formats.compression import GZIP_MAGIC, Gunzipped
+from corestream.io.compression import GZIP_MAGIC, Gunzipped
 from corestream_service.config import MEGABYTE, Config
 from corestream_service.errors import Busy
 from corestream_service.web.access import HEALTH_PATHS

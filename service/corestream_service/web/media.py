@@ -8,7 +8,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from corestream import InvalidInput
-from corestream.io.formats import JSON, OUTPUTS
+from corestream.io.formats import JSON
+from corestream.io.outputs import OUTPUTS
 from corestream.validation.checks import shown
 
 _QUALITY = re.compile(r";\s*q=([01](?:\.[0-9]*)?)")

@@ -27,7 +27,7 @@ def table_rows(
     time: Any = None,
 ) -> Rows:
     """The table's items. `weights`, `ids` and `time` are names of its columns, or values as for an array."""
-    from corestream.io.tables.arrow import frame_block
+    from corestream.io.arrow.cells import frame_block
 
     weight_column, id_column = (each if isinstance(each, str) else None for each in (weights, ids))
     time_column = time if isinstance(time, str) and _has_column(table, time) else None

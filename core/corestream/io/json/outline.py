@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corestream.arrays import Ints
-from corestream.io.formats.json_documents import occurrences
+from corestream.io.json.documents import occurrences
 from corestream.numerics.compiled import kernel
 
 PIECE_BYTES = 2**16

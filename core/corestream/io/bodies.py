@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from corestream.data.items import Batch
 from corestream.errors import InvalidInput
-from corestream.io.formats import MEDIA_TYPES, json_batches, numpy_files
-from corestream.io.formats.signatures import JSON_VALUES, START_BYTES, format_of
-from corestream.io.formats.tables import readers
-from corestream.io.formats.tables.table import Table
-from corestream.io.table_options import TableOptions
+from corestream.io import npy, readers
+from corestream.io.formats import MEDIA_TYPES
+from corestream.io.json import batches
+from corestream.io.options import TableOptions
+from corestream.io.signatures import JSON_VALUES, START_BYTES, format_of
+from corestream.io.tables.table import Table
 from corestream.methods.scheme import Scheme
 
 FORMATS = {media_type: name for name, media_type in MEDIA_TYPES.items()} | {
@@ -48,16 +49,14 @@ class BodyReader:
 
     def __call__(self, body: bytearray, scheme: Scheme) -> Batch:
         if self.format == "json":
-            return json_batches.read_batch(body, scheme, self.time)
+            return batches.read_batch(body, scheme, self.time)
         if self.format == "npy":
-            return numpy_files.read_batch(body, scheme, self.time)
+            return npy.read_batch(body, scheme, self.time)
         if self.format == "npz":
-            return numpy_files.read_archive(body, scheme, self.time, self.most_bytes)
+            return npy.read_archive(body, scheme, self.time, self.most_bytes)
         table = self._table(body)
         rows = table.whole(scheme.settings)
-        batch = scheme.batch(
-            rows.values, rows.weights, rows.ids, json_batches.one_time(rows.times, self.time)
-        )
+        batch = scheme.batch(rows.values, rows.weights, rows.ids, batches.one_time(rows.times, self.time))
         remarks: dict[str, Any] = {"ignored_columns": table.ignored_columns}
         if self.options.skip_bad_rows or self.options.total_rows == "skip":
             remarks["skipped_rows"] = table.skipped_rows

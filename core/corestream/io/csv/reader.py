@@ -17,9 +17,10 @@ from pyarrow import csv
 
 from corestream.arrays import Ints
 from corestream.errors import InvalidInput
-from corestream.io.formats.tables.csv.header import Header, header_of
-from corestream.io.formats.tables.csv.numbers import OTHER_MARK, Numbers
-from corestream.io.formats.tables.csv.text import (
+from corestream.io.arrow.cells import block_of
+from corestream.io.csv.header import Header, header_of
+from corestream.io.csv.numbers import OTHER_MARK, Numbers
+from corestream.io.csv.text import (
     FIRST_BYTES,
     Fault,
     cells_of,
@@ -29,12 +30,11 @@ from corestream.io.formats.tables.csv.text import (
     whole_rows,
     without_footer,
 )
-from corestream.io.formats.tables.csv.totals import Totals
-from corestream.io.formats.tables.source import Columns, Readable, check_row_length, divided, most_rows
-from corestream.io.table_options import TableOptions
-from corestream.io.tables.arrow import block_of
+from corestream.io.csv.totals import Totals
+from corestream.io.options import TableOptions
 from corestream.io.tables.layout import Layout
 from corestream.io.tables.rows import Block
+from corestream.io.tables.source import Columns, Readable, check_row_length, divided, most_rows
 from corestream.validation.checks import shown
 
 _MARK_NAMES = {".": "point", ",": "comma"}

@@ -12,8 +12,12 @@ import msgspec
 import numpy as np
 
 from corestream.errors import InvalidInput
-from corestream.io.formats.json_documents import FAULTS, occurrences, repeated_fields
-from corestream.io.formats.tables.source import (
+from corestream.io.arrow.cells import stacked
+from corestream.io.json.documents import FAULTS, occurrences, repeated_fields
+from corestream.io.options import TableOptions
+from corestream.io.tables.layout import Layout, folded
+from corestream.io.tables.rows import Block
+from corestream.io.tables.source import (
     BLOCK_BYTES,
     Columns,
     Readable,
@@ -21,10 +25,6 @@ from corestream.io.formats.tables.source import (
     check_width,
     divided,
 )
-from corestream.io.table_options import TableOptions
-from corestream.io.tables.arrow import stacked
-from corestream.io.tables.layout import Layout, folded
-from corestream.io.tables.rows import Block
 from corestream.validation.checks import shown
 
 _SAMPLE_ROWS = 100

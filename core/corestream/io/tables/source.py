@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from corestream.errors import TooLarge
-from corestream.io.formats.json_documents import occurrences
+from corestream.io.json.documents import occurrences
 from corestream.io.tables.layout import Layout
 from corestream.io.tables.rows import Block
 

@@ -10,8 +10,8 @@ from functools import cache
 from itertools import chain, islice, repeat, takewhile
 
 from corestream.errors import InvalidInput
-from corestream.io.formats.tables.source import MAX_ROW_BYTES, Readable, most_rows
-from corestream.io.table_options import TableOptions
+from corestream.io.options import TableOptions
+from corestream.io.tables.source import MAX_ROW_BYTES, Readable, most_rows
 
 # The first pieces are small, since they are read with more care, to learn the file's habits.
 FIRST_BYTES = 2**16

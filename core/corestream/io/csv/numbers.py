@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats
-from corestream.io.table_options import TableOptions
-from corestream.io.tables.arrow import floats
+from corestream.io.arrow.cells import floats
+from corestream.io.options import TableOptions
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "null", "NULL", "None", "\\N")
 

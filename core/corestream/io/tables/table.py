@@ -10,9 +10,8 @@ import numpy as np
 import xxhash
 
 from corestream.errors import InvalidInput
-from corestream.io.formats.limits import check_table_size
-from corestream.io.formats.tables.source import Source
-from corestream.io.table_options import TableOptions
+from corestream.io.limits import check_table_size
+from corestream.io.options import TableOptions
 from corestream.io.tables.layout import (
     DIRECTION,
     Layout,
@@ -24,6 +23,7 @@ from corestream.io.tables.layout import (
     positions_of,
 )
 from corestream.io.tables.rows import Block, Rows, gaps, refuse_gaps, rows_of, set_labels
+from corestream.io.tables.source import Source
 from corestream.kinds import kind_for
 from corestream.settings import Settings
 from corestream.validation.checks import shown

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from corestream.io.formats.json_batches.records import record_lines
-from corestream.io.formats.tables.arrow.readers import ArrowTable, ParquetTable
-from corestream.io.formats.tables.csv.reader import CsvTable
-from corestream.io.formats.tables.ndjson import NdjsonTable, whole_lines
-from corestream.io.formats.tables.table import Table
-from corestream.io.table_options import TableOptions
+from corestream.io.arrow.readers import ArrowTable, ParquetTable
+from corestream.io.csv.reader import CsvTable
+from corestream.io.json.lines import NdjsonTable, whole_lines
+from corestream.io.json.records import record_lines
+from corestream.io.options import TableOptions
+from corestream.io.tables.table import Table
 
 TABLES = ("csv", "ndjson", "arrow", "parquet")
 

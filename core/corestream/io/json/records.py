@@ -6,10 +6,10 @@ from typing import IO
 import msgspec
 
 from corestream.errors import InvalidInput
-from corestream.io.formats.json_batches.faults import malformed
-from corestream.io.formats.json_batches.outline import outline_of
-from corestream.io.formats.json_documents import FAULTS
-from corestream.io.formats.tables.source import check_row_length
+from corestream.io.json.documents import FAULTS
+from corestream.io.json.faults import malformed
+from corestream.io.json.outline import outline_of
+from corestream.io.tables.source import check_row_length
 
 _ROWS = msgspec.json.Decoder(list[msgspec.Raw])
 

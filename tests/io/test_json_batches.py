@@ -9,10 +9,13 @@ import pytest
 from tabular import Read
 
 from corestream import InvalidInput, Settings, Stream
-from corestream.io.formats.files import open_table
-from corestream.io.formats.json_batches import outline, read_batch, reader, write_coreset
-from corestream.io.formats.json_documents import read_document
-from corestream.io.formats.tables import table
+from corestream.io.files import open_table
+from corestream.io.json import batches as reader
+from corestream.io.json import outline
+from corestream.io.json.batches import read_batch
+from corestream.io.json.documents import read_document
+from corestream.io.json.structs import write_coreset
+from corestream.io.tables import table
 from corestream.methods.scheme import scheme_for
 
 SCHEME = scheme_for(Settings(dim=2))

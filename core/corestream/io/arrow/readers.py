@@ -11,13 +11,13 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from corestream.errors import InvalidInput
-from corestream.io.formats.limits import check_table_size, check_unpacked
-from corestream.io.formats.tables.arrow.ipc_sizes import FILE_MAGIC, unpacked_sizes
-from corestream.io.formats.tables.arrow.parquet_sizes import Page, longest_list, pages_of
-from corestream.io.formats.tables.source import BLOCK_BYTES, Columns
-from corestream.io.tables.arrow import block_of, column_names, is_numeric, text_bytes
+from corestream.io.arrow.cells import block_of, column_names, is_numeric, text_bytes
+from corestream.io.arrow.ipc_sizes import FILE_MAGIC, unpacked_sizes
+from corestream.io.arrow.parquet_sizes import Page, longest_list, pages_of
+from corestream.io.limits import check_table_size, check_unpacked
 from corestream.io.tables.layout import Layout
 from corestream.io.tables.rows import Block
+from corestream.io.tables.source import BLOCK_BYTES, Columns
 from corestream.validation.checks import shown
 
 _BLOCK_NUMBERS = 2**19

@@ -13,9 +13,9 @@ from processes import npy
 from tabular import FORMATS, Read, written
 
 from corestream import InvalidInput, TooLarge
-from corestream.io.formats.bodies import BodyReader
-from corestream.io.formats.tables import table as tables
-from corestream.io.table_options import TableOptions
+from corestream.io.bodies import BodyReader
+from corestream.io.options import TableOptions
+from corestream.io.tables import table as tables
 from corestream.methods.scheme import scheme_for
 from corestream.settings import parse_settings
 

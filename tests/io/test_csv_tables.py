@@ -9,7 +9,7 @@ import pytest
 from tabular import Read
 
 from corestream import InvalidInput
-from corestream.io.formats.tables.csv import text as csv_text
+from corestream.io.csv import text as csv_text
 
 XY = {"columns": ["x", "y"]}
 HOLES = XY | {"kind": "incomplete_points"}
@@ -20,7 +20,7 @@ CLEAN = [[1.5, -2000.25], [3.0, 4.0]]
 def small_pieces(monkeypatch):
     monkeypatch.setattr(csv_text, "FIRST_BYTES", 64)
     monkeypatch.setattr(csv_text, "_PIECE_BYTES", 97)
-    monkeypatch.setattr("corestream.io.formats.tables.csv.reader.FIRST_BYTES", 64)
+    monkeypatch.setattr("corestream.io.csv.reader.FIRST_BYTES", 64)
 
 
 @pytest.mark.parametrize("settings", [XY, {"dim": 2}, {}], ids=["named", "unnamed", "new"])

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic_core import from_json
 
 from corestream.errors import InvalidInput, TooLarge
-from corestream.io.formats.limits import check_numbers
+from corestream.io.limits import check_numbers
 from corestream.limits import MAX_DIM, MAX_LEVELS, MAX_QUERY_NUMBERS
 from corestream.validation.checks import shown
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import islice, zip_longest
 
 from corestream.errors import InvalidInput
-from corestream.io.formats.tables.csv.numbers import Numbers
-from corestream.io.formats.tables.csv.text import cells_of
-from corestream.io.formats.tables.source import MAX_COLUMNS, check_width
-from corestream.io.table_options import TableOptions
+from corestream.io.csv.numbers import Numbers
+from corestream.io.csv.text import cells_of
+from corestream.io.options import TableOptions
 from corestream.io.tables.layout import folded, listed
+from corestream.io.tables.source import MAX_COLUMNS, check_width
 
 # On a tie the first wins: a comma may be a decimal mark, and the others are never part of a number.
 _DELIMITERS = "\t;|,"

@@ -10,12 +10,12 @@ from typing import IO, Any
 import numpy as np
 
 from corestream.errors import InvalidInput, items_from
-from corestream.io.formats import numpy_files
-from corestream.io.formats.json_batches.outline import outline_of
-from corestream.io.formats.json_batches.reader import LongBatch
-from corestream.io.formats.numpy_files import ArrayReader
-from corestream.io.formats.tables.table import chunk_items
+from corestream.io import npy
+from corestream.io.json.batches import LongBatch
+from corestream.io.json.outline import outline_of
+from corestream.io.npy import ArrayReader
 from corestream.io.tables import Rows
+from corestream.io.tables.table import chunk_items
 from corestream.kinds import kind_for
 from corestream.settings import Settings
 from corestream.validation.checks import checked_ids, checked_weights
@@ -44,12 +44,12 @@ class Arrays:
     def chunks(self, settings: Settings) -> Iterator[Rows]:
         step = chunk_items(settings)
         arrays = {"time" if name == "times" else name: array for name, array in self._arrays.items()}
-        with numpy_files.refusing_damaged_zip():
+        with npy.refusing_damaged_zip():
             time = arrays.pop("time").single() if "time" in arrays and not arrays["time"].shape else None
             parts: dict[str, Iterator[Any]] = {name: array.slices(step) for name, array in arrays.items()}
             lengths = {name: array.length for name, array in arrays.items() if name != "ids_json"}
             if "ids_json" in arrays:
-                ids = numpy_files.json_ids(np.concatenate([np.empty(0, np.uint8), *parts.pop("ids_json")]))
+                ids = npy.json_ids(np.concatenate([np.empty(0, np.uint8), *parts.pop("ids_json")]))
                 parts["ids"], lengths["ids"] = iter([ids]), len(ids)
             yield from _chunks(parts, lengths, time, settings)
 
@@ -119,18 +119,18 @@ def _joined(parts: list[Any]) -> Any:
 
 def _archived(file: IO[bytes], stack: ExitStack) -> tuple[dict[str, ArrayReader], list[str]]:
     """The arrays of the batch, and the names of the others."""
-    with numpy_files.refusing_damaged_zip():
+    with npy.refusing_damaged_zip():
         archive = stack.enter_context(zipfile.ZipFile(file))
-        found, ignored = numpy_files.arrays_in(archive), []
-        key = next((key for key in numpy_files.ITEM_KEYS if key in found), "points")
+        found, ignored = npy.arrays_in(archive), []
+        key = next((key for key in npy.ITEM_KEYS if key in found), "points")
 
         def has_rows(name: str) -> bool:
             with archive.open(found[name]) as member:
-                return len(numpy_files.shape_of(member)) > 1
+                return len(npy.shape_of(member)) > 1
 
         if key not in found and len(tables := list(filter(has_rows, found))) == 1:  # As X beside y.
             found[key] = found.pop(tables[0])
-            ignored = [name for name in found if name not in (key, *numpy_files.BESIDE_ITEMS)]
-        members = numpy_files.members({name: found[name] for name in found if name not in ignored}, key)
+            ignored = [name for name in found if name not in (key, *npy.BESIDE_ITEMS)]
+        members = npy.members({name: found[name] for name in found if name not in ignored}, key)
         opened = {name: stack.enter_context(archive.open(each)) for name, each in members.items()}
         return {name: ArrayReader(each, name) for name, each in opened.items()}, ignored

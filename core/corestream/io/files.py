@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from corestream.errors import InvalidInput
-from corestream.io.formats import OUTPUTS
-from corestream.io.formats.batch_files import Arrays, Document
-from corestream.io.formats.compression import GZIP_MAGIC, Gunzipped
-from corestream.io.formats.signatures import JSON_VALUES, START_BYTES, format_of
-from corestream.io.formats.tables.arrow.ipc_sizes import FILE_MAGIC
-from corestream.io.formats.tables.readers import TABLES, table_of
-from corestream.io.formats.tables.table import Table
-from corestream.io.table_options import TableOptions
+from corestream.io.arrays import Arrays, Document
+from corestream.io.arrow.ipc_sizes import FILE_MAGIC
+from corestream.io.compression import GZIP_MAGIC, Gunzipped
+from corestream.io.options import TableOptions
+from corestream.io.outputs import OUTPUTS
+from corestream.io.readers import TABLES, table_of
+from corestream.io.signatures import JSON_VALUES, START_BYTES, format_of
+from corestream.io.tables.table import Table
 
 _SUFFIXES = {name: name for name in OUTPUTS} | {"arrows": "arrow", "pq": "parquet"}
 

@@ -16,11 +16,11 @@ import pyarrow as pa
 from corestream.arrays import Floats
 from corestream.data.items import Batch
 from corestream.errors import InvalidInput, TooLarge, items_from
-from corestream.io.formats.json_batches.faults import is_cut_off, malformed, mismatch
-from corestream.io.formats.json_batches.outline import PIECE_BYTES, Outline, Piece, outline_of
-from corestream.io.formats.json_batches.structs import BESIDE_ITEMS, batch_type, outline_type
-from corestream.io.formats.json_documents import FAULTS, json_text, repeated_fields
-from corestream.io.formats.limits import MAX_BATCH_ITEMS, check_batch_size
+from corestream.io.json.documents import FAULTS, json_text, repeated_fields
+from corestream.io.json.faults import is_cut_off, malformed, mismatch
+from corestream.io.json.outline import PIECE_BYTES, Outline, Piece, outline_of
+from corestream.io.json.structs import BESIDE_ITEMS, batch_type, outline_type
+from corestream.io.limits import MAX_BATCH_ITEMS, check_batch_size
 from corestream.kinds import Kind
 from corestream.methods.scheme import Scheme
 from corestream.settings import Settings

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from corestream.arrays import Floats, Ints
 from corestream.errors import InvalidInput
-from corestream.io.table_options import TableOptions
+from corestream.io.options import TableOptions
 from corestream.io.tables.rows import Block
 from corestream.validation.checks import shown
 

@@ -3,13 +3,18 @@
 import csv
 import io
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
-from corestream.io.formats.numpy_files import covered
+from corestream.io import npy
+from corestream.io.formats import MEDIA_TYPES
+from corestream.io.json import structs
+from corestream.io.npy import covered
 from corestream.io.tables.layout import coordinate_names, folded
 from corestream.results import Coreset
 from corestream.settings import Settings
@@ -74,3 +79,22 @@ def _ids(ids: list[str | int | None]) -> pa.Array:
     if numbers and len(numbers) == len(given) and (max(numbers) < 2**63 or min(numbers) >= 0):
         return pa.array(ids, pa.int64() if max(numbers) < 2**63 else pa.uint64())
     return pa.array([None if each is None else str(each) for each in ids], pa.string())
+
+
+@dataclass(frozen=True)
+class Output:
+    media_type: str
+    write: Callable[[Coreset, Settings], bytes]
+
+
+OUTPUTS = {
+    name: Output(MEDIA_TYPES[name], write)
+    for name, write in (
+        ("json", structs.write_coreset),
+        ("npz", npy.write_coreset),
+        ("csv", write_csv),
+        ("arrow", write_arrow),
+        ("parquet", write_parquet),
+    )
+}
+"""By name. The first is the default."""

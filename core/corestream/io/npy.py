@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from corestream.data.items import Batch
 from corestream.errors import InvalidInput
-from corestream.io.formats.json_batches import one_time
-from corestream.io.formats.limits import check_batch_size, check_numbers, check_unpacked
+from corestream.io.json.batches import one_time
+from corestream.io.limits import check_batch_size, check_numbers, check_unpacked
 from corestream.io.tables.layout import listed
 from corestream.kinds import Kind
 from corestream.methods.scheme import Scheme
