@@ -105,6 +105,12 @@ class Service:
     def redis_url(self):
         return f"unix://{self.data_dir}/redis/redis.sock"
 
+    def hold_rewrites(self):
+        """Keeps the service from rewriting Redis's file, until Redis next starts."""
+        with self.redis() as client:
+            client.execute_command("ACL", "SETUSER", "default", "-bgrewriteaof")
+            eventually(lambda: not client.info()["aof_rewrite_in_progress"])
+
     def redis_process(self):
         children = psutil.Process(self.process.pid).children()
         return next(child for child in children if child.name().endswith("-server"))
@@ -153,6 +159,16 @@ def redis_cluster(directory, size=3):
         for node in nodes:
             eventually(lambda node=node: node.client.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
         yield nodes
+
+
+def start_rewrite(client):
+    """Has Redis begin to rewrite its file, once any rewrite in progress is over."""
+
+    def started():
+        with suppress(redis.ResponseError):
+            return client.bgrewriteaof()
+
+    eventually(started)
 
 
 class Remote:

@@ -7,6 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from corestream_cli.options import Arguments, Commands, add_command
+from corestream_cli.serve import run_service
 from corestream_service.config import Config, is_loopback
 
 
@@ -30,9 +31,9 @@ def add_to(commands: Commands) -> None:
 
 def run(arguments: Arguments) -> None:
     from corestream_cli.demo_streams import feed
-    from corestream_service.process.server import serve
 
-    token, stop = None if is_loopback(arguments.host) else secrets.token_urlsafe(32), threading.Event()
+    token = None if is_loopback(arguments.host) else secrets.token_urlsafe(32)
+    stop = threading.Event()
 
     def listening(port: int) -> None:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(arguments.host, arguments.host)
@@ -41,7 +42,7 @@ def run(arguments: Arguments) -> None:
 
     with tempfile.TemporaryDirectory(prefix="corestream-demo-") as folder:
         try:
-            serve(
+            run_service(
                 Config(host=arguments.host, port=arguments.port, data_dir=Path(folder), token=token),
                 listening,
             )

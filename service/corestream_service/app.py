@@ -14,6 +14,7 @@ from starlette.middleware import Middleware
 
 from corestream.warmup import warm_up
 from corestream_service.background.events import Events
+from corestream_service.background.health import keep_checking
 from corestream_service.background.sweeper import keep_sweeping
 from corestream_service.config import Config
 from corestream_service.context import Context
@@ -37,11 +38,13 @@ def create_app(config: Config, embedded: bool = False) -> FastAPI:
         context = app.state.context = Context(config, embedded)
         events = app.state.events = Events(context)
         threading.Thread(target=_warm, args=(context,), name="warm-up", daemon=True).start()
-        sweeper = asyncio.create_task(keep_sweeping(context))
+        loops = [keep_checking(context.redis), keep_sweeping(context)]
+        tasks = [asyncio.create_task(loop) for loop in loops]
         try:
             yield {ON_SHUTDOWN: events.end}
         finally:
-            sweeper.cancel()
+            for task in tasks:
+                task.cancel()
             context.close()
 
     app = FastAPIOffline(

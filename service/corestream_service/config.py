@@ -1,6 +1,7 @@
 """The options of `corestream serve`. Each field is also a flag and a CORESTREAM_* variable."""
 
 import ipaddress
+import os
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
@@ -26,6 +27,11 @@ def _integer(least: int, most: int = 2**31) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def _path(text: str) -> Path:
+    """No shell expands the ~ in a variable of a unit file, or in --data-dir=~/data."""
+    return Path(os.path.expanduser(text))
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -56,10 +62,16 @@ class Config:
     host: str = _option("127.0.0.1", str, "ADDRESS", "where to listen; beyond loopback, a token is required")
     port: int = _option(8000, _integer(0, 65535), "PORT", "the port; 0 takes a free one")
     data_dir: Path = _option(  # noqa: RUF009
-        Path("corestream-data"), Path, "DIR", "holds the embedded Redis's files and a generated token"
+        Path("corestream-data"), _path, "DIR", "holds the embedded Redis's files and a generated token"
     )
     redis_url: str | None = _option(
         None, str, "URL", "a Redis or Valkey 7+ to use in place of the embedded one", secret=True
+    )
+    redis_memory_mb: int | None = _option(
+        None, _integer(8), "MB", "memory for the embedded Redis (default: a quarter of the machine's)"
+    )
+    redis_maxmemory_policy: str | None = _option(
+        None, str, "POLICY", "the maxmemory-policy of a hosted Redis that hides it; it must be noeviction"
     )
     token: str | None = _option(None, _token, "TOKEN", "the bearer token that clients must send", secret=True)
     read_token: str | None = _option(

@@ -35,7 +35,8 @@ class Context:
         self.config = config
         share_cores_among(config.workers)
         self.pools = Pools()
-        self.redis = Connection(config.redis_url, Disk(config.data_dir / "redis") if embedded else None)
+        disk = Disk(config.data_dir / "redis") if embedded else None
+        self.redis = Connection(config.redis_url, disk, config.redis_maxmemory_policy)
         self.catalog = Catalog(self.redis, config.max_streams)
         self.trees = Trees(self.redis, cache - replies)
         self.writer = Writer(self.redis, self.trees)

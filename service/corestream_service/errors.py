@@ -28,3 +28,7 @@ class Busy(ServiceError):
 
 class Unavailable(ServiceError):
     """Redis is away or refuses, or the service is still starting."""
+
+
+class RedisFull(Unavailable):
+    """Redis has reached its limit on memory. It still takes reads and deletions."""

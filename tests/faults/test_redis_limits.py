@@ -13,9 +13,10 @@ from corestream import Settings, TooLarge
 from corestream.io.npy import read_batch
 from corestream.trees.windows import Span
 from corestream_service.errors import CannotStart, Unavailable
+from corestream_service.process.preflight import check_at_start
 from corestream_service.store import connection
 from corestream_service.store.catalog import Catalog
-from corestream_service.store.connection import Connection, check_at_start
+from corestream_service.store.connection import Connection
 from corestream_service.store.keys import keys_of
 from corestream_service.store.trees import Trees
 from corestream_service.store.write_request import WriteRequest

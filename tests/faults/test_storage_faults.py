@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import psutil
 import pytest
-from processes import Remote, environment, eventually, npy, refusal
+from processes import Remote, environment, eventually, npy, refusal, start_rewrite
 from traffic import SETTINGS, Traffic, assert_exactly_once
 
 
@@ -66,7 +66,7 @@ def test_redis_killed_while_it_rewrites_its_file_loses_nothing(own, stream):
     with Traffic(stream) as traffic:
         with own.redis() as redis:
             redis.config_set("rdb-key-save-delay", 50_000)
-            redis.bgrewriteaof()
+            start_rewrite(redis)
         traffic.goes_on()
         restart_redis(own, lambda: None)
 
@@ -90,7 +90,7 @@ def test_writers_go_on_when_redis_runs_out_of_memory_and_a_stream_is_deleted(own
 def test_a_commit_that_reached_the_disk_in_part_is_dropped_whole(own, stream, kept, padding):
     """A file system can record a file's new length before its contents, which then read as zeros."""
     with Traffic(stream) as traffic:
-        pass
+        own.hold_rewrites()
     path, rows, logged = newest_file(own), np.ones((9000, 2)), len(own.log)
     before = path.stat().st_size
     stream.add(rows, key="torn")
@@ -151,6 +151,7 @@ def test_sigterm_under_load_loses_and_doubles_nothing(own, stream):
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux can limit another process")
 def test_a_write_that_the_disk_cuts_short_is_not_acknowledged(own, stream):
     with Traffic(stream, sizes=(3000,)):
+        own.hold_rewrites()
         redis, limit = own.redis_process(), newest_file(own).stat().st_size + 200_000
         redis.rlimit(psutil.RLIMIT_CORE, (0, 0))
         redis.rlimit(psutil.RLIMIT_FSIZE, (limit, limit))

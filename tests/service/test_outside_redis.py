@@ -14,8 +14,9 @@ from corestream import Settings
 from corestream.io.npy import read_batch
 from corestream.trees.windows import Span
 from corestream_service.errors import CannotStart
+from corestream_service.process.preflight import check_at_start
 from corestream_service.store.catalog import Catalog
-from corestream_service.store.connection import Connection, check_at_start
+from corestream_service.store.connection import Connection
 from corestream_service.store.trees import Trees
 from corestream_service.store.write_request import WriteRequest
 from corestream_service.store.writer import Writer
@@ -168,14 +169,14 @@ def interrupted(redis, reply_end, meanwhile, hangs_up):
                     return
             (up if source is client else client).sendall(data)
 
+    def serve(client):
+        with suppress(OSError), client, socket.create_connection(("127.0.0.1", redis.port)) as up:
+            pass_on(client, up)
+
     def relay(listener):
         with suppress(OSError):
             while True:
-                with (
-                    listener.accept()[0] as client,
-                    socket.create_connection(("127.0.0.1", redis.port)) as up,
-                ):
-                    pass_on(client, up)
+                threading.Thread(target=serve, args=[listener.accept()[0]], daemon=True).start()
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=relay, args=[listener], daemon=True).start()

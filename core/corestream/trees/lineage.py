@@ -1,7 +1,8 @@
 """Whether one state of a stream grew out of another, or the two are copies that have gone different ways.
 
 A branch is a stretch of writes that cannot have been copied or rolled back in between: those of one `Stream`
-object in one process, or those that one run of Redis takes. A lineage has a mark for the end of each.
+object in one process, those that one run of Redis takes, or those of one writer that has found each of them
+in the state before the next. A lineage is a version vector: it has a mark for the end of each branch.
 """
 
 import struct
@@ -17,6 +18,8 @@ def marked(lineage: bytes, branch: bytes, stamp: int, next_index: int) -> bytes:
     name = xxhash.xxh3_64_intdigest(branch)
     if lineage and _last(lineage)[0] == name:
         lineage = lineage[: -_MARK.size]
+    else:
+        lineage = b"".join(_MARK.pack(*mark) for mark in _MARK.iter_unpack(lineage) if mark[0] != name)
     return (lineage + _MARK.pack(name, stamp, next_index))[-_MOST_MARKS * _MARK.size :]
 
 

@@ -29,7 +29,6 @@ async def keep_sweeping(context: Context) -> None:
     while True:
         await asyncio.sleep(max(_SHORTEST_PAUSE_SECONDS, _PAUSE_PER_SWEEP * seconds))
         with suppress(ServiceError):  # While Redis is away, requests report that.
-            await context.pools.lookups.run(context.redis.check)  # Its settings can change at any time.
             due, seconds = await context.pools.lookups.run(_due, context)
             for name in due:
                 await _tidy(context, name)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import metadata
 
 from corestream_service.errors import CannotStart
-from corestream_service.store.connection import OLDEST_REDIS
+from corestream_service.store.health import OLDEST_REDIS
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 import fcntl
 import logging
 import os
+import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -15,8 +17,10 @@ from urllib.parse import quote
 
 import redis
 
+from corestream_service.config import MEGABYTE
 from corestream_service.errors import CannotStart
 from corestream_service.process.binaries import Binary, find_binary
+from corestream_service.process.compaction import Compactor
 from corestream_service.process.leftovers import clear_leftovers
 
 log = logging.getLogger("corestream")
@@ -30,7 +34,7 @@ _OPTIONS = {
     "appendfsync": "always",
     # Files of plain commands are read by every Redis and Valkey. Their snapshot formats differ.
     "aof-use-rdb-preamble": "no",
-    # Waiting items soon leave again. At the default of 64 MB, rewrites take a third of Redis's time.
+    # Buffered items soon leave again. At the default of 64 MB, rewrites take a third of Redis's time.
     "auto-aof-rewrite-min-size": "256mb",
     "save": "",
     "maxmemory-policy": "noeviction",
@@ -40,38 +44,50 @@ _LONGEST_SOCKET_PATH = 103  # On macOS; Linux allows 107 bytes.
 _STOP_SECONDS = 30
 _RESTART_SECONDS = 0.5
 _POLL_SECONDS = 0.02
+_WATCHER = "import os, signal, sys; sys.stdin.readline() or os.kill(int(sys.argv[1]), signal.SIGTERM)"
 
 
 @contextmanager
-def embedded_redis(data_dir: Path) -> Iterator[str]:
-    """The URL of a server on this directory, which is restarted if it dies, and stops with this process."""
+def embedded_redis(data_dir: Path, memory_bytes: int) -> Iterator[str]:
+    """Runs a server on this directory, and yields its URL. It is restarted if it dies, and stops with this
+    process. It refuses writes while it uses more than `memory_bytes`."""
     directory = data_dir.absolute() / "redis"
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     with ExitStack() as stack:
-        if not _locked(stack.enter_context(open(directory / "service.lock", "w"))):
+        if not _try_lock(stack.enter_context(open(directory / "service.lock", "w"))):
             raise CannotStart(f"another corestream is using {data_dir}; stop it, or give another --data-dir")
         socket = stack.enter_context(_socket_path(directory))
         # Redis inherits this lock, so it is held for as long as any Redis can write here.
         lock = stack.enter_context(open(directory / "redis.lock", "w"))
-        _outlast_earlier_server(lock, socket)
+        _stop_earlier_server(lock, socket)
         binary = find_binary()
-        server = _Supervised(binary, directory, lock, socket)
+        server = _RedisProcess(binary, directory, lock, socket, memory_bytes)
         stack.callback(server.stop)
         server.wait_until_loaded()
-        _record(binary, directory / "written-by")
-        log.info("Storing in %s with %s", data_dir, binary.release)
+        stack.callback(Compactor(stack.enter_context(_client(socket)), directory).stop)
+        _record_release(binary, directory / "written-by")
+        log.info("Storing in %s with %s, in up to %d MB", data_dir, binary.release, memory_bytes // MEGABYTE)
         yield f"unix://{quote(socket)}"
 
 
-class _Supervised:
-    def __init__(self, binary: Binary, directory: Path, lock: IO[str], socket: str) -> None:
-        self._binary, self._directory, self._lock, self._socket = binary, directory, lock, socket
-        self._stopping, self._changing = threading.Event(), threading.Lock()
+class _RedisProcess:
+    """The server's process, and the thread that starts it again whenever it ends."""
+
+    def __init__(
+        self, binary: Binary, directory: Path, lock: IO[str], socket: str, memory_bytes: int
+    ) -> None:
+        self._binary = binary
+        self._directory = directory
+        self._lock = lock
+        self._socket = socket
+        self._options = _OPTIONS | {"maxmemory": str(memory_bytes)}
+        self._stopping = threading.Event()
+        self._changing = threading.Lock()
         self._start()
 
     def wait_until_loaded(self) -> None:
-        if not self._has_loaded():
-            cause = self._last_words()
+        if not self._wait_for_answer():
+            cause = self._last_message()
             raise CannotStart(f"{self._binary.release} did not start in {self._directory}: {cause}")
         threading.Thread(target=self._keep_running, name="redis", daemon=True).start()
 
@@ -84,8 +100,8 @@ class _Supervised:
             self._process.kill()
             self._reap()
 
-    def _has_loaded(self) -> bool:
-        """Waits until Redis answers or ends."""
+    def _wait_for_answer(self) -> bool:
+        """Returns True once Redis answers, and False if it ends first."""
         while self._process.poll() is None:
             with suppress(redis.RedisError), _client(self._socket) as client:
                 client.ping()
@@ -100,12 +116,13 @@ class _Supervised:
 
     def _start(self) -> None:
         self._was_cut = clear_leftovers(self._directory)
-        options = [word for name, value in _OPTIONS.items() for word in (f"--{name}", value)]
+        options = [word for name, value in self._options.items() for word in (f"--{name}", value)]
         with open(self._directory / "redis.log", "w") as output:
             # Its own session keeps Ctrl-C from stopping it before the requests in flight are done.
             self._process = subprocess.Popen(
                 [os.path.abspath(self._binary.path), *options],
                 cwd=self._directory,
+                env=os.environ | {"LC_ALL": "C"},  # Redis 8 exits if the user's locale is not installed.
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -114,7 +131,7 @@ class _Supervised:
             )
         # If this process is killed, the pipe closes without a line, and the watcher stops Redis.
         self._watcher = subprocess.Popen(
-            ["/bin/sh", "-c", f"read line || kill {self._process.pid}"],
+            [sys.executable, "-I", "-S", "-c", _WATCHER, str(self._process.pid)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -124,6 +141,8 @@ class _Supervised:
     def _reap(self) -> None:
         self._process.wait()
         if self._watcher.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)  # Its child may still be writing a copy.
             self._watcher.communicate(b"\n")
 
     def _keep_running(self) -> None:
@@ -133,12 +152,12 @@ class _Supervised:
                 if self._stopping.is_set():
                     return
                 self._reap()
-                log.error("Redis ended with status %d and is started again: %s", status, self._last_words())
+                log.error("Redis ended with status %d and is started again: %s", status, self._last_message())
                 try:
                     self._start()
                 except OSError as error:
                     log.error("Redis cannot be started: %s", error)
-            if not self._has_loaded():
+            if not self._wait_for_answer():
                 self._stopping.wait(_RESTART_SECONDS)
 
     def _messages(self) -> list[str]:
@@ -146,7 +165,7 @@ class _Supervised:
             return (self._directory / "redis.log").read_text(errors="replace").strip().splitlines()
         return []
 
-    def _last_words(self) -> str:
+    def _last_message(self) -> str:
         return (self._messages() or ["it logged nothing"])[-1]
 
 
@@ -154,7 +173,7 @@ def _client(socket: str) -> redis.Redis:
     return redis.Redis.from_url(f"unix://{quote(socket)}", protocol=2, socket_timeout=_STOP_SECONDS)
 
 
-def _locked(file: IO[str]) -> bool:
+def _try_lock(file: IO[str]) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -162,10 +181,10 @@ def _locked(file: IO[str]) -> bool:
     return True
 
 
-def _outlast_earlier_server(lock: IO[str], socket: str) -> None:
+def _stop_earlier_server(lock: IO[str], socket: str) -> None:
     """Takes the lock from a Redis whose service was killed. Its watcher may have been killed too."""
     deadline = time.monotonic() + _STOP_SECONDS
-    while not _locked(lock):
+    while not _try_lock(lock):
         if time.monotonic() > deadline:
             raise CannotStart(f"an earlier Redis still holds {lock.name}; stop it first")
         with suppress(redis.RedisError), _client(socket) as client:
@@ -184,7 +203,7 @@ def _socket_path(directory: Path) -> Iterator[str]:
         yield f"{short}/redis/{_SOCKET}"
 
 
-def _record(binary: Binary, path: Path) -> None:
+def _record_release(binary: Binary, path: Path) -> None:
     earlier = path.read_text().strip() if path.exists() else None
     if earlier != binary.release:
         if earlier:

@@ -16,19 +16,22 @@ from pathlib import Path
 
 import uvicorn
 
+from corestream.machine import usable_memory
 from corestream_service import metrics
 from corestream_service.app import create_app
-from corestream_service.config import Config
+from corestream_service.config import MEGABYTE, Config
 from corestream_service.errors import CannotStart
 from corestream_service.process.embedded import embedded_redis
+from corestream_service.process.preflight import check_at_start
 from corestream_service.process.spreading import Seat, SpreadServer
 from corestream_service.process.workers import supervise
-from corestream_service.store.connection import check_at_start
 from corestream_service.web.protocol import Protocol
 
 log = logging.getLogger("corestream")
 
 _DRAIN_SECONDS = 20
+# While Redis rewrites its file, the pages that change are copied, so it can briefly take twice its limit.
+_REDIS_SHARE_OF_MEMORY = 0.25
 # Above the 5 s for which httpx and the 60 s for which common proxies reuse a connection.
 _KEEP_ALIVE_SECONDS = 75
 # The event loop waits this long for the GIL each time that a worker thread runs Python code.
@@ -48,11 +51,12 @@ def serve(config: Config, listening: Callable[[int], object] = lambda port: None
             if config.token is None and not config.local:
                 config = replace(config, token=_kept_token(config.data_dir))
             if embedded:
-                config = replace(config, redis_url=stack.enter_context(embedded_redis(config.data_dir)))
+                url = stack.enter_context(embedded_redis(config.data_dir, _redis_memory(config)))
+                config = replace(config, redis_url=url)
         except OSError as error:
             raise CannotStart(f"cannot use the data directory {config.data_dir}: {error}") from None
         assert config.redis_url is not None
-        check_at_start(config.redis_url)
+        check_at_start(config.redis_url, config.redis_maxmemory_policy)
         host = f"[{config.host}]" if ":" in config.host else config.host
         log.info(
             "Serving on http://%s:%d; the dashboard is at / and the API at /docs",
@@ -65,6 +69,12 @@ def serve(config: Config, listening: Callable[[int], object] = lambda port: None
             return
         with metrics.shared_by_workers():
             supervise(config.workers, partial(_run_worker, config, embedded, listener), _DRAIN_SECONDS + 5)
+
+
+def _redis_memory(config: Config) -> int:
+    if config.redis_memory_mb is not None:
+        return config.redis_memory_mb * MEGABYTE
+    return int(usable_memory() * _REDIS_SHARE_OF_MEMORY)
 
 
 def _set_up_process() -> None:
@@ -83,6 +93,7 @@ def _run_worker(config: Config, embedded: bool, listener: socket.socket, seat: S
 def _prepared(config: Config, embedded: bool) -> uvicorn.Config:
     options = uvicorn.Config(
         create_app(config, embedded),
+        workers=1,  # Or uvicorn would parse WEB_CONCURRENCY.
         log_config=None,
         access_log=False,
         proxy_headers=False,

@@ -8,10 +8,12 @@ from corestream.results import Reply
 from corestream_service.context import context_of
 from corestream_service.errors import Unavailable
 from corestream_service.routes.common import json_bytes, json_response
+from corestream_service.store.watchdog import STALL_SECONDS
 
 router = APIRouter(tags=["Health"])
 
-_REDIS_SECONDS = 2
+# Longer than the watchdog takes, so that once this route reports a stall, requests already fail at once.
+_REDIS_SECONDS = STALL_SECONDS + 1
 
 
 class Health(Reply):
@@ -32,7 +34,7 @@ async def readyz(request: Request) -> Response:
     """Redis answers too, and the compiled code is loaded. Otherwise a 503 says which is missing."""
     context = context_of(request)
     try:
-        await asyncio.wait_for(context.pools.lookups.run(context.redis.check), _REDIS_SECONDS)
+        await asyncio.wait_for(asyncio.to_thread(context.redis.check), _REDIS_SECONDS)
     except TimeoutError:
         raise Unavailable(f"Redis has not answered in {_REDIS_SECONDS} s") from None
     if not context.warm.is_set():

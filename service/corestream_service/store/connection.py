@@ -1,34 +1,33 @@
 """The link to Redis: its retry policy, its scripts, and what its failures mean."""
 
 import hashlib
-import logging
-import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
 
 import redis
 from redis.backoff import ExponentialBackoff
 from redis.cluster import RedisCluster
+from redis.connection import parse_url
 from redis.exceptions import ClusterError, NoScriptError, RedisClusterException
 from redis.retry import Retry
 
 from corestream import TooLarge
 from corestream_service.config import MEGABYTE
-from corestream_service.errors import CannotStart, Unavailable
+from corestream_service.errors import RedisFull, Unavailable
+from corestream_service.store import health
 from corestream_service.store.disk import Disk
 from corestream_service.store.keys import Keys, keys_of
-
-log = logging.getLogger("corestream")
+from corestream_service.store.watchdog import Watchdog
 
 Value = bytes | memoryview | str | int
 Command = Sequence[Value]
 
-OLDEST_REDIS = 7  # Scripts have flags from this version on.
+REWRITE_REQUEST = "corestream:rewrite"
+"""The key by which a deletion asks for a rewrite of the embedded Redis's file; see process/compaction.py."""
 
 _CONNECTIONS = 256
 _CONNECT_SECONDS = 2
@@ -37,13 +36,11 @@ _RETRIES = 2
 # Redis's defaults for proto-max-bulk-len and client-query-buffer-limit. Past either, it just hangs up.
 _LARGEST_VALUE = 512 * MEGABYTE
 _LARGEST_TRANSACTION = 1024 * MEGABYTE
-_REPLICA = "Redis is a read-only replica; its address must lead to the primary"
 
 _CAUSES: dict[type[Exception], str] = {
-    redis.OutOfMemoryError: "Redis is out of memory; delete a stream or raise its maxmemory",
     redis.BusyLoadingError: "Redis is still loading its data",
     redis.AuthenticationError: "Redis refuses the user name or password",
-    redis.ReadOnlyError: _REPLICA,
+    redis.ReadOnlyError: "Redis is a read-only replica; its address must lead to the primary",
     redis.TimeoutError: "Redis does not answer in time",
     redis.ConnectionError: "Redis cannot be reached",
     ClusterError: "the Redis Cluster is down, or is moving the stream to another node",
@@ -54,29 +51,44 @@ _CAUSES: dict[type[Exception], str] = {
 class Connection:
     """To one server, or to the Cluster of which that server turns out to be a node."""
 
-    def __init__(self, url: str, disk: Disk | None = None) -> None:
-        """`disk` is where the server keeps its files, if that is known."""
-        self._url, self._disk, self._finding = url, disk, threading.Lock()
-        self._unfit: str | None = None
-        self._first = redis.Redis.from_pool(redis.BlockingConnectionPool.from_url(url, **_options()))
+    def __init__(self, url: str, disk: Disk | None = None, assumed_policy: str | None = None) -> None:
+        """Only the embedded Redis has a `disk`. `assumed_policy` stands in for a hidden maxmemory-policy."""
+        self._url = url
+        self._disk = disk
+        self._assumed_policy = assumed_policy
+        self._defect: str | None = None
+        self._watchdog = Watchdog()
+        self._seed = redis.Redis.from_pool(self._watchdog.pool(**_options() | parse_url(url)))  # type: ignore[no-untyped-call]
+        """The client of the server that the URL names."""
         self._client: Any = None
+        """`_seed`, or the client of its Cluster. None until the server has said which it is."""
+        self._connecting = threading.Lock()
 
     @contextmanager
     def client(self) -> Iterator[Any]:
         """The redis-py client, with its errors turned into Unavailable."""
         try:
-            yield self._client or self._connected()
+            yield self._client or self._connect()
+        except redis.OutOfMemoryError as error:
+            limit = "--redis-memory-mb" if self._disk else "its maxmemory"
+            raise RedisFull(f"Redis is out of memory; delete a stream or raise {limit}") from error
         except (redis.RedisError, RedisClusterException) as error:
             if isinstance(error, redis.ReadOnlyError):
                 # After a failover the address leads elsewhere, but open connections stay where they are.
-                self._first.connection_pool.disconnect(inuse_connections=False)
+                self._seed.connection_pool.disconnect(inuse_connections=False)
             causes = (cause for sort, cause in _CAUSES.items() if isinstance(error, sort))
             raise Unavailable(next(causes, f"Redis refuses: {error}")) from error
 
-    def run(self, script: str, name: str, *arguments: Value, even_if_full: bool = False) -> Any:
-        """The reply of scripts/`script`.lua on a stream."""
-        (text, digest), keys = _script(script, even_if_full), keys_of(name)
-        _check_size(max(map(_size, arguments), default=0), _LARGEST_VALUE, "value")
+    def run(
+        self, script: str, name: str, *arguments: Value, even_if_full: bool = False, deletes: bool = False
+    ) -> Any:
+        """Runs scripts/`script`.lua on a stream, and returns its reply.
+
+        `deletes` says that it removes data at a user's request, which must then leave the disk too.
+        """
+        text, digest = _script(script, even_if_full, deletes and self._disk is not None)
+        keys = keys_of(name)
+        self._prepare_to_send(arguments)
         with self.client() as client:
             try:
                 return client.evalsha(digest, len(keys), *keys, *arguments)
@@ -91,12 +103,13 @@ class Connection:
         The script first runs with `asking`. Any reply but nil is final. Otherwise the transaction follows,
         unless the stream's state or turn has changed meanwhile.
         """
-        (text, _), keys, failures = _script(script, False), keys_of(name), 0
-        sizes = [_size(value) for command in (arguments, *commands) for value in command]
-        _check_size(max(sizes), _LARGEST_VALUE, "value")
-        _check_size(sum(sizes) + MEGABYTE, _LARGEST_TRANSACTION, "transaction")
+        text, _ = _script(script, False, False)
+        keys = keys_of(name)
+        size = self._prepare_to_send([value for command in (arguments, *commands) for value in command])
+        _check_size(size + MEGABYTE, _LARGEST_TRANSACTION, "transaction")
+        failures = 0
         with self.client() as client:
-            if client is not self._first:
+            if client is not self._seed:
                 client = client.get_redis_connection(client.get_node_from_key(keys.state))
             while True:
                 try:
@@ -114,52 +127,94 @@ class Connection:
                         raise (error.__context__ or error) from None
 
     def check(self) -> None:
-        """Raises Unavailable unless Redis answers and is fit to hold streams."""
-        with self.client() as client:
-            client.ping()
-            infos = [server.info() for server in self._servers()]
-            if client is self._first and infos[0].get("role") == "slave":  # Its reads can be stale.
-                raise redis.ReadOnlyError("its role is replica")
-        if self._disk:
-            self._disk.note(infos[0])
-        self._unfit = unfit = next(filter(None, map(_unfitness, infos)), None)
-        if unfit:
-            raise Unavailable(unfit)
+        """Raises Unavailable unless every primary answers and can hold streams safely."""
+        try:
+            self._check_primaries()
+        except Unavailable:
+            if self._client in (None, self._seed):
+                raise
+            self._find_primaries()
+            self._check_primaries()
 
     def admit(self, size: int = 0, frees: bool = False) -> None:
         """Raises Unavailable unless a write of this many bytes is safe. `frees` says that it deletes."""
-        if self._unfit and not frees:
+        if self._defect and not frees:
             self.check()
         if self._disk:
             with self.client() as client:
                 self._disk.admit(client, size, frees)
 
     def syncs_every_commit(self) -> bool | None:
-        """None if Redis does not tell, as hosted ones hide CONFIG."""
+        """Whether every primary does. None if one does not report it."""
         with self.client():
-            if not all(server.info("persistence").get("aof_enabled") for server in self._servers()):
-                return False
-            try:
-                policies = {server.config_get("appendfsync").get("appendfsync") for server in self._servers()}
-            except redis.ResponseError:
-                return None
-        return None if None in policies else policies == {"always"}
+            answers = [health.syncs_every_commit(server) for server in self._primaries()]
+        return False if False in answers else None if None in answers else True
 
     def close(self) -> None:
-        for client in {self._first, self._client or self._first}:
+        self._watchdog.closed.set()
+        for client in {self._seed, self._client or self._seed}:
             client.close()
 
-    def _connected(self) -> Any:
-        clustered = self._first.info("cluster").get("cluster_enabled")
-        options = _options() | {"require_full_coverage": False}  # Whether that matters is for Redis to say.
-        with self._finding:
+    def _prepare_to_send(self, values: Sequence[Value]) -> int:
+        """Refuses a value that is too large for Redis, and returns the size of all."""
+        sizes = [0 if isinstance(value, int) else len(value) for value in values]
+        _check_size(max(sizes, default=0), _LARGEST_VALUE, "value")
+        self._watchdog.allow_for_write(sum(sizes))
+        return sum(sizes)
+
+    def _check_primaries(self) -> None:
+        failures: list[Unavailable] = []
+        defects: list[str] = []
+        with self.client():
+            servers = self._primaries()
+        for server in servers:  # One that is away must not hide the defect of another.
+            try:
+                if defect := self._find_defect(server):
+                    defects.append(defect)
+            except Unavailable as error:
+                failures.append(error)
+        if defects:
+            self._defect = defects[0]
+            raise Unavailable(self._defect)
+        if failures:
+            raise failures[0]
+        self._defect = None
+
+    def _find_defect(self, server: redis.Redis) -> str | None:
+        with self.client():
+            server.ping()  # Unlike INFO, it fails while the data is being loaded.
+            info = server.info()
+            if self._disk:
+                self._disk.note(info)
+            return health.find_defect(server, info, self._assumed_policy)
+
+    def _connect(self) -> Any:
+        clustered = self._seed.info("cluster").get("cluster_enabled")
+        with self._connecting:
             if self._client is None:
-                self._client = RedisCluster.from_url(self._url, **options) if clustered else self._first
+                self._client = self._cluster_client() if clustered else self._seed
         return self._client
 
-    def _servers(self) -> list[Any]:
-        if self._client is self._first:
-            return [self._first]
+    def _cluster_client(self) -> RedisCluster:
+        return RedisCluster.from_url(
+            self._url,
+            connection_pool_class=self._watchdog.pool,
+            require_full_coverage=False,  # Whether that matters is for Redis to say.
+            **_options(),
+        )
+
+    def _find_primaries(self) -> None:
+        """Asks the Cluster for its nodes, as redis-py does by itself only after a command on a key fails.
+
+        The URL's address is asked too, since a name can outlive every address that the nodes had.
+        """
+        seed = self._seed.get_connection_kwargs()
+        with suppress(redis.RedisError, RedisClusterException):
+            self._client.nodes_manager.initialize([(seed.get("host", "localhost"), seed.get("port", 6379))])
+
+    def _primaries(self) -> list[Any]:
+        if self._client is self._seed:
+            return [self._seed]
         return [self._client.get_redis_connection(node) for node in self._client.get_primaries()]
 
 
@@ -183,25 +238,12 @@ class _Watch:
             raise redis.ConnectionError("the connection was closed within a transaction")
 
 
-def _size(value: Value) -> int:
-    return 0 if isinstance(value, int) else len(value)
-
-
 def _check_size(size: int, most: int, what: str) -> None:
     if size > most:
         raise TooLarge(
             f"this write needs a Redis {what} of {size / MEGABYTE:.0f} MB, and the limit is "
             f"{most // MEGABYTE} MB; send smaller batches or shorter ids"
         )
-
-
-def _unfitness(info: dict[str, Any]) -> str | None:
-    version, policy = str(info["redis_version"]), info.get("maxmemory_policy", "noeviction")
-    if int(version.partition(".")[0]) < OLDEST_REDIS:
-        return f"Redis has version {version}; {OLDEST_REDIS}.0 or later is needed"
-    if policy != "noeviction":
-        return f"Redis has the maxmemory-policy {policy}, which drops data silently; set it to noeviction"
-    return None
 
 
 def _options() -> dict[str, Any]:
@@ -214,45 +256,13 @@ def _options() -> dict[str, Any]:
     }
 
 
-def check_at_start(url: str) -> None:
-    """Refuses a Redis that cannot hold streams, and warns of one that may lose the last commits."""
-    try:
-        _check_url(url)
-        connection = Connection(url)
-    except (ValueError, TypeError, redis.RedisError):  # Its text could quote the password.
-        raise CannotStart(
-            "the Redis URL must have the form redis://[user:password@]host[:port][/db], rediss://… or "
-            "unix:///path, with special characters in the password percent-encoded, and only redis-py's "
-            "options for connections after a ?"
-        ) from None
-    with closing(connection):
-        try:
-            connection.check()
-            syncs = connection.syncs_every_commit()
-        except Unavailable as error:
-            raise CannotStart(f"{error} ({error.__cause__})" if error.__cause__ else str(error)) from None
-    if not syncs:
-        log.warning(
-            "Redis %s every commit to disk. Without appendonly yes and appendfsync always, a crash of Redis "
-            "can lose acknowledged batches",
-            "does not say whether it syncs" if syncs is None else "does not sync",
-        )
-
-
-def _check_url(url: str) -> None:
-    """redis-py takes a malformed path for database 0, and the rest of a bare password for the host's name."""
-    parts = urlsplit(url)
-    if parts.fragment or not (parts.scheme == "unix" or re.fullmatch("/?[0-9]*/?", parts.path)):
-        raise ValueError
-    if parse_qs(parts.query, strict_parsing=True).keys() & {"decode_responses", "protocol", "encoding"}:
-        raise ValueError
-    redis.ConnectionPool.from_url(url).make_connection()  # Unknown options fail here. It does not connect.
-
-
 @cache
-def _script(name: str, even_if_full: bool) -> tuple[str, str]:
+def _script(name: str, even_if_full: bool, requests_rewrite: bool) -> tuple[str, str]:
     """The script's text and its digest. A local variable for each key follows the line with its flags."""
     flags, body = (files(__package__) / "scripts" / f"{name}.lua").read_text().split("\n", 1)
     flags += " flags=allow-oom" if even_if_full else ""
-    text = f"{flags}\nlocal {', '.join(Keys._fields)} = unpack(KEYS) {body}"
+    prelude = f"local {', '.join(Keys._fields)} = unpack(KEYS)"
+    if requests_rewrite:  # Within the script, so that no crash can come between the deletion and the request.
+        prelude += f" redis.call('SET', '{REWRITE_REQUEST}', 1)"
+    text = f"{flags}\n{prelude} {body}"
     return text, hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
