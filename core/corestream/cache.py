@@ -15,11 +15,13 @@ _ENTRY_BYTES = 2048
 
 
 class Cache(Generic[Key, Value]):
-    """Drops what was used least recently. Threads may share it."""
+    """A thread-safe LRU cache."""
 
     def __init__(self, budget: int) -> None:
         self._entries: LRUCache[Key, tuple[Value, int]] = LRUCache(budget, lambda entry: entry[1])
         self._lock = threading.Lock()
+        self.budget = budget
+        self._limit = budget
 
     def get(self, key: Key) -> Value | None:
         with self._lock:
@@ -27,11 +29,18 @@ class Cache(Generic[Key, Value]):
         return None if entry is None else entry[0]
 
     def put(self, key: Key, value: Value, size: int) -> None:
-        """Replaces the key's value. One that exceeds the whole budget is not kept."""
+        """Replaces the key's value. One that exceeds the whole limit is not kept."""
         with self._lock:
             self._entries.pop(key, None)
-            if size + _ENTRY_BYTES <= self._entries.maxsize:
+            if size + _ENTRY_BYTES <= self._limit:
                 self._entries[key] = (value, size + _ENTRY_BYTES)
+                self._evict()
+
+    def limit_to(self, size: int) -> None:
+        """Holds at most this many bytes from now on, and never more than the budget."""
+        with self._lock:
+            self._limit = min(size, self.budget)
+            self._evict()
 
     def pop(self, key: Key) -> None:
         with self._lock:
@@ -41,6 +50,10 @@ class Cache(Generic[Key, Value]):
         with self._lock:
             for key in list(filter(unwanted, self._entries)):
                 del self._entries[key]
+
+    def _evict(self) -> None:
+        while self._entries.currsize > self._limit:
+            self._entries.popitem()
 
 
 @dataclass(frozen=True)

@@ -20,28 +20,31 @@ from corestream_service.config import Config
 from corestream_service.context import Context
 from corestream_service.dashboard import add_dashboard
 from corestream_service.routes import ROUTERS
+from corestream_service.scheduling.memory import MemoryBudget, capacity_for
 from corestream_service.web.access import Access, cross_origin
 from corestream_service.web.admission import Admission
 from corestream_service.web.measured import Measured
 from corestream_service.web.openapi import describe
 from corestream_service.web.problems import HANDLERS
 from corestream_service.web.protocol import ON_SHUTDOWN
+from corestream_service.web.stalls import BUDGET
 
 log = logging.getLogger("corestream")
 
 
 def create_app(config: Config, embedded: bool = False) -> FastAPI:
     """The service on the Redis at `config.redis_url`, which is `embedded` if its files are in `data_dir`."""
+    budget = MemoryBudget(capacity_for(config, embedded))
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
-        context = app.state.context = Context(config, embedded)
+        context = app.state.context = Context(config, budget, embedded)
         events = app.state.events = Events(context)
         threading.Thread(target=_warm, args=(context,), name="warm-up", daemon=True).start()
         loops = [keep_checking(context.redis), keep_sweeping(context)]
         tasks = [asyncio.create_task(loop) for loop in loops]
         try:
-            yield {ON_SHUTDOWN: events.end}
+            yield {ON_SHUTDOWN: events.end, BUDGET: budget}
         finally:
             for task in tasks:
                 task.cancel()
@@ -58,7 +61,7 @@ def create_app(config: Config, embedded: bool = False) -> FastAPI:
             Middleware(Measured),
             *cross_origin(config),
             Middleware(Access, config),
-            Middleware(Admission, config),
+            Middleware(Admission, config, budget),
         ],
         exception_handlers=HANDLERS,
     )

@@ -89,6 +89,12 @@ class Config:
     max_body_mb: int = _option(256, _integer(1), "MB", "the largest request body")
     max_requests: int = _option(1024, _integer(1), "N", "requests in progress at once")
     max_streams: int = _option(100_000, _integer(1), "N", "streams in Redis, of all services together")
+    memory_mb: int | None = _option(
+        None,
+        _integer(1),
+        "MB",
+        "memory for all workers together; by default, most of what there is",
+    )
     cache_mb: int = _option(256, _integer(0), "MB", "memory for copies of nodes and for replies")
 
     def __post_init__(self) -> None:

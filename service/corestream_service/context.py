@@ -1,6 +1,5 @@
 """The parts of one service process, which routes share."""
 
-import asyncio
 import threading
 
 from starlette.requests import Request
@@ -8,11 +7,15 @@ from starlette.requests import Request
 from corestream import Receipt
 from corestream.cache import Cache
 from corestream.machine import share_cores_among, usable_cores
+from corestream.work import reserve
 from corestream_service.config import MEGABYTE, Config
 from corestream_service.scheduling.group_commit import GroupCommit
-from corestream_service.scheduling.pacing import Pacing
+from corestream_service.scheduling.memory import MemoryBudget, Places
 from corestream_service.scheduling.pools import Pools
 from corestream_service.scheduling.reads import Reads
+from corestream_service.scheduling.scheduler import Scheduler
+from corestream_service.scheduling.throttle import ReadThrottle
+from corestream_service.store import demands
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection
 from corestream_service.store.disk import Disk
@@ -28,22 +31,24 @@ _SMALL_BODY_BYTES = 16_384
 
 
 class Context:
-    def __init__(self, config: Config, embedded: bool = False) -> None:
+    def __init__(self, config: Config, budget: MemoryBudget, embedded: bool = False) -> None:
         assert config.redis_url is not None, "the embedded Redis is started first"
         cache = config.cache_mb * MEGABYTE
         replies = int(cache * _REPLY_SHARE_OF_CACHE)
         self.config = config
         share_cores_among(config.workers)
-        self.pools = Pools()
+        self.budget = budget
+        self.pools = Pools(Scheduler(budget), usable_cores())
         disk = Disk(config.data_dir / "redis") if embedded else None
         self.redis = Connection(config.redis_url, disk, config.redis_maxmemory_policy)
         self.catalog = Catalog(self.redis, config.max_streams)
         self.trees = Trees(self.redis, cache - replies)
         self.writer = Writer(self.redis, self.trees)
-        self._pacing = Pacing(usable_cores())
-        self.reads = Reads(self.trees, self._pacing, replies)
+        self._throttle = ReadThrottle(usable_cores())
+        self.reads = Reads(self.trees, self.pools.reads, self._throttle, replies)
+        budget.add_cache(self.reads.cache)
         self._deletions: Cache[str, tuple[bytes, int]] = Cache(MEGABYTE)
-        self.exporting = asyncio.Semaphore(_EXPORTS_AT_ONCE)
+        self.export_places = Places(_EXPORTS_AT_ONCE, budget)
         self.warm = threading.Event()
         self._commits: GroupCommit[WriteRequest, Receipt] = GroupCommit(self.pools.commits, self.writer.add)
         self._lookups: GroupCommit[None, State] = GroupCommit(
@@ -55,9 +60,9 @@ class Context:
 
     async def add(self, name: str, write: WriteRequest, heavy: bool = False) -> Receipt:
         """Returns once the write is on disk. `heavy` says that a small body stands for much work."""
-        with self._pacing.writing():
+        with self._throttle.writing():
             if heavy or write.size > _SMALL_BODY_BYTES:
-                earlier = await self.pools.batches.run(self.writer.prepare, name, write)
+                earlier = await self.pools.commits.run(self._prepare, name, write)
                 if earlier is not None:
                     return earlier
             return await self._commits.run(name, write)
@@ -73,6 +78,10 @@ class Context:
             self._deletions.put(state.name, mark, 0)
             self._forget(state.name)
         return state
+
+    def _prepare(self, name: str, write: WriteRequest) -> Receipt | None:
+        reserve(demands.parsing(write.size))
+        return self.writer.prepare(name, write)
 
     def _forget(self, name: str) -> None:
         self.trees.forget(name)

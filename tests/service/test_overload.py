@@ -7,6 +7,7 @@ import pytest
 from processes import Remote, Service, eventually, refusal
 
 from corestream_service.config import Config
+from corestream_service.scheduling.memory import MemoryBudget
 from corestream_service.web.admission import Admission
 
 MEGABYTE = 2**20
@@ -62,7 +63,7 @@ def test_too_many_requests_get_429_while_health_checks_pass(stream):
 def test_a_request_that_outlasts_a_shutdown_gets_a_503():
     async def cut_short():
         sent = asyncio.Queue()
-        endless = Admission(lambda *_: asyncio.Event().wait(), Config())
+        endless = Admission(lambda *_: asyncio.Event().wait(), Config(), MemoryBudget(MEGABYTE))
         task = asyncio.create_task(endless({"type": "http", "path": "/v1/streams"}, None, sent.put))
         await asyncio.sleep(0)
         task.cancel()

@@ -1,8 +1,5 @@
-import asyncio
 import io
 import json
-import threading
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,11 +7,6 @@ from processes import refusal
 
 from corestream import Stream
 from corestream.cache import Cache
-from corestream.trees.windows import Span
-from corestream_service.errors import Busy
-from corestream_service.scheduling.pacing import Pacing
-from corestream_service.scheduling.pools import Pool
-from corestream_service.scheduling.reads import Reads
 
 CENTERS = [[0, 0], [3, 3]]
 MIXTURE = {"type": "gmm", "weights": [0.5, 0.5], "means": CENTERS, "covariances": [np.eye(2).tolist()] * 2}
@@ -154,52 +146,6 @@ def test_a_query_of_nothing_but_faults_is_checked_only_up_to_the_first(new_strea
         f"{stream.path}/evaluate", json={"type": "kmeans", "centers": [["", ""]] * 1000}
     )
     assert refusal(response, 422).endswith("centers[0][0]: Input should be a valid number")
-
-
-def test_readers_of_one_revision_share_one_computation():
-    state, computed, release = SimpleNamespace(name="a", revision=b"1"), [], threading.Event()
-    pool = Pool("reads", 4)
-    reads = Reads(SimpleNamespace(read=lambda name, span, use: use(state, state.revision)), Pacing(2), 2**20)
-
-    def compute(snapshot):
-        release.wait()
-        computed.append(snapshot)
-        return snapshot
-
-    async def crowd():
-        asyncio.get_running_loop().call_later(0.05, release.set)
-        answers = await asyncio.gather(
-            *(reads.answer(pool, state, Span(), "coreset", compute) for _ in range(20))
-        )
-        return {answer.body for answer in answers}
-
-    assert asyncio.run(crowd()) == asyncio.run(crowd()) == {b"1"}
-    state.revision = b"2"
-    assert asyncio.run(crowd()) == {b"2"}
-    assert computed == [b"1", b"2"]
-    pool.close()
-
-
-def test_a_shared_computation_stops_only_when_its_last_reader_has_gone():
-    state, stop, pool = SimpleNamespace(name="a", revision=b"1"), threading.Event(), Pool("fits", 1, most=1)
-    reads = Reads(SimpleNamespace(read=lambda name, span, use: use(state, None)), Pacing(2), 2**20)
-
-    def ask(question, stop=stop):
-        return asyncio.create_task(
-            reads.answer(pool, state, Span(), question, lambda _: b"%d" % stop.wait(30), stop)
-        )
-
-    async def leave_in_turn():
-        first, second = ask("a fit"), ask("a fit")
-        with pytest.raises(Busy):
-            await ask("one fit too many", threading.Event())
-        for reader, stopped in [(first, False), (second, True)]:
-            reader.cancel()
-            await asyncio.wait([reader])
-            assert stop.is_set() == stopped
-
-    asyncio.run(leave_in_turn())
-    pool.close()
 
 
 def test_the_cache_keeps_to_its_budget():

@@ -1,4 +1,4 @@
-"""Sharing and pacing of reads, on a stream whose revision the test moves."""
+"""Single flight and the read throttle, on a stream whose revision the test moves."""
 
 import asyncio
 import threading
@@ -8,31 +8,50 @@ from types import SimpleNamespace
 
 import pytest
 
-from corestream_service.scheduling.pacing import Pacing
-from corestream_service.scheduling.pools import Pool
-from corestream_service.scheduling.reads import Reads
+from corestream import Settings
+from corestream.cache import Cache, Scope
+from corestream.errors import Stopped
+from corestream.methods.scheme import scheme_for
+from corestream.reads.view import View
+from corestream.trees.forest import Forest
+from corestream.trees.head import Head
+from corestream.trees.windows import span_of
+from corestream.work import checkpoint
+from corestream_service.scheduling.memory import MemoryBudget
+from corestream_service.scheduling.pools import Pools
+from corestream_service.scheduling.reads import Question, Reads
+from corestream_service.scheduling.scheduler import Scheduler
+from corestream_service.scheduling.throttle import ReadThrottle
+from corestream_service.store.demands import ReadSize
+
+SCHEME = scheme_for(Settings(dim=1))
+SPAN = span_of(None, 0, None, None)
 
 
 class Bench:
     def __init__(self, cores=1000):
         self.version, self.computed, self.work = 0, [], lambda: None
-        self.pacing, self.pool = Pacing(cores), Pool("reads", 4)
-        self.reads = Reads(self, self.pacing, 2**20)
+        self.throttle = ReadThrottle(cores)
+        self.reads = Reads(self, Pools(Scheduler(MemoryBudget(2**30)), 4).reads, self.throttle, 2**20)
 
     def state(self):
         return SimpleNamespace(name="s", revision=b"%d" % self.version)
 
-    def read(self, name, span, use):
-        return use(state := self.state(), state.revision)
+    def view(self, state, span):
+        return View(Forest(SCHEME, Head(version=int(state.revision)), None), span, Scope(Cache(0)))
 
-    def compute(self, revision):
-        self.computed.append(int(revision))
+    def read(self, name, span, use):
+        return use(state := self.state(), self.view(state, span))
+
+    def compute(self, view):
+        self.computed.append(view.head.version)
         self.work()
-        return revision
+        return b"%d" % view.head.version
 
     async def ask(self):
         """A task, once its request has seen the present revision."""
-        task = asyncio.create_task(self.reads.answer(self.pool, self.state(), None, "q", self.compute))
+        question = Question("q", self.compute, ReadSize.summary)
+        task = asyncio.create_task(self.reads.answer(self.state(), SPAN, question, lambda body: None))
         await asyncio.sleep(0)
         return task
 
@@ -73,16 +92,50 @@ def test_a_request_that_leaves_takes_no_answer_from_the_others():
     asyncio.run(run())
 
 
+def test_readers_of_one_revision_share_one_computation():
+    async def run():
+        bench = Bench()
+        for bench.version in (1, 1, 2):
+            answers = await asyncio.gather(*[await bench.ask() for _ in range(20)])
+            assert {int(answer.body) for answer in answers} == {bench.version}
+        assert bench.computed == [1, 2]
+
+    asyncio.run(run())
+
+
+def test_a_shared_computation_stops_only_when_its_last_reader_has_gone():
+    async def run():
+        bench = Bench()
+        checks, stopped = threading.Semaphore(0), threading.Event()
+
+        def endless():
+            with pytest.raises(Stopped):  # noqa: PT012
+                while not time.sleep(0.001):
+                    checkpoint()
+                    checks.release()
+            stopped.set()
+
+        bench.work = endless
+        first, second = await bench.ask(), await bench.ask()
+        first.cancel()
+        for _ in range(20):
+            assert await asyncio.to_thread(checks.acquire, timeout=30)
+        second.cancel()
+        assert await asyncio.to_thread(stopped.wait, 30)
+
+    asyncio.run(run())
+
+
 @pytest.mark.parametrize("written", [True, False])
-def test_a_repeated_read_rests_only_beside_writes(written):
+def test_a_repeated_read_is_delayed_only_beside_writes(written):
     async def run():
         bench = Bench(cores=1e-6)
         bench.work = lambda: time.sleep(0.001)
-        with bench.pacing.writing() if written else nullcontext():
+        with bench.throttle.writing() if written else nullcontext():
             first = await (await bench.ask())
         assert (first.next_start > time.monotonic()) == written
         bench.version = 1
-        with bench.pacing.writing():
+        with bench.throttle.writing():
             second = await bench.ask()
             await asyncio.wait([second], timeout=0.2 if written else 30)
             assert second.done() != written

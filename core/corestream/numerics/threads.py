@@ -1,10 +1,11 @@
-"""Lending parts of one job to idle cores. The parts are the same on any machine, and so are the results."""
+"""Runs the parts of one job on several cores. The parts, and so the results, are the same on any machine."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from contextvars import copy_context
 from functools import cache, partial
 from typing import TypeVar
 
@@ -12,16 +13,22 @@ import numpy as np
 
 from corestream.arrays import Ints
 from corestream.machine import usable_cores
+from corestream.work import checkpoint
 
 T = TypeVar("T")
 
 # Each thread may hold a leaf's working arrays.
-MOST_HELPERS = 7
+_MAX_THREADS = 8
+
+
+def parallelism() -> int:
+    """The most threads that work on one job, with the caller's."""
+    return min(usable_cores(), _MAX_THREADS)
 
 
 @cache
 def _helpers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(1, min(usable_cores() - 1, MOST_HELPERS)), "corestream")
+    return ThreadPoolExecutor(max(1, parallelism() - 1), "corestream")
 
 
 if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
@@ -29,33 +36,40 @@ if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
 
 
 def together(tasks: Sequence[Callable[[], T]]) -> list[T]:
-    """The tasks' results. The caller does each that no helper has begun, so it never waits in a queue."""
-    waiting, results = deque(enumerate(tasks)), dict[int, T]()
+    """Runs the tasks in parallel, and returns their results in order.
 
-    def work(take: Callable[[], tuple[int, Callable[[], T]]]) -> None:
+    The caller takes tasks from the front and helpers from the back. So the caller never waits for a helper
+    that is busy with another job.
+    """
+    waiting = deque(enumerate(tasks))
+    results: dict[int, T] = {}
+
+    def run_tasks(take: Callable[[], tuple[int, Callable[[], T]]]) -> None:
         while True:
             try:
                 number, task = take()
             except IndexError:
                 return
+            checkpoint()
             results[number] = task()
 
-    helpers = min(len(tasks), usable_cores(), MOST_HELPERS + 1) - 1
-    lent = [_lent(partial(work, waiting.pop)) for _ in range(helpers)]
+    helpers = min(len(tasks), parallelism()) - 1
+    offers = [_offer_to_helper(partial(run_tasks, waiting.pop)) for _ in range(helpers)]
     try:
-        work(waiting.popleft)
+        run_tasks(waiting.popleft)
     finally:
         waiting.clear()
-    for future in lent:
-        if not future.cancel():
-            future.result()
+        begun = [future for future in offers if not future.cancel()]
+        wait(begun)  # After an error too, so that nothing of the job outlives this call.
+    for future in begun:
+        future.result()
     return [results.pop(number) for number in range(len(tasks))]
 
 
-def _lent(work: Callable[[], None]) -> Future[None]:
-    """No helper may ever begin it: there are none once the main thread has ended, or at a limit on threads.
+def _offer_to_helper(work: Callable[[], None]) -> Future[None]:
+    """The work may never begin: no helper starts once the main thread has ended, or at a limit on threads.
 
-    The future is not the executor's, as that can raise and still keep the work for a later helper.
+    The future is our own, because `submit` can raise and still keep the work for a later helper.
     """
     future = Future[None]()
 
@@ -69,12 +83,15 @@ def _lent(work: Callable[[], None]) -> Future[None]:
                 future.set_result(None)
 
     with suppress(RuntimeError):
-        _helpers().submit(run)
+        _helpers().submit(copy_context().run, run)
     return future
 
 
 def by_halves(work: Callable[[slice, slice, Ints], T], starts: Ints) -> list[T]:
-    """`work(runs, rows, starts)` for each half of some runs of rows, with `starts` that begin at 0."""
+    """Splits runs of rows into two halves of about equal rows, and calls `work(runs, rows, starts)` on each.
+
+    Run i has the rows from `starts[i]` to `starts[i + 1]`. A half's `starts` count from its own first row.
+    """
     middle = int(np.abs(starts - starts[-1] / 2).argmin())
     halves = [(low, high) for low, high in ((0, middle), (middle, len(starts) - 1)) if low < high]
     return together(

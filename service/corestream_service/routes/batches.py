@@ -12,7 +12,7 @@ from corestream_service.context import context_of
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router
 from corestream_service.store.bookmarks import parse_move
 from corestream_service.store.write_request import WriteRequest
-from corestream_service.web.admission import read_body
+from corestream_service.web.bodies import read_body
 from corestream_service.web.media import body_charset, body_type
 from corestream_service.web.openapi import BINARY, request_body, schema_per_kind
 

@@ -1,6 +1,5 @@
 """The coreset and the summary. Both carry an ETag, so that polling an unchanged stream costs one look-up."""
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import Query, Request, Response
@@ -14,8 +13,11 @@ from corestream.reads.snapshot import checked_size
 from corestream.reads.view import View
 from corestream.trees.windows import Span
 from corestream_service.context import context_of
+from corestream_service.routes.answers import answer_to
 from corestream_service.routes.common import Name, json_bytes, stream_router
 from corestream_service.routes.ranges import Since, Until
+from corestream_service.scheduling.reads import Question
+from corestream_service.store.demands import ReadSize
 from corestream_service.store.state import State
 from corestream_service.web.media import is_unchanged, output_name, takes_gzip
 from corestream_service.web.openapi import BINARY, schema_per_kind
@@ -43,7 +45,8 @@ async def get_coreset(
 ) -> Response:
     """Real items of the stream, with weights that sum to its total weight."""
     format = output_name(request, format)
-    output, state = OUTPUTS[format], await context_of(request).state(name)
+    output = OUTPUTS[format]
+    state = await context_of(request).state(name)
     if size is not None:
         checked_size(state.scheme, size)
 
@@ -53,8 +56,9 @@ async def get_coreset(
         body = output.write(view.snapshot().coreset(size), view.forest.scheme.settings)
         return gzipped(body) if packed else body
 
-    question = f"{size or 'all'}.{format}{'.gz' * packed}"
-    response = await _tagged(request, state, state.span(since, until), question, compute, output.media_type)
+    key = f"{size or 'all'}.{format}{'.gz' * packed}"
+    question = Question(key, compute, lambda read: read.coreset(size, format))
+    response = await _conditional_read(request, state, state.span(since, until), question, output.media_type)
     if packed and response.status_code == 200:
         response.headers["Content-Encoding"] = "gzip"
     return response
@@ -68,20 +72,18 @@ async def get_summary(request: Request, name: Name, since: Since = None, until: 
         return json_bytes(view.snapshot().summary(), exclude_none=False)
 
     state = await context_of(request).state(name)
-    return await _tagged(request, state, state.span(since, until), "summary", compute, JSON)
+    question = Question("summary", compute, ReadSize.summary)
+    return await _conditional_read(request, state, state.span(since, until), question, JSON)
 
 
-async def _tagged(
-    request: Request,
-    state: State,
-    span: Span,
-    question: str,
-    compute: Callable[[View], bytes],
-    media_type: str,
+async def _conditional_read(
+    request: Request, state: State, span: Span, question: Question, media_type: str
 ) -> Response:
+    """The answer with its ETag, or a 304 if the client has it."""
+
     def headers(revision: bytes) -> dict[str, str]:
         return {
-            "ETag": f'"{revision.decode()}-{question}{span.tag}"',
+            "ETag": f'"{revision.decode()}-{question.key}{span.tag}"',
             "Cache-Control": "no-cache",
             "Vary": "Accept, Accept-Encoding",
         }
@@ -89,6 +91,5 @@ async def _tagged(
     current = headers(state.revision)
     if is_unchanged(request, current["ETag"]):
         return Response(status_code=304, headers=current)
-    context = context_of(request)
-    answer = await context.reads.answer(context.pools.reads, state, span, question, compute)
+    answer = await answer_to(request, state, span, question)
     return Response(answer.body, headers=headers(answer.revision), media_type=media_type)

@@ -16,7 +16,7 @@ from corestream_service.errors import UnknownStream
 from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router
 from corestream_service.store.bookmarks import positions
 from corestream_service.store.state import State
-from corestream_service.web.admission import read_body
+from corestream_service.web.bodies import read_body
 from corestream_service.web.media import body_type
 from corestream_service.web.openapi import request_body, schema_of
 

@@ -1,54 +1,98 @@
-"""The threads that keep blocking work off the event loop.
+"""Runs blocking calls on threads, off the event loop.
 
-Each sort of work has its own, so a poll never waits behind a reduce, nor a batch behind a fit.
+A pool limits how many of its light calls run at once. A call that turns out heavy gives that place up and
+moves to one of the pool's queues (see scheduler.py), so light calls never wait behind it.
 """
 
 import asyncio
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
-from corestream.machine import usable_cores
-from corestream_service.errors import Busy
+from corestream.work import supervised_by
+from corestream_service.scheduling.scheduler import Computation, Queue, Scheduler
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-# These threads mostly wait for Redis.
-_WAITING_THREADS = 16
-# Fits take seconds each, so a longer queue would only outlast its clients.
-_FITS_PER_THREAD = 16
+# Light calls mostly wait for Redis.
+_LIGHT_CALLS = 16
+_UPLOADS = 32
+_MEDIUM_SECONDS = 2.0
+# Per slot. A longer queue would outlast its clients.
+_WAITING_HEAVY_READS = 15
+_WAITING_MEDIUM_READS = 128
+# Requests bound the number of threads, and the executor starts one only when none is idle.
+_NO_THREAD_LIMIT = 2**31
 
 
 class Pool:
-    def __init__(self, name: str, threads: int, most: int | None = None) -> None:
-        self._name, self._most, self._taken = name, most, 0
-        self._executor = ThreadPoolExecutor(threads, name)
+    def __init__(self, executor: Executor, scheduler: Scheduler, queues: Sequence[Queue] = ()) -> None:
+        """`queues` go from short to long. Without any, all calls stay light."""
+        self._executor = executor
+        self._scheduler = scheduler
+        self._light_places = asyncio.Semaphore(_LIGHT_CALLS)
+        self.queues = queues
 
     async def run(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        if self._most is not None and self._taken >= self._most:
-            raise Busy(f"{self._taken} {self._name} are running or waiting, which is the limit")
-        self._taken += 1
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._executor, function, *arguments)
-        finally:
-            self._taken -= 1
+        """If this is cancelled, the call stops at its next checkpoint.
 
-    def close(self) -> None:
-        self._executor.shutdown(cancel_futures=True)
+        The call's memory is released once the awaiting task has yielded. So that task can first charge the
+        budget for the result, and no other computation gets those bytes in between.
+        """
+        on_loop = asyncio.get_running_loop().call_soon_threadsafe
+
+        def free_place() -> None:
+            on_loop(self._light_places.release)
+
+        def call() -> T:
+            computation.start()
+            with supervised_by(computation):
+                return function(*arguments)
+
+        def finish() -> None:
+            if computation.is_light:
+                self._light_places.release()
+            else:
+                self._scheduler.finish(computation)
+
+        await self._light_places.acquire()
+        computation = Computation(self._scheduler, self.queues, free_place)
+        try:
+            future = self._executor.submit(call)
+        except RuntimeError:  # The system allows no more threads.
+            finish()
+            raise
+        try:
+            return await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            self._scheduler.stop(computation)
+            raise
+        finally:
+            if future.done() and computation.is_light:
+                finish()
+            else:
+                future.add_done_callback(lambda _: on_loop(finish))
 
 
 class Pools:
-    def __init__(self) -> None:
-        cores = usable_cores()
-        fitters = max(1, cores // 2)
-        self.lookups = Pool("lookups", _WAITING_THREADS)
-        self.commits = Pool("commits", _WAITING_THREADS)
-        self.transfers = Pool("transfers", 2 * _WAITING_THREADS)
-        self.batches = Pool("batches", cores)
-        self.reads = Pool("reads", max(2, cores))
-        self.fits = Pool("fits", fitters, fitters * _FITS_PER_THREAD)
+    def __init__(self, scheduler: Scheduler, cores: int) -> None:
+        self._scheduler = scheduler
+        self._executor = ThreadPoolExecutor(_NO_THREAD_LIMIT, "request")
+        half = max(1, cores // 2)
+        self.lookups = self._pool()
+        self.commits = self._pool(
+            Queue("medium writes", cores, _MEDIUM_SECONDS), Queue("heavy writes", cores)
+        )
+        self.reads = self._pool(
+            Queue("medium reads", cores, _MEDIUM_SECONDS, cores * _WAITING_MEDIUM_READS),
+            Queue("heavy reads and fits", half, max_waiting=half * _WAITING_HEAVY_READS),
+        )
+        self.uploads = self._pool(Queue("uploads", _UPLOADS, waits_for_clients=True))
 
     def close(self) -> None:
-        for pool in vars(self).values():
-            pool.close()
+        self._scheduler.close()
+        self._executor.shutdown(cancel_futures=True)
+
+    def _pool(self, *queues: Queue) -> Pool:
+        return Pool(self._executor, self._scheduler, queues)

@@ -1,25 +1,35 @@
-"""Reads that clients share.
+"""Single flight for reads: clients that ask the same question share one computation, and its cached answer.
 
 A question is computed by one thread at a time. Requests that find it being computed for an older revision all
 wait for the next run, so each sees every batch that was acknowledged before it came.
 """
 
 import asyncio
-import threading
 import time
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from corestream.cache import Cache
 from corestream.reads.view import View
 from corestream.trees.windows import Span
-from corestream_service.scheduling.pacing import Pacing
+from corestream.work import Demand, reserve
 from corestream_service.scheduling.pools import Pool
+from corestream_service.scheduling.throttle import ReadThrottle
+from corestream_service.store.demands import ReadSize
 from corestream_service.store.state import State
-from corestream_service.store.trees import Trees
+from corestream_service.store.trees import Outdated, Trees
 
-Compute = Callable[[View], bytes]
-_Key = tuple[str, Span, Hashable]  # A stream, a range and a question.
+_Key = tuple[str, Span, Hashable]  # A stream, a range and a question's key.
+OnAnswer = Callable[[bytes], None]
+
+
+@dataclass(frozen=True)
+class Question:
+    key: Hashable
+    """Questions with equal keys must have equal answers."""
+    compute: Callable[[View], bytes]
+    demand: Callable[[ReadSize], Demand]
 
 
 @dataclass(frozen=True)
@@ -32,84 +42,87 @@ class Answer:
 
 @dataclass(eq=False)
 class _Run:
-    stop: threading.Event | None
+    """One computation of a question."""
+
     task: asyncio.Task[Answer] = field(init=False)
     revisions: set[bytes] = field(default_factory=set)
     """Those that its requests saw. It reads a state that is no older than any of them."""
     begun: bool = False
-    waiters: int = 0
+    waiters: list[OnAnswer] = field(default_factory=list)
 
 
 @dataclass(eq=False)
-class _Line:
+class _Flight:
+    """The runs of one question that requests wait for. They take the lock in turn."""
+
     runs: list[_Run] = field(default_factory=list)
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Reads:
-    def __init__(self, trees: Trees, pacing: Pacing, budget: int) -> None:
-        self._trees, self._pacing = trees, pacing
-        self._answers: Cache[_Key, Answer] = Cache(budget)
-        self._lines: dict[_Key, _Line] = {}
+    def __init__(self, trees: Trees, pool: Pool, throttle: ReadThrottle, cache_bytes: int) -> None:
+        self._trees = trees
+        self._pool = pool
+        self._throttle = throttle
+        self._flights: dict[_Key, _Flight] = {}
+        self.cache: Cache[_Key, Answer] = Cache(cache_bytes)
 
-    async def answer(
-        self,
-        pool: Pool,
-        state: State,
-        span: Span,
-        question: Hashable,
-        compute: Compute,
-        stop: threading.Event | None = None,
-    ) -> Answer:
-        """What `compute` gives for this state or a later one. Equal questions must have equal answers.
+    def cached(self, state: State, span: Span, question: Question) -> Answer | None:
+        answer = self.cache.get((state.name, span, question.key))
+        return answer if answer is not None and answer.revision == state.revision else None
 
-        `stop` is set once nobody waits for `compute` any more.
+    async def answer(self, state: State, span: Span, question: Question, on_answer: OnAnswer) -> Answer:
+        """The answer for this state or a later one. The computation stops if all its callers are cancelled.
+
+        `on_answer` gets the body while the computation's memory is still reserved, to take over that part.
         """
-        key = (state.name, span, question)
-        known = self._answers.get(key)
-        if known is not None and known.revision == state.revision:
-            return known
-        line = self._lines.setdefault(key, _Line())
-        run = next((each for each in line.runs if state.revision in each.revisions or not each.begun), None)
+        key = (state.name, span, question.key)
+        flight = self._flights.setdefault(key, _Flight())
+        run = next((each for each in flight.runs if state.revision in each.revisions or not each.begun), None)
         if run is None:
-            line.runs.append(run := _Run(stop))
-            run.task = asyncio.create_task(self._in_turn(pool, line, run, key, compute))
+            run = _Run()
+            run.task = asyncio.create_task(self._run(flight, run, state, key, question))
+            flight.runs.append(run)
         run.revisions.add(state.revision)
-        run.waiters += 1
+        run.waiters.append(on_answer)
         try:
             return await asyncio.shield(run.task)
         finally:
-            run.waiters -= 1
+            run.waiters.remove(on_answer)
             if not run.waiters:
-                line.runs.remove(run)
-                if not line.runs:
-                    del self._lines[key]
                 run.task.cancel()
-                if run.stop is not None:
-                    run.stop.set()
+                flight.runs.remove(run)
+                if not flight.runs:
+                    del self._flights[key]
 
     def forget(self, name: str) -> None:
-        self._answers.drop(lambda key: key[0] == name)
+        self.cache.drop(lambda key: key[0] == name)
 
-    async def _in_turn(self, pool: Pool, line: _Line, run: _Run, key: _Key, compute: Compute) -> Answer:
-        async with line.turn:
-            last = self._answers.get(key)
-            if last is not None and run.revisions != {last.revision}:
-                await self._pacing.rest(last.next_start)
+    async def _run(self, flight: _Flight, run: _Run, state: State, key: _Key, question: Question) -> Answer:
+        async with flight.lock:
+            answer = self.cache.get(key)
+            if answer is not None and run.revisions != {answer.revision}:
+                await self._throttle.wait_until(answer.next_start)
             run.begun = True
-            if last is not None and run.revisions == {last.revision}:
-                return last
-            return await pool.run(self._computed, key, compute)
-
-    def _computed(self, key: _Key, compute: Compute) -> Answer:
-        started = time.monotonic()
-
-        def answered(state: State, view: View) -> Answer:
-            answer = self._answers.get(key)
-            if answer is None or answer.revision != state.revision:
-                body = compute(view)
-                again = self._pacing.next_start(started, len(self._lines))
-                self._answers.put(key, answer := Answer(state.revision, body, again), len(body))
+            if answer is None or run.revisions != {answer.revision}:
+                answer = await self._pool.run(self._compute, state, key, question)
+            for on_answer in run.waiters:
+                on_answer(answer.body)
             return answer
 
-        return self._trees.read(key[0], key[1], answered)
+    def _compute(self, seen: State, key: _Key, question: Question) -> Answer:
+        name, span, _ = key
+        with suppress(Outdated):  # Reserving first keeps a read that has to wait from holding any items.
+            reserve(question.demand(ReadSize.of(self._trees.view(seen, span))))
+        started = time.monotonic()
+
+        def answer_from(state: State, view: View) -> Answer:
+            if (answer := self.cached(state, span, question)) is None:
+                if state.revision != seen.revision:
+                    reserve(question.demand(ReadSize.of(view)))
+                body = question.compute(view)
+                answer = Answer(state.revision, body, self._throttle.next_start(started, len(self._flights)))
+                self.cache.put(key, answer, len(body))
+            return answer
+
+        return self._trees.read(name, span, answer_from)

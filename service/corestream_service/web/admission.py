@@ -1,114 +1,114 @@
-"""Limits on what is in progress at once, which keep memory bounded under overload.
+"""Limits on the requests in progress, and on the memory that their bodies and replies take.
 
 Starlette's own body limit answers in plain text, and knows nothing of the other requests.
 """
 
 import asyncio
-import io
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from corestream import TooLarge
-from corestream.io.compression import GZIP_MAGIC, Gunzipped
 from corestream_service.config import MEGABYTE, Config
 from corestream_service.errors import Busy
+from corestream_service.scheduling.memory import MemoryBudget
 from corestream_service.web.access import HEALTH_PATHS
-from corestream_service.web.media import is_gzipped
 from corestream_service.web.problems import problem
+from corestream_service.web.stalls import PROGRESS_BYTES
 
 BODIES_AT_ONCE = 2  # Of the largest size.
-# Bodies up to this size are bounded by the number of requests, so large uploads cannot lock them out.
-_ALWAYS_ADMITTED_BYTES = 65_536
-SILENCE_SECONDS = 60
-_UNPACKED_AT_ONCE = 2**22
-CLAIM = "corestream.claim"
+# The number of requests bounds bodies and replies up to this size, so large ones cannot lock them out.
+_UNCOUNTED_BYTES = 65_536
+
+# Past this share of the budget, a body over a megabyte is refused unless it is alone. Computing needs room.
+_BODY_SHARE = 1 / 3
+_CLAIM = "corestream.claim"
 
 
 class Admission:
-    def __init__(self, app: ASGIApp, config: Config) -> None:
-        self._app, self._most_requests, self._requests = app, config.max_requests, 0
+    def __init__(self, app: ASGIApp, config: Config, budget: MemoryBudget) -> None:
+        self._app = app
+        self._max_requests = config.max_requests
+        self._requests = 0
+        self.budget = budget
         self.largest_body = config.max_body_mb * MEGABYTE
-        self.free_bytes = BODIES_AT_ONCE * self.largest_body
+        self.body_bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in HEALTH_PATHS:
             return await self._app(scope, receive, send)
-        if self._requests >= self._most_requests:
+        if self._requests >= self._max_requests:
+            self.budget.note_shortage()
             refusal = problem(429, f"{self._requests} requests are in progress, which is the limit")
             return await refusal(scope, receive, send)
-        claim = scope[CLAIM] = Claim(self)
+
+        async def send_in_pieces(message: Message) -> None:
+            """The connection then buffers one piece, and a slow reader is seen to make progress."""
+            body = message.get("body", b"")
+            last = max(len(body) - 1, 0) // PROGRESS_BYTES * PROGRESS_BYTES
+            for start in range(0, last, PROGRESS_BYTES):
+                await send({**message, "body": body[start : start + PROGRESS_BYTES], "more_body": True})
+                await asyncio.sleep(0)  # A fast reader would otherwise keep the event loop to itself.
+            await send({**message, "body": body[last:]} if last else message)
+
+        claim = scope[_CLAIM] = Claim(self)
         self._requests += 1
         try:
-            return await self._app(scope, receive, send)
+            return await self._app(scope, receive, send_in_pieces)
         except asyncio.CancelledError:  # At shutdown. Uvicorn would say 500, which clients do not retry.
             with suppress(RuntimeError):  # The reply has begun.
                 await problem(503, "the service stopped before it could answer")(scope, receive, send)
         finally:
             self._requests -= 1
-            self.free_bytes += claim.bytes
+            claim.release()
 
 
 class Claim:
-    """One request's part of the memory for bodies, held until it is answered."""
+    """One request's reservation for its body and its reply. It lasts until the reply has been sent."""
 
     def __init__(self, admission: Admission) -> None:
-        self._admission, self.largest_body, self.bytes = admission, admission.largest_body, 0
+        self._admission = admission
+        self._replies: ExitStack | None = None
+        self.budget = admission.budget
+        self.largest_body = admission.largest_body
+        self.body_bytes = 0
 
-    def grow_to(self, size: int, when: str = "") -> None:
+    def check_body(self, size: int, when: str = "") -> None:
         if size > self.largest_body:
             raise TooLarge(
-                f"the body is larger than the limit of {self.largest_body // MEGABYTE} MB{when}; split it, "
-                "or raise --max-body-mb"
+                f"the body is larger than the limit of {self.largest_body // MEGABYTE} MB{when}",
+                remedy="split it, or raise --max-body-mb",
             )
-        self.hold(size)
 
-    def hold(self, size: int) -> None:
+    def hold_body(self, size: int) -> None:
+        """Grows the reservation to `size` bytes, or refuses the request."""
+        if size <= max(self.body_bytes, _UNCOUNTED_BYTES):
+            return
         admission = self._admission
-        if size > max(self.bytes, _ALWAYS_ADMITTED_BYTES):
-            if size - self.bytes > admission.free_bytes:
-                raise Busy("other requests are using all the memory that is set aside for bodies")
-            admission.free_bytes -= size - self.bytes
-            self.bytes = size
+        self.budget.check_possible(size, "the body")
+        others = admission.body_bytes - self.body_bytes
+        limit: float = BODIES_AT_ONCE * self.largest_body
+        if others and size > MEGABYTE:
+            limit = min(limit, _BODY_SHARE * self.budget.capacity)
+        if others + size > limit or not self.budget.try_reserve(size, self.body_bytes):
+            self.budget.note_shortage()
+            raise Busy("other requests are using all the memory that is set aside for bodies")
+        admission.body_bytes = others + size
+        self.body_bytes = size
+
+    def hold_reply(self, reply: bytes) -> None:
+        if len(reply) > _UNCOUNTED_BYTES:
+            self._replies = self._replies or ExitStack()
+            self._replies.enter_context(self.budget.sending(reply))
+
+    def release(self) -> None:
+        self._admission.body_bytes -= self.body_bytes
+        self.budget.release(self.body_bytes)
+        if self._replies is not None:
+            self._replies.close()
 
 
-async def read_body(request: Request) -> bytearray:
-    """The whole body, unpacked if it is gzip. The limit on its size holds for both forms."""
-    return await finished_body(request, bytearray(), True)
-
-
-def declared_length(request: Request) -> int:
-    return int(request.headers.get("content-length", 0))
-
-
-async def finished_body(request: Request, body: bytearray, more: bool) -> bytearray:
-    """A body that declares too great a length is refused before the rest of it is read."""
-    claim, packed = request.scope[CLAIM], is_gzipped(request)
-    claim.grow_to(declared_length(request))
-    while more:
-        chunk, more = await next_chunk(request)
-        claim.grow_to(len(body) + len(chunk))
-        body += chunk
-    if not packed and not body.startswith(GZIP_MAGIC):  # As a .gz file is, if it is posted as it is.
-        return body
-    file, body = Gunzipped(io.BytesIO(body)), bytearray()
-    while piece := await asyncio.to_thread(file.read, _UNPACKED_AT_ONCE):
-        claim.grow_to(len(body) + len(piece), " once unpacked")
-        body += piece
-    return body
-
-
-async def next_chunk(request: Request) -> tuple[bytes, bool]:
-    """The next bytes of a body, and whether more follow."""
-    try:
-        async with asyncio.timeout(SILENCE_SECONDS):
-            message = await request.receive()
-    except TimeoutError:
-        raise HTTPException(
-            408, f"the body stopped for {SILENCE_SECONDS} s", {"Connection": "close"}
-        ) from None
-    if message["type"] == "http.disconnect":
-        raise ClientDisconnect
-    return message.get("body", b""), message.get("more_body", False)
+def claim_of(request: Request) -> Claim:
+    claim: Claim = request.scope[_CLAIM]
+    return claim

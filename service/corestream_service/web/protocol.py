@@ -3,6 +3,7 @@
 - It has no limit on the size of headers or trailers, nor on silence before a request's head is complete.
 - It drops the body of a request that offers to upgrade to HTTP/2, as Java's HttpClient does by default.
 - After an early reply to `Connection: close`, which urllib sends, it resets the connection under the client.
+- It waits for ever for a client that has stopped reading.
 - At shutdown it waits for endless responses without telling them.
 """
 
@@ -13,6 +14,8 @@ from typing import Any, cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from corestream_service.web.stalls import BUDGET, abort_stalled_reader
 
 MAX_HEAD_BYTES = 65_536
 ON_SHUTDOWN = "on_shutdown"
@@ -31,10 +34,25 @@ class _Outlet:
 class Protocol(HttpToolsProtocol):
     _in_head = _in_body = False
     _head_bytes = 0
+    _stall_watch: asyncio.Task[None] | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self._limit_silence()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._end_stall_watch()
+        super().connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._stall_watch = self.loop.create_task(
+            abort_stalled_reader(self.transport, self.app_state[BUDGET])
+        )
+
+    def resume_writing(self) -> None:
+        self._end_stall_watch()
+        super().resume_writing()
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
@@ -78,6 +96,10 @@ class Protocol(HttpToolsProtocol):
         self._in_head = self._in_body = False
         if not self.parser.should_upgrade():
             super().on_message_complete()
+
+    def _end_stall_watch(self) -> None:
+        if self._stall_watch is not None:
+            self._stall_watch.cancel()
 
     def _limit_silence(self) -> None:
         if self.cycle is None or self.cycle.response_complete:
