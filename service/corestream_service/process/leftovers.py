@@ -9,13 +9,14 @@ def clear_leftovers(directory: Path) -> bool:
     """Call it while no Redis runs there. Returns whether a file had to be cut."""
     for abandoned in directory.glob("temp-rewriteaof-*.aof"):
         abandoned.unlink(missing_ok=True)
-    return sum(map(_cut_zeros, directory.glob("appendonlydir/*.incr.aof"))) > 0
+    return sum(map(_trim_trailing_zeros, directory.glob("appendonlydir/*.incr.aof"))) > 0
 
 
-def _cut_zeros(path: Path) -> int:
-    """A power cut can leave zeros where a commit was being written, and Redis refuses to load those.
+def _trim_trailing_zeros(path: Path) -> int:
+    """Truncates the file after its last byte that is not zero, and returns the number of bytes cut.
 
-    Every whole command ends in a line break, so none is touched.
+    A power cut can leave zeros where a commit was being written, and Redis refuses to load those. Every
+    whole command ends in a line break, so none is touched.
     """
     with open(path, "r+b") as file:
         size = end = path.stat().st_size

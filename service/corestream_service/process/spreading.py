@@ -1,6 +1,7 @@
 """Spreads connections evenly over the workers.
 
-Left to the kernel, whichever worker wakes first takes a whole burst of them, and keeps them while they live.
+With uvicorn's own workers, whichever wakes first accepts a whole burst of connections, and keeps them for as
+long as they live. A client that opens its pool at once then uses one worker, and the others idle.
 """
 
 import asyncio
@@ -16,43 +17,44 @@ from corestream_service.web.protocol import Protocol
 
 log = logging.getLogger("corestream")
 
-ABSENT = 2**31 - 1
-"""The count of a worker that takes no connections."""
+NOT_ACCEPTING = 2**31 - 1
+"""The count of a worker that is not yet up. No other worker waits for it."""
 
 _PAUSE_SECONDS = 0.002
-# After this many pauses, the worker that should have taken a connection is taken to be stuck.
+# If the worker with the fewest has not accepted a connection after this many pauses, any other does.
 _MOST_PAUSES = 25
-_FAULT_SECONDS = 1
+_PAUSE_AFTER_ERROR_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class Seat:
-    """One worker's place in the shared counts of open connections."""
+class WorkerSlot:
+    """One worker's entry in the counts of open connections, which are in shared memory."""
 
     counts: MutableSequence[int]
     index: int
 
-    def note(self, count: int) -> None:
+    def set_count(self, count: int) -> None:
         self.counts[self.index] = count
 
     def has_fewest(self) -> bool:
         return self.counts[self.index] <= min(self.counts)
 
 
-class SpreadServer(uvicorn.Server):
+class LeastConnectionsServer(uvicorn.Server):
     """Leaves each new connection to the worker that has the fewest."""
 
-    def __init__(self, config: uvicorn.Config, listener: socket.socket, seat: Seat) -> None:
+    def __init__(self, config: uvicorn.Config, listener: socket.socket, slot: WorkerSlot) -> None:
         super().__init__(config)
-        self._listener, self._seat = listener, seat
-        self._queue = select.poll()
-        self._queue.register(listener, select.POLLIN)
+        self._listener = listener
+        self._slot = slot
+        self._backlog = select.poll()
+        self._backlog.register(listener, select.POLLIN)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup([])
         self._listener.setblocking(False)
         self._listener.listen(self.config.backlog)
-        self._seat.note(0)
+        self._slot.set_count(0)
         self._accepting = asyncio.create_task(self._keep_accepting())
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -61,38 +63,41 @@ class SpreadServer(uvicorn.Server):
         await super().shutdown([self._listener])
 
     async def _keep_accepting(self) -> None:
-        seat, state, lifespan = self._seat, self.server_state, self.lifespan
+        slot = self._slot
+        state = self.server_state
 
-        class Counted(Protocol):
+        class CountedProtocol(Protocol):
             def connection_lost(self, exc: Exception | None) -> None:
                 super().connection_lost(exc)
-                seat.note(len(state.connections))
+                slot.set_count(len(state.connections))
 
-        loop, pauses = asyncio.get_running_loop(), 0
+        loop = asyncio.get_running_loop()
+        pauses = 0
         while True:
-            if not self._queue.poll(0):
-                await self._someone_connects()
+            if not self._backlog.poll(0):
+                await self._wait_for_connection()
                 pauses = 0
-            if pauses < _MOST_PAUSES and not seat.has_fewest():
+            if pauses < _MOST_PAUSES and not slot.has_fewest():
                 pauses += 1
                 await asyncio.sleep(_PAUSE_SECONDS)
                 continue
             try:
                 connection = self._listener.accept()[0]
-                seat.note(len(state.connections) + 1)
+                slot.set_count(len(state.connections) + 1)
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 await loop.connect_accepted_socket(
-                    lambda: Counted(self.config, state, lifespan.state), connection
+                    lambda: CountedProtocol(self.config, state, self.lifespan.state), connection
                 )
             except (BlockingIOError, ConnectionError):  # Another worker was first, or the client has left.
                 pass
             except OSError as error:
                 log.error("A connection cannot be accepted: %s", error)
-                await asyncio.sleep(_FAULT_SECONDS)
-            seat.note(len(state.connections))
+                await asyncio.sleep(_PAUSE_AFTER_ERROR_SECONDS)
+            slot.set_count(len(state.connections))
 
-    async def _someone_connects(self) -> None:
-        loop, waiting = asyncio.get_running_loop(), asyncio.Event()
+    async def _wait_for_connection(self) -> None:
+        loop = asyncio.get_running_loop()
+        waiting = asyncio.Event()
         loop.add_reader(self._listener.fileno(), waiting.set)
         try:
             await waiting.wait()

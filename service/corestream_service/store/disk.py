@@ -19,16 +19,18 @@ from corestream_service.errors import Unavailable
 _SPARE_BYTES = 16 * MEGABYTE
 # What a commit takes beyond its records.
 _OVERHEAD_BYTES = 65_536
-# A file that has just been rewritten is smaller than this many times the data's size in memory.
+# A rewrite frees room only if the file is more than this many times the data's size in memory.
 _WORTH_REWRITING = 1.25
 
 
 class Disk:
     def __init__(self, directory: Path) -> None:
-        self._directory, self._copy_bytes = directory, 0
+        self._directory = directory
+        self._copy_bytes = 0
+        """The room that the next rewrite needs."""
 
     def note(self, info: Mapping[str, Any]) -> None:
-        """Takes the size of the data from Redis's INFO. A rewrite in progress is using its room."""
+        """Takes the data's size from Redis's INFO. During a rewrite it is 0: that room is being used."""
         self._copy_bytes = 0 if info["aof_rewrite_in_progress"] else info["used_memory"]
 
     def admit(self, client: Any, size: int, frees: bool) -> None:

@@ -19,7 +19,8 @@ def revisions(redis: Connection, names: Sequence[str]) -> list[bytes | None]:
 
 def versions_after(redis: Connection, state: State, after: int) -> list[Update]:
     """The versions between `after` and the state's that Redis still remembers, and then the state's."""
-    head, between = state.head, []
+    head = state.head
+    between = []
     if head.version > after + 1:
         with redis.client() as client:
             logged = (map(int, entry.split()) for entry in client.lrange(keys_of(state.name).log, 0, -1))

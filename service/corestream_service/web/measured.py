@@ -20,7 +20,8 @@ class Measured:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, answered = time.perf_counter(), False
+        started = time.perf_counter()
+        answered = False
 
         def record(status: int) -> None:
             method = scope["method"] if scope["method"] in _METHODS else _OTHER
@@ -28,7 +29,7 @@ class Measured:
             requests.inc()
             seconds.observe(time.perf_counter() - started)
 
-        async def sending(message: Message) -> None:
+        async def send_and_record(message: Message) -> None:
             nonlocal answered
             if message["type"] == "http.response.start":
                 answered = True
@@ -37,7 +38,7 @@ class Measured:
 
         IN_PROGRESS.inc()
         try:
-            await self._app(scope, receive, sending)
+            await self._app(scope, receive, send_and_record)
         except Exception:  # Starlette answers these outside every middleware.
             if not answered:
                 record(500)

@@ -34,7 +34,7 @@ def body_charset(request: Request) -> str | None:
 
 
 def is_gzipped(request: Request) -> bool:
-    """Whether the request says so of its body."""
+    """Whether Content-Encoding says gzip. Any other compression is refused."""
     encoding = ",".join(request.headers.getlist("content-encoding")).strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         detail = f"the Content-Encoding is {shown(encoding)}; send the body uncompressed, or with gzip"
@@ -48,6 +48,7 @@ def takes_gzip(request: Request) -> bool:
 
 
 def _qualities(header: str) -> dict[str, float]:
+    """The q-value of each entry of an Accept or Accept-Encoding header."""
     qualities = {}
     for entry in header.lower().split(","):
         found = _QUALITY.search(entry)
