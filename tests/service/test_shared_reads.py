@@ -20,7 +20,7 @@ from corestream.work import checkpoint
 from corestream_service.scheduling.memory import MemoryBudget
 from corestream_service.scheduling.pools import Pools
 from corestream_service.scheduling.reads import Question, Reads
-from corestream_service.scheduling.scheduler import Scheduler
+from corestream_service.scheduling.scheduler import LIGHT, Scheduler
 from corestream_service.scheduling.throttle import ReadThrottle
 from corestream_service.store.demands import ReadSize
 
@@ -126,20 +126,28 @@ def test_a_shared_computation_stops_only_when_its_last_reader_has_gone():
     asyncio.run(run())
 
 
-@pytest.mark.parametrize("written", [True, False])
-def test_a_repeated_read_is_delayed_only_beside_writes(written):
+def compute_for(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+
+
+@pytest.mark.parametrize(("written", "seconds"), [(True, 0.06), (False, 0.06), (True, 0.001)])
+def test_a_repeated_read_is_delayed_only_beside_writes_and_if_it_is_not_light(written, seconds):
+    delayed = written and seconds > LIGHT.seconds
+
     async def run():
         bench = Bench(cores=1e-6)
-        bench.work = lambda: time.sleep(0.001)
+        bench.work = lambda: compute_for(seconds)
         with bench.throttle.writing() if written else nullcontext():
             first = await (await bench.ask())
-        assert (first.next_start > time.monotonic()) == written
+        assert (first.next_start > time.monotonic()) == delayed
         bench.version = 1
         with bench.throttle.writing():
             second = await bench.ask()
-            await asyncio.wait([second], timeout=0.2 if written else 30)
-            assert second.done() != written
+            await asyncio.wait([second], timeout=0.2 if delayed else 30)
+            assert second.done() != delayed
             bench.version = 2
-        assert int((await second).body) == (2 if written else 1)
+        assert int((await second).body) == (2 if delayed else 1)
 
     asyncio.run(run())

@@ -15,6 +15,7 @@ from corestream.reads.view import View
 from corestream.trees.windows import Span
 from corestream.work import Demand, reserve
 from corestream_service.scheduling.pools import Pool
+from corestream_service.scheduling.scheduler import LIGHT
 from corestream_service.scheduling.throttle import ReadThrottle
 from corestream_service.store.demands import ReadSize
 from corestream_service.store.state import State
@@ -115,13 +116,16 @@ class Reads:
         with suppress(Outdated):  # Reserving first keeps a read that has to wait from holding any items.
             reserve(question.demand(ReadSize.of(self._trees.view(seen, span))))
         started = time.monotonic()
+        cpu_before = time.thread_time()
 
         def answer_from(state: State, view: View) -> Answer:
             if (answer := self.cached(state, span, question)) is None:
                 if state.revision != seen.revision:
                     reserve(question.demand(ReadSize.of(view)))
                 body = question.compute(view)
-                answer = Answer(state.revision, body, self._throttle.next_start(started, len(self._flights)))
+                is_light = time.thread_time() - cpu_before <= LIGHT.seconds
+                next_start = started if is_light else self._throttle.next_start(started, len(self._flights))
+                answer = Answer(state.revision, body, next_start)
                 self.cache.put(key, answer, len(body))
             return answer
 
