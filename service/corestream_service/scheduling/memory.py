@@ -13,6 +13,7 @@ from typing import Any
 from corestream import TooLarge
 from corestream.cache import Cache
 from corestream.machine import usable_memory
+from corestream_service import metrics
 from corestream_service.config import MEGABYTE, Config
 
 log = logging.getLogger("corestream")
@@ -60,6 +61,7 @@ class MemoryBudget:
         self._senders: Counter[int] = Counter()
         self._last_shortage = -math.inf
         self._awaiting = 0
+        metrics.BUDGET.set(capacity)
 
     @property
     def is_short(self) -> bool:
@@ -111,6 +113,9 @@ class MemoryBudget:
     @contextmanager
     def holding(self, size: int) -> Iterator[None]:
         """Counts bytes that a finished computation has left behind. They exist, so this cannot refuse."""
+        if not size:
+            yield
+            return
         with self._lock:
             self._change(size)
         try:
@@ -135,6 +140,7 @@ class MemoryBudget:
 
     def _change(self, size: int) -> None:
         self.reserved += size
+        metrics.RESERVED.set(self.reserved)
         room = max(self.capacity - self.reserved, self.capacity - self._small_limit)
         wanted = sum(cache.budget for cache in self._caches)
         for cache in self._caches:

@@ -86,7 +86,7 @@ class Pools:
         )
         self.reads = self._pool(
             Queue("medium reads", cores, _MEDIUM_SECONDS, cores * _WAITING_MEDIUM_READS),
-            Queue("heavy reads and fits", half, max_waiting=half * _WAITING_HEAVY_READS),
+            Queue("heavy reads", half, max_waiting=half * _WAITING_HEAVY_READS),
         )
         self.uploads = self._pool(Queue("uploads", _UPLOADS, waits_for_clients=True))
 

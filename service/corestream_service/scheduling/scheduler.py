@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from corestream.errors import Stopped
 from corestream.work import Demand
+from corestream_service import metrics
 from corestream_service.config import MEGABYTE
 from corestream_service.errors import Busy
 from corestream_service.scheduling.memory import SMALL_BYTES, MemoryBudget
@@ -41,6 +42,12 @@ class Queue:
     """Whether its computations read from the network, so that nothing says when they will end."""
     running: int = 0
     waiting: int = 0
+
+    def count(self, running: int = 0, waiting: int = 0) -> None:
+        self.running += running
+        self.waiting += waiting
+        metrics.RUNNING.labels(self.name).set(self.running)
+        metrics.WAITING.labels(self.name).set(self.waiting)
 
 
 class Computation:
@@ -122,14 +129,16 @@ class Scheduler:
             if computation.queue is queue:  # It only needs more memory, and the sooner it ends the better.
                 priority = -math.inf
             elif queue.waiting >= queue.max_waiting:
-                raise Busy(f"{queue.running + queue.waiting} {queue.name} are running or waiting, the limit")
+                raise Busy(
+                    f"{queue.running + queue.waiting} {queue.name} are in progress, which is the limit"
+                )
             else:
                 priority = arrived + min(_DELAY_FACTOR * demand.seconds, _MAX_DELAY_SECONDS)
             waiter = _Waiter(computation, queue, int(demand.memory), priority, threading.Event())
             self._free_slot(computation)
             self._waiters.append(waiter)
             self._waiters.sort(key=lambda each: each.priority)
-            queue.waiting += 1
+            queue.count(waiting=1)
             self._dispatch()
         while not self._is_admitted(waiter, arrived):
             if not waiter.woken.wait(_RECHECK_SECONDS) and waiter is next(iter(self._waiters), None):
@@ -148,6 +157,7 @@ class Scheduler:
         with self._lock:
             self._free_slot(computation)
         self._budget.release(computation.memory)
+        self._reconsider()
 
     def close(self) -> None:
         """Stops every computation."""
@@ -194,17 +204,17 @@ class Scheduler:
             self._remove(waiter)
             computation.memory = waiter.memory
             computation.queue = waiter.queue
-            waiter.queue.running += 1
+            waiter.queue.count(running=1)
             self._computing += not waiter.queue.waits_for_clients
             waiter.woken.set()
 
     def _remove(self, waiter: _Waiter) -> None:
         self._waiters.remove(waiter)
-        waiter.queue.waiting -= 1
+        waiter.queue.count(waiting=-1)
 
     def _free_slot(self, computation: Computation) -> None:
         if (queue := computation.queue) is not None:
             computation.queue = None
-            queue.running -= 1
+            queue.count(running=-1)
             self._computing -= not queue.waits_for_clients
             self._last_progress = time.monotonic()
