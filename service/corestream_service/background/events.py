@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.1
 # Below the 60 s after which common proxies close a silent connection.
 _PING_SECONDS = 15
 _BACKLOG = 1000
-# A listener is a request in progress, so most of those are kept for other work.
+# A listener counts as a request in progress. At most one request in this many may be one.
 _REQUESTS_PER_LISTENER = 4
 
 _PING = format_sse_event(comment="ping")
@@ -32,11 +32,14 @@ _DELETED = format_sse_event(event="deleted", data_str="{}")
 
 
 class Listener:
+    """One client's queue of events. If the client falls far behind, the oldest are dropped."""
+
     def __init__(self) -> None:
         self._unsent: deque[bytes] = deque(maxlen=_BACKLOG)
-        self._woken, self._ended = asyncio.Event(), False
+        self._woken = asyncio.Event()
+        self._ended = False
 
-    def tell(self, events: Iterable[bytes], end: bool = False) -> None:
+    def publish(self, events: Iterable[bytes], end: bool = False) -> None:
         if not self._ended:
             self._unsent.extend(events)
             self._ended = end
@@ -56,16 +59,18 @@ class Listener:
 
 @dataclass
 class _Watch:
+    """A stream that has listeners."""
+
     state: State
-    """The latest that all the listeners have been told of."""
+    """The latest state that has been published to all the listeners."""
     listeners: dict[Listener, int] = field(default_factory=dict)
-    """Each with the last version that it has heard of."""
+    """The last version that each has been sent."""
 
 
 class Events:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._most = max(1, context.config.max_requests // _REQUESTS_PER_LISTENER)
+        self._max_listeners = max(1, context.config.max_requests // _REQUESTS_PER_LISTENER)
         self._watches: dict[bytes, _Watch] = {}
         """By the stream's identity."""
         self._listeners: set[Listener] = set()
@@ -74,17 +79,17 @@ class Events:
 
     @asynccontextmanager
     async def listening(self, name: str, after: int | None) -> AsyncIterator[Listener]:
-        """A listener that hears of the versions since `after`, the current one, and all later ones."""
-        if len(self._listeners) >= self._most:
+        """A listener that gets the versions after `after`, the current one, and all later ones."""
+        if len(self._listeners) >= self._max_listeners:
             raise Busy(f"{len(self._listeners)} clients are listening for events, which is the limit")
         listener = Listener()
         self._listeners.add(listener)
         try:
             state = await self._context.state(name)
             missed = await self._versions(state, state.head.version if after is None else after)
-            listener.tell(map(_encoded, missed), end=self._ended)
+            listener.publish(map(_encode_event, missed), end=self._ended)
             watch = self._watches.setdefault(state.identity, _Watch(state))
-            # A poll may have overtaken this listener's look-up. The next one then goes over that part again.
+            # A poll may have seen a newer state than this listener. Rewind, so that it misses no version.
             watch.state = min(watch.state, state, key=lambda each: each.head.version)
             watch.listeners[listener] = state.head.version
             if self._poller is None or self._poller.done():
@@ -104,7 +109,7 @@ class Events:
         if not self._ended:
             self._ended = True
             for listener in self._listeners:
-                listener.tell((), end=True)
+                listener.publish((), end=True)
 
     async def _poll(self) -> None:
         context = self._context
@@ -126,22 +131,24 @@ class Events:
                 raise UnknownStream(before.name)
         except (UnknownStream, DamagedData) as error:
             for listener in watch.listeners:
-                listener.tell([_DELETED] if isinstance(error, UnknownStream) else [], end=True)
+                listener.publish([_DELETED] if isinstance(error, UnknownStream) else [], end=True)
             return
-        events = [(each.version, _encoded(each)) for each in await self._versions(state, before.head.version)]
-        if watch.state is not before:
+        events = [
+            (each.version, _encode_event(each)) for each in await self._versions(state, before.head.version)
+        ]
+        if watch.state is not before:  # A new listener has rewound the watch. The next poll starts there.
             return
-        # After a failover or a restored backup, the stream can be behind what its listeners have heard.
+        # After a failover or a restored backup, the stream can be behind what its listeners were sent.
         went_back = state.head.version < before.head.version
         watch.state = state
-        for listener, heard in watch.listeners.items():
-            if news := [event for version, event in events if version > heard or went_back]:
-                listener.tell(news)
+        for listener, last_sent in watch.listeners.items():
+            if news := [event for version, event in events if version > last_sent or went_back]:
+                listener.publish(news)
                 watch.listeners[listener] = state.head.version
 
     async def _versions(self, state: State, after: int) -> list[Update]:
         return await self._context.pools.lookups.run(versions_after, self._context.redis, state, after)
 
 
-def _encoded(version: Update) -> bytes:
+def _encode_event(version: Update) -> bytes:
     return format_sse_event(data_str=version.model_dump_json(), id=str(version.version))

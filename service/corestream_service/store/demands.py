@@ -141,9 +141,8 @@ class ReadSize:
         return cls(forest.scheme, forest.head.count, len(sizes), sum(sizes) + buffered, held + buffered)
 
     def summary(self) -> Demand:
-        """Of any read. Those below add their own steps to it."""
-        covariance = _DOCUMENT_VALUE * min(self.scheme.settings.dim, MAX_COVARIANCE_DIM) ** 2
-        return _NODE * self.nodes + _FETCH.of(self.held, self.scheme) + covariance
+        dim = self.scheme.settings.dim
+        return self._fetch() + document(dim**2 if dim <= MAX_COVARIANCE_DIM else dim)
 
     def coreset(self, size: int | None, format: str) -> Demand:
         size = min(size or self.scheme.schedule.served, self.held)
@@ -153,13 +152,13 @@ class ReadSize:
             steps.append(_REDUCE.of(self.held, self.scheme))
             steps.append(_BALANCE.of(candidates, self.scheme) + Demand(_BALANCE_SECONDS))
         in_turn = Demand(sum(step.seconds for step in steps), max(step.memory for step in steps))
-        return self.summary() + _COPY.of(self.held, self.scheme) + in_turn
+        return self._fetch() + _COPY.of(self.held, self.scheme) + in_turn
 
     def evaluation(self, values: int, by_bucket: bool = False) -> Demand:
         """Of a query with this many values. Each item is measured against each of them."""
         items = self.stored if by_bucket else self.held
         pricing = Demand(items * values * SECONDS_PER_WORK)
-        return self.summary() + document(values) + _INTERVAL.of(self.held, self.scheme) + pricing
+        return self._fetch() + document(values) + _INTERVAL.of(self.held, self.scheme) + pricing
 
     def fit(self, request: Fit) -> Demand:
         numbers = math.prod(self.scheme.kind.item_shape)
@@ -174,6 +173,9 @@ class ReadSize:
             tables = min(self.held * landmarks, _MAX_KERNEL_VALUES) * 24 + landmarks**2 * 32
         search = Demand(self.held * values * request.n_init * _PASSES_PER_START * SECONDS_PER_WORK, tables)
         return self.evaluation(values) + _SEARCH.of(self.held, self.scheme) + search
+
+    def _fetch(self) -> Demand:
+        return _NODE * self.nodes + _FETCH.of(self.held, self.scheme)
 
 
 def _largest_k(request: Fit) -> int | None:
