@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from corestream.io.options import TableOptions
 from corestream_cli.exits import UsageError
@@ -84,10 +84,12 @@ def read_bytes(path: str) -> bytes:
 
 
 @contextmanager
-def opened(path: str, options: TableOptions) -> Iterator[File]:
+def opened(path: str, options: TableOptions, part: IO[bytes] | None = None) -> Iterator[File]:
+    """`part` is what to read of the file, if not all of it."""
     from corestream.io.files import open_table
 
-    with blamed(path), open_table(sys.stdin.buffer if path == STANDARD else path, options) as file:
+    source = part or (sys.stdin.buffer if path == STANDARD else path)
+    with blamed(path), open_table(source, options) as file:
         yield file
 
 

@@ -47,7 +47,8 @@ def add_to(commands: Commands) -> None:
 def run(arguments: Arguments) -> None:
     if "." in arguments.name and inputs.is_stored(name := arguments.name):
         raise UsageError(f"{name} is a file; give the stream's name first: corestream push NAME {name}")
-    paths, options = inputs.checked_paths(arguments.files), table_options_from(arguments)
+    paths = inputs.checked_paths(arguments.files)
+    options = table_options_from(arguments)
     with connect(arguments) as client:
         pusher = _Pusher(client, arguments.name, settings_from(arguments), options)
         files = []
@@ -57,7 +58,7 @@ def run(arguments: Arguments) -> None:
             )
             files.append(pushed := pusher.push(path, label))
             if not arguments.json:
-                say(f"{inputs.label_of(path)}: {_outcome(pushed['added'], pushed['items'])}")
+                say(f"{inputs.label_of(path)}: {_outcome(pushed)}")
         info = client.stream(arguments.name).info()
     if arguments.json:
         print_json({**dict(info), "added": sum(each["added"] for each in files), "files": files})
@@ -65,11 +66,13 @@ def run(arguments: Arguments) -> None:
         say(f"The stream {arguments.name} has {counted(info.count, 'item')}.")
 
 
-def _outcome(added: int, items: int) -> str:
-    if added == items:
-        return f"added {counted(added, 'item')}"
-    if added:
-        return f"added {counted(added, 'item')} after the {items - added:,} of an earlier push"
+def _outcome(pushed: dict[str, Any]) -> str:
+    added = counted(pushed["added"], "item")
+    earlier = pushed["items"] - pushed["added"]
+    if not earlier:
+        return f"added {added}"
+    if pushed["added"]:
+        return f"added {added} after the {earlier:,} of an earlier push"
     return "added nothing, as it was pushed before; --source LABEL adds it again"
 
 
@@ -77,7 +80,10 @@ class _Pusher:
     def __init__(self, client: "Client", name: str, chosen: dict[str, Any], options: TableOptions) -> None:
         from corestream_client import NotFound
 
-        self._client, self._name, self._chosen, self._options = client, name, chosen, options
+        self._client = client
+        self._name = name
+        self._chosen = chosen
+        self._options = options
         self._stream: RemoteStream | None = None
         with suppress(NotFound):
             self._stream = client.stream(name)
@@ -88,25 +94,39 @@ class _Pusher:
             client.create(name, **(stored | chosen))
 
     def push(self, path: str, label: str | None) -> dict[str, Any]:
+        from corestream import InvalidInput
+        from corestream_cli.growing import settled_part, without_last_item
         from corestream_cli.uploads import Upload
 
-        with inputs.opened(path, self._options) as file:
+        options = self._options
+        with settled_part(path, options) as part, inputs.opened(path, options, part.file) as file:
             settings = self._stream.settings if self._stream else inputs.settings_for(file, self._chosen)
             chunks = file.items.chunks(settings)
+            if part.growing and options.set_column is not None:
+                chunks = without_last_item(chunks)
             # A file that needs other options mostly fails here, and so leaves no stream with wrong columns.
             first = list(islice(chunks, 1))
             if self._stream is None:
                 self._stream = self._client.create(self._name, **settings.model_dump(exclude_none=True))
                 tell(f"Made the stream {self._name}, with {inputs.columns_of(settings)}.")
-            upload = Upload(self._stream, path, label)
+            upload = Upload(self._stream, path, label, skip_late=options.skip_bad_rows)
             try:
                 report = inputs.consume(path, file, chain(first, chunks), upload.take)
             except BaseException as error:
                 if upload.added:
                     error.add_note(
-                        f"The stream has at least {counted(upload.passed, 'item')} of "
+                        f"The stream has at least {counted(upload.passed - upload.skipped, 'item')} of "
                         f"{inputs.label_of(path)}. The same command adds the rest, and none twice."
                     )
                 raise
-            upload.finish()
+            if part.growing:
+                tell(f"{inputs.label_of(path)}: is still growing, so its end is left for the next push")
+            else:
+                upload.finish()
+            if upload.skipped:
+                if upload.skipped == report.items:
+                    raise InvalidInput("every item is older than the stream's window, so none was added")
+                tell(f"{inputs.label_of(path)}: skipped {counted(upload.skipped, 'late item')}")
+        report.items -= upload.skipped
+        report.skipped_rows += upload.skipped
         return asdict(report) | {"added": upload.added}

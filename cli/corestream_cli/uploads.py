@@ -5,18 +5,19 @@ read, so it does not depend on the file's format, or on where batches were cut.
 """
 
 import os
+import sys
 from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
 import xxhash
 
-from corestream import TooLarge
+from corestream import InvalidInput, TooLarge
 from corestream.io.tables import Rows
 from corestream_cli.inputs import is_stored, label_of
 from corestream_cli.terminal import counted
 from corestream_client import Conflict, RemoteStream
-from corestream_client.bodies import part_of
+from corestream_client.bodies import select_rows
 from corestream_service.store.bookmarks import START
 
 # A pipe has no path, and is known by this many of its first items.
@@ -51,65 +52,94 @@ class _Prefix:
 
 
 class Upload:
-    def __init__(self, stream: RemoteStream, path: str, label: str | None) -> None:
-        self._stream, self._path, self._prefix = stream, path, _Prefix()
-        self._bookmark, self._stored, self._most = "", START, 2**63
+    """With `skip_late`, items that are older than the stream's window are left out and counted."""
+
+    def __init__(self, stream: RemoteStream, path: str, label: str | None, skip_late: bool = False) -> None:
+        self._stream = stream
+        self._path = path
+        self._skip_late = skip_late
+        self._prefix = _Prefix()
+        self._bookmark = ""
+        self._stored_position = START
+        self._largest_part = sys.maxsize
         self.added = 0
+        self.skipped = 0
         if label or is_stored(path):
-            self._find(f"label {label}" if label else f"file {os.path.realpath(path)}")
+            self._load_bookmark(f"label {label}" if label else f"file {os.path.realpath(path)}")
 
     @property
     def passed(self) -> int:
-        """The items so far. All of them are in the stream."""
+        """The items so far. The stream's bookmark is past all of them."""
         return self._prefix.items
 
     def take(self, rows: Rows) -> None:
         """The input's next items. Those that the stream has are compared, and the others are sent."""
         if not self._bookmark:
-            self._find(f"pipe {_Prefix().extended(part_of(rows, 0, _NAMING_ITEMS)).position}")
-        start = min(self._known, len(rows))
+            self._load_bookmark(
+                f"pipe {_Prefix().extended(select_rows(rows, slice(_NAMING_ITEMS))).position}"
+            )
+        start = min(self._items_to_compare, len(rows))
         if start:
-            self._prefix = self._prefix.extended(part_of(rows, 0, start))
-            if not self._known and self._prefix.position != self._stored:
+            self._prefix = self._prefix.extended(select_rows(rows, slice(start)))
+            if not self._items_to_compare and self._prefix.position != self._stored_position:
                 raise self._changed("those have changed since, or are read with other options")
         while start < len(rows):
-            part = part_of(rows, start, start + self._most)
+            part = select_rows(rows, slice(start, start + self._largest_part))
             try:
                 self._send(part)
                 start += len(part)
             except TooLarge:  # The service has a low limit on bodies.
                 if len(part) == 1:
                     raise
-                self._most = len(part) // 2
+                self._largest_part = len(part) // 2
 
     def finish(self) -> None:
-        if self._known:
+        if self._items_to_compare:
             raise self._changed(f"now it has only {self.passed:,}")
 
-    def _find(self, source: str) -> None:
+    def _load_bookmark(self, source: str) -> None:
         self._bookmark = f"push.{xxhash.xxh3_128_hexdigest(os.fsencode(source))}"
-        self._stored = self._stream.bookmark(self._bookmark)
+        self._stored_position = self._stream.bookmark(self._bookmark)
 
     @property
     def _stored_items(self) -> int:
-        return 0 if self._stored == START else int(self._stored.partition(".")[0])
+        return 0 if self._stored_position == START else int(self._stored_position.partition(".")[0])
 
     @property
-    def _known(self) -> int:
+    def _items_to_compare(self) -> int:
         """How many more items of the input the stream already has."""
         return max(0, self._stored_items - self.passed)
 
     def _send(self, rows: Rows) -> None:
         after = self._prefix.extended(rows)
         move = f"{self._bookmark} {self._prefix.position} {after.position}"
-        # With this key, it does no harm if a killed push's last batch arrives after the bookmark was read.
-        self._stream.post(rows, key=move, bookmark=move)
-        self._prefix, self.added = after, self.added + len(rows)
+        kept = np.arange(len(rows))
+        part = rows
+        while True:
+            try:
+                # With this key, it does no harm if a killed push's last batch arrives after the bookmark
+                # was read.
+                self._stream.post(part, key=move, bookmark=move)
+                break
+            except InvalidInput as error:
+                if error.code != "outside_window" or error.item is None or part.times is None:
+                    raise
+                late = part.times < error.allowed[0]
+                if not (late.any() and self._skip_late):
+                    remedy = "--skip-bad-rows leaves out late rows" if late[error.item] else None
+                    raise error.replace(
+                        path=("time", self.passed + kept[error.item]), remedy=remedy
+                    ) from None
+                kept = kept[~late]
+                part = select_rows(part, ~late)
+        self._prefix = after
+        self.added += len(part)
+        self.skipped += len(rows) - len(part)
 
     def _changed(self, how: str) -> Conflict:
         return Conflict(
-            f"{label_of(self._path)}: the stream has {counted(self._stored_items, 'item')} from an earlier "
-            f"push of this input, and {how}. Nothing was added. To add all its rows as new ones, use "
-            f"--source with a new label; to replace the old ones, `corestream delete {self._stream.name}` "
-            "and push again"
+            f"the stream has {counted(self._stored_items, 'item')} from an earlier push of this input, and "
+            f"{how}. Nothing was added. To add all its rows as new ones, use --source with a new label; to "
+            f"replace the old ones, `corestream delete {self._stream.name}` and push again",
+            source=label_of(self._path),
         )

@@ -3,7 +3,15 @@
 from corestream import CorestreamError, EmptyStream, Incompatible, InvalidInput, Stopped, TooLarge
 from corestream.results import StreamInfo, Update
 from corestream_client.clients import AsyncClient, Client
-from corestream_client.errors import Conflict, NotFound, ServiceError, Unauthorized, Unavailable
+from corestream_client.errors import (
+    Conflict,
+    Item,
+    ItemsRefused,
+    NotFound,
+    ServiceError,
+    Unauthorized,
+    Unavailable,
+)
 from corestream_client.streams import AsyncRemoteStream, RemoteStream
 from corestream_client.writers import AsyncWriter, Writer
 
@@ -17,6 +25,8 @@ __all__ = [
     "EmptyStream",
     "Incompatible",
     "InvalidInput",
+    "Item",
+    "ItemsRefused",
     "NotFound",
     "RemoteStream",
     "ServiceError",

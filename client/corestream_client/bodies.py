@@ -24,7 +24,7 @@ from corestream_client.session import Buffer
 NPY = "application/x-npy"
 NPZ = "application/x-npz"
 
-# Long enough that a commit's cost is small beside its rows', and short enough to repeat without regret.
+# Numbers in one request, 32 MB of doubles: a commit's fixed cost is small beside that, and a repeat is cheap.
 PART_NUMBERS = 2**22
 
 _ENDS = ("since", "until")
@@ -34,9 +34,9 @@ def items_per_part(kind: Kind) -> int:
     return max(1, PART_NUMBERS // math.prod(kind.item_shape))
 
 
-def part_of(rows: Rows, start: int, end: int) -> Rows:
+def select_rows(rows: Rows, which: slice | NDArray[np.bool_]) -> Rows:
     arrays: dict[str, Any] = {
-        name: each[start:end] for name, each in vars(rows).items() if isinstance(each, np.ndarray)
+        name: each[which] for name, each in vars(rows).items() if isinstance(each, np.ndarray)
     }
     return replace(rows, **arrays)
 
@@ -80,7 +80,8 @@ def body_of(rows: Rows, kind: Kind) -> tuple[str, Sequence[Buffer]]:
 
 
 def _npy(array: NDArray[Any]) -> list[Buffer]:
-    array, header = np.ascontiguousarray(array), io.BytesIO()
+    array = np.ascontiguousarray(array)
+    header = io.BytesIO()
     npy.write_array_header_1_0(header, npy.header_data_from_array_1_0(array))
     return [header.getvalue(), array.reshape(-1).view(np.uint8).data]
 

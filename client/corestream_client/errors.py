@@ -1,8 +1,11 @@
 """The client's errors. A refusal that `Stream` also makes, such as InvalidInput, has the same type here."""
 
+from typing import NamedTuple
+
 import httpx
 
 from corestream import CorestreamError, InvalidInput, TooLarge
+from corestream.arrays import Floats
 from corestream.errors import FIELDS
 
 
@@ -22,13 +25,36 @@ class NotFound(ServiceError, LookupError):
 
 
 class Conflict(ServiceError):
-    """A request that contradicts what is stored."""
+    """A request that contradicts what is stored, or one to a stream that has been replaced."""
 
 
 class Unavailable(ServiceError):
     """The service stayed away or busy for as long as the client retried."""
 
 
+class Item(NamedTuple):
+    """An item that a writer took. `writer.add(*item)` adds it again."""
+
+    values: Floats
+    weight: float
+    id: str | int | None
+    time: float | None
+
+
+class ItemsRefused(InvalidInput):
+    """Items of a writer that the service does not take. The writer's other items are not affected."""
+
+    def __init__(self, first: InvalidInput, items: list[Item]) -> None:
+        # The position in a batch means nothing to the writer's user.
+        cause = first.replace(path=first.path[:1])
+        super().__init__(
+            f"the service refused {len(items)} of the writer's items, which are in `error.items`: {cause}",
+            code=first.code,
+        )
+        self.items = items
+
+
+STREAM_REPLACED = "stream_replaced"
 RETRIED_STATUSES = (408, 429, 502, 503, 504)
 
 _TYPES: dict[int, type[CorestreamError]] = {
@@ -43,17 +69,19 @@ _TYPES: dict[int, type[CorestreamError]] = {
 
 def error_for(response: httpx.Response, conflict: type[CorestreamError] = Conflict) -> CorestreamError:
     """The error that a reply stands for."""
-    status, sort = response.status_code, (_TYPES | {409: conflict}).get(response.status_code, ServiceError)
+    status = response.status_code
+    error_type = conflict if status == 409 else _TYPES.get(status, ServiceError)
     if response.headers.get("content-type", "").startswith("application/problem+json"):
         problem = response.json()
-        fields = {name: problem[name] for name in FIELDS if name in problem}
-        error = sort(**{"reason": problem.get("detail", response.reason_phrase)} | fields)
-        if error.code == "unknown_stream":
-            error = error.replace(remedy=f'create it with client.create("{problem["stream"]}", dim=…)')
+        fields = {"reason": problem.get("detail", response.reason_phrase)}
+        fields |= {name: problem[name] for name in FIELDS if name in problem}
+        if fields.get("code") == "unknown_stream":
+            fields["remedy"] = f'create it with client.create("{problem["stream"]}", dim=…)'
+        error = (Conflict if fields.get("code") == STREAM_REPLACED else error_type)(**fields)
     else:  # From a proxy or another program, whose 404 says nothing about a stream.
-        error = (ServiceError if sort is NotFound else sort)(
+        error = (ServiceError if error_type is NotFound else error_type)(
             f"{response.url.copy_with(userinfo=b'')} answered {status} {response.reason_phrase}, "
-            "not in the way of a corestream service"
+            "which is not a reply of a corestream service"
         )
     if isinstance(error, ServiceError):
         error.status = status

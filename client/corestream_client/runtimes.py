@@ -5,6 +5,7 @@ them. `Blocking` never does, so `finish` runs such a coroutine to its end with n
 """
 
 import asyncio
+import inspect
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
@@ -17,8 +18,10 @@ import httpx
 P = ParamSpec("P")
 T = TypeVar("T")
 Inner = TypeVar("Inner")
+Outer = TypeVar("Outer")
 
 Content = bytes | Iterable[bytes]
+Semaphore = Callable[[], AbstractAsyncContextManager[None]]
 Task = Callable[[], Coroutine[Any, Any, None]]
 
 
@@ -46,8 +49,8 @@ class Runtime(Protocol):
 
     def later(self, seconds: float, task: Task) -> Timer: ...
 
-    def lock(self) -> Callable[[], AbstractAsyncContextManager[None]]:
-        """A new lock, to be held by `async with lock():`."""
+    def semaphore(self, holders: int) -> Semaphore:
+        """A new semaphore, to be held by `async with semaphore():`."""
 
     async def close(self) -> None: ...
 
@@ -89,9 +92,9 @@ class Asyncio:
 
         return asyncio.get_running_loop().call_later(seconds, start)
 
-    def lock(self) -> Callable[[], AbstractAsyncContextManager[None]]:
-        lock = asyncio.Lock()
-        return lambda: lock
+    def semaphore(self, holders: int) -> Semaphore:
+        semaphore = asyncio.Semaphore(holders)
+        return lambda: semaphore
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -129,12 +132,12 @@ class Blocking:
         timer.start()
         return timer
 
-    def lock(self) -> Callable[[], AbstractAsyncContextManager[None]]:
-        lock = threading.Lock()
+    def semaphore(self, holders: int) -> Semaphore:
+        semaphore = threading.Semaphore(holders)
 
         @asynccontextmanager
         async def held() -> AsyncIterator[None]:
-            with lock:
+            with semaphore:
                 yield
 
         return held
@@ -173,4 +176,17 @@ def blocking(
     def call(self: Facade[Inner], /, *arguments: P.args, **options: P.kwargs) -> T:
         return finish(method(self._inner, *arguments, **options))
 
+    return call
+
+
+def blocking_facade(
+    method: Callable[Concatenate[Inner, P], Coroutine[Any, Any, T]], facade: Callable[[T], Outer]
+) -> Callable[Concatenate[Facade[Inner], P], Outer]:
+    """As `blocking`, for a method whose result needs a facade too."""
+
+    @wraps(method)
+    def call(self: Facade[Inner], /, *arguments: P.args, **options: P.kwargs) -> Outer:
+        return facade(finish(method(self._inner, *arguments, **options)))
+
+    vars(call)["__signature__"] = inspect.signature(method).replace(return_annotation=facade)
     return call

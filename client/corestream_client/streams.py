@@ -1,14 +1,13 @@
 """A stream on a service, with the methods and result types of `corestream.Stream`."""
 
 import asyncio
-import math
 import os
 import threading
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from dataclasses import replace
 from typing import IO, Any
-from urllib.parse import quote
 
 import httpx
 import msgspec
@@ -23,26 +22,27 @@ from corestream import (
     Incompatible,
     InvalidInput,
     Receipt,
-    Settings,
     Stopped,
     Summary,
-    TooLarge,
     Trend,
 )
+from corestream.errors import shown
 from corestream.io.tables import Rows, is_table
-from corestream.kinds import kind_for
-from corestream.queries import parse_fit, parse_query
+from corestream.queries import Fit, Query, parse_fit, parse_query
+from corestream.reprs import short_repr
 from corestream.results import Bookmark, StreamInfo, Update
 from corestream.stream import Exportable
 from corestream.trees.deletion import deletion_for
-from corestream.validation.checks import shown
 from corestream.validation.times import Moment, time_text
-from corestream_client.bodies import body_of, checked_rows, items_per_part, part_of, read_coreset
+from corestream_client.bodies import checked_rows, read_coreset
+from corestream_client.deliveries import Delivery
 from corestream_client.errors import Unavailable
 from corestream_client.events import updates
 from corestream_client.exports import mapped, whole_or_not_at_all
+from corestream_client.links import StreamLink, path_step
+from corestream_client.producers import release_ticket, take_ticket
 from corestream_client.runtimes import Asyncio, Facade, blocking, finish
-from corestream_client.session import JSON, Buffer, Call, Model, Session, json_body, new_key
+from corestream_client.session import JSON, Buffer, Call, Model, Session, json_body
 from corestream_client.writers import AsyncWriter, Writer
 
 # A fit may take any time, and would only start again if it were repeated.
@@ -51,27 +51,23 @@ _STOP_POLL_SECONDS = 0.02
 _EXPORT = "application/octet-stream"
 
 
-def path_of(name: str) -> str:
-    return f"/v1/streams/{path_step(name)}"
-
-
-def path_step(name: str) -> str:
-    """The service checks names. This only keeps one from leading to another route."""
-    if not isinstance(name, str) or not name or "/" in name:
-        raise InvalidInput(f"{shown(name)} is not a name: use letters, digits, '.', '_' and '-'")
-    return quote(name, safe="", errors="replace").replace(".", "%2E")
-
-
 class AsyncRemoteStream:
-    """From `AsyncClient.create` or `AsyncClient.stream`."""
+    """A stream on a service, from `AsyncClient.create` or `AsyncClient.stream`.
 
-    def __init__(self, session: Session, name: str, settings: Settings) -> None:
-        self._session, self._path = session, path_of(name)
-        self.url, self.name, self.settings, self._kind = session.url, name, settings, kind_for(settings)
+    If the stream is deleted and made again with other settings, every call raises Conflict.
+    """
+
+    def __init__(self, link: StreamLink) -> None:
+        self._link = link
+        self._path = link.path
+        self._runtime = link.session.runtime
         self._last_coreset: tuple[str, bytes] | None = None
+        self.url = link.session.url
+        self.name = link.name
+        self.settings = link.settings
 
     def __repr__(self) -> str:
-        return f"<stream {self.name} at {self.url}>"
+        return _describe(self)
 
     async def add(
         self,
@@ -83,101 +79,148 @@ class AsyncRemoteStream:
         sets: str | None = None,
         key: str | None = None,
     ) -> Receipt:
-        """Adds the items once, through any restart. Takes what `Stream.add` takes.
+        """Adds the items once, through any restart. Large input is checked whole, then sent in batches.
 
-        Large input is checked whole, and then goes as several batches. For 24 hours, a call with the same
-        `key` and the same items adds only what an earlier one did not.
+        Args:
+            items: An array or nested list, of shape (n, dim) for points. Or a table, whose columns are
+                matched by name. With a table, the other arguments may name its columns.
+            weights: n numbers, each 0 or more. The default is 1.
+            ids: n strings or integers, which a coreset gives back. They need not be unique.
+            time: One time, or one for each item, for a stream with a window. The default is now.
+            sets: For a table of points or lines: the column that tells which rows make one set.
+            key: For 24 hours, a call with the same key and the same items adds only what an earlier one did
+                not. Retries need none; it guards against a crash of your own program.
         """
-        rows = await self._session.runtime.compute(
+        rows = await self._runtime.compute(
             lambda: checked_rows(self.settings, items, weights, ids, time, sets)
         )
-        receipt = await self._add(rows, key or new_key())
-        return (
-            receipt.model_copy(update={"ignored_columns": rows.ignored_columns})
-            if is_table(items)
-            else receipt
-        )
-
-    async def _add(self, rows: Rows, key: str) -> Receipt:
-        start, most = 0, items_per_part(self._kind)
-        while True:
-            left = len(rows) - start
-            size = left and math.ceil(left / math.ceil(left / most))
-            try:
-                receipt = await self.post(part_of(rows, start, start + size), f"{quote(key)}@{start}")
-            except CorestreamError as error:
-                if isinstance(error, TooLarge) and size > 1:  # The service has a low limit on bodies.
-                    most = size // 2
-                    continue
-                raise _part_failed(error, start, len(rows), key) from error.__cause__
-            if (start := start + size) == len(rows):
-                return receipt.model_copy(update={"accepted": start})
+        delivery = Delivery(self._link, rows, key)
+        try:
+            receipt = await delivery.send()
+        except BaseException as error:
+            if isinstance(error, Unavailable) or (delivery.confirmed and isinstance(error, CorestreamError)):
+                error.add_note(
+                    f"{delivery.confirmed} of the {len(rows)} items are confirmed. To add the rest and "
+                    f"double none, call add with the same items and key={delivery.claim_key()!r}."
+                )
+            else:
+                delivery.release()
+            raise
+        if is_table(items):
+            return receipt.model_copy(update={"ignored_columns": rows.ignored_columns})
+        return receipt
 
     async def post(self, rows: Rows, key: str, bookmark: str | None = None) -> Receipt:
-        """Sends one batch as it is, with these values of the Idempotency-Key and Bookmark headers."""
-        media_type, body = await self._session.runtime.compute(lambda: body_of(rows, self._kind))
-        headers = {"Idempotency-Key": key, "Bookmark": bookmark}
-        call = Call("POST", f"{self._path}/batches", headers=headers, body=body, media_type=media_type)
-        return await self._session.ask(call, Receipt)
+        """Sends one batch as it is.
+
+        Args:
+            rows: Items that are already checked, and that fit in one request.
+            key: The value of the Idempotency-Key header.
+            bookmark: "NAME OLD NEW". Stores the batch only if that bookmark is at OLD, and moves it to NEW.
+        """
+        return await self._link.post(rows, key, bookmark=bookmark)
 
     async def bookmark(self, name: str) -> str:
-        """The position to which `post` last moved a bookmark, or `-`."""
-        path = f"{self._path}/bookmarks/{path_step(name)}"
-        return (await self._session.ask(Call("GET", path), Bookmark)).position
+        """The position to which `post` last moved a bookmark, or `-`.
+
+        Args:
+            name: The bookmark's name.
+        """
+        call = Call("GET", f"{self._path}/bookmarks/{path_step(name)}")
+        return (await self._link.ask(call, Bookmark)).position
 
     def writer(self, rows: int = 10_000, seconds: float = 1.0) -> AsyncWriter:
-        """Takes one item at a time, and sends them when there are `rows` or the first is `seconds` old."""
-        return AsyncWriter(self._session.runtime, self.settings, self._add, rows, seconds)
+        """A buffer that takes one item at a time and sends them in batches.
+
+        Args:
+            rows: It sends when it holds this many items.
+            seconds: It also sends when its first item has waited this long.
+        """
+        return AsyncWriter(self._link, rows, seconds)
 
     async def info(self) -> StreamInfo:
-        return await self._session.ask(Call("GET", self._path), StreamInfo)
+        """The name, the settings, and the current version, count and total weight."""
+        return await self._link.ask(Call("GET", self._path), StreamInfo)
 
     async def coreset(
         self, size: int | None = None, *, since: Moment = None, until: Moment = None
     ) -> Coreset:
-        """At most `size` weighted items that stand for the stream. An unchanged one is not sent again."""
+        """At most `size` weighted items that stand for the stream. An unchanged one is not sent again.
+
+        Args:
+            size: At most the stream's `size`, which is the default.
+            since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
+            until: The end of that range. A read covers every bucket that overlaps the range.
+        """
         tag, body = self._last_coreset or (None, b"")
         parameters = {"size": size, "format": "npz", **_range(since, until)}
-        response = await self._session.send(
+        response = await self._link.send(
             Call("GET", f"{self._path}/coreset", parameters, {"If-None-Match": tag})
         )
         if response.status_code != 304:
-            self._last_coreset = (response.headers["etag"], body := response.content)
-        return read_coreset(body, self._kind)
+            body = response.content
+            self._last_coreset = (response.headers["etag"], body)
+        return read_coreset(body, self._link.kind)
 
     async def summary(self, *, since: Moment = None, until: Moment = None) -> Summary:
-        """Exact statistics, and the nodes of the tree."""
-        return await self._session.ask(Call("GET", f"{self._path}/summary", _range(since, until)), Summary)
+        """The exact mean, variance, covariance and range of the columns, and the nodes of the tree.
 
-    async def evaluate(self, query: object, *, since: Moment = None, until: Moment = None) -> Evaluation:
-        """The cost of a query, given as a query object or as the mapping that the HTTP route takes."""
-        call = Call(
-            "POST", f"{self._path}/evaluate", _range(since, until), body=json_body(parse_query(query))
-        )
-        return await self._session.ask(call, Evaluation)
+        Args:
+            since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
+            until: The end of that range. A read covers every bucket that overlaps the range.
+        """
+        return await self._link.ask(Call("GET", f"{self._path}/summary", _range(since, until)), Summary)
 
-    async def trend(self, query: object, *, since: Moment = None, until: Moment = None) -> Trend:
-        """The cost of a query on each bucket of the window."""
+    async def evaluate(
+        self, query: Query | Mapping[str, Any], *, since: Moment = None, until: Moment = None
+    ) -> Evaluation:
+        """The cost of a model on the whole stream, with a lower and an upper bound.
+
+        Args:
+            query: A mapping such as `{"type": "kmeans", "centers": [[0, 0], [5, 5]]}`, a query object such as
+                `KMeansQuery`, or the `model` of a fit.
+            since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
+            until: The end of that range. A read covers every bucket that overlaps the range.
+        """
+        body = json_body(parse_query(query))
+        call = Call("POST", f"{self._path}/evaluate", _range(since, until), body=body)
+        return await self._link.ask(call, Evaluation)
+
+    async def trend(
+        self, query: Query | Mapping[str, Any], *, since: Moment = None, until: Moment = None
+    ) -> Trend:
+        """The cost of a model on each bucket of the stream's window.
+
+        Args:
+            query: As for `evaluate`, but not of type "kcenter".
+            since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
+            until: The end of that range. A read covers every bucket that overlaps the range.
+        """
         call = Call("POST", f"{self._path}/trend", _range(since, until), body=json_body(parse_query(query)))
-        return await self._session.ask(call, Trend)
+        return await self._link.ask(call, Trend)
 
     async def fit(
         self,
-        request: object,
+        request: Fit | Mapping[str, Any],
         stop: threading.Event | None = None,
         *,
         since: Moment = None,
         until: Moment = None,
     ) -> Fitted:
-        """A model of the stream, for a request such as `{"type": "gmm", "k": 5}`.
+        """Fits a model to the stream, and returns it with its cost. Cancelling the task ends the fit.
 
-        Cancelling the task ends the fit on the service. So does setting `stop`, which raises Stopped.
+        Args:
+            request: A mapping such as `{"type": "gmm", "k": 5}`, or a request object such as `MixtureFit`.
+            stop: Setting it ends the fit with Stopped.
+            since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
+            until: The end of that range. A read covers every bucket that overlaps the range.
         """
-        body, path = json_body(parse_fit(request)), f"{self._path}/fit"
+        body = json_body(parse_fit(request))
+        path = f"{self._path}/fit"
         call = Call("POST", path, _range(since, until), body=body, timeout=_FIT_TIMEOUT, conflict=EmptyStream)
         if stop is None:
-            return await self._session.ask(call, Fitted)
-        fitting = asyncio.ensure_future(self._session.ask(call, Fitted))
+            return await self._link.ask(call, Fitted)
+        fitting = asyncio.ensure_future(self._link.ask(call, Fitted))
         try:
             while not stop.is_set():
                 if (await asyncio.wait([fitting], timeout=_STOP_POLL_SECONDS))[0]:
@@ -188,86 +231,105 @@ class AsyncRemoteStream:
 
     def watch(self) -> AsyncGenerator[Update, None]:
         """Where the stream stands now, and then each new version, until the stream is deleted."""
-        return updates(self._session, f"{self._path}/events")
+        return updates(self._link)
 
     async def export(self) -> bytes:
         """The stream's whole state, for `merge` and `Stream.restore`."""
-        return (await self._session.send(Call("GET", f"{self._path}/export"))).content
+        return (await self._link.send(Call("GET", f"{self._path}/export"))).content
 
     async def export_to(self, target: str | os.PathLike[str] | IO[bytes]) -> int:
-        """Writes the export to a path or a file without holding it in memory, and returns its length."""
+        """Saves the export without holding it in memory, and returns its length.
+
+        Args:
+            target: A path or a binary file. It is written only once the whole export has arrived.
+        """
         with whole_or_not_at_all(target) as file:
-            await self._session.send(Call("GET", f"{self._path}/export", into=file))
+            await self._link.send(Call("GET", f"{self._path}/export", into=file))
             return file.tell()
 
     async def merge(
         self, *sources: "Buffer | os.PathLike[str] | Exportable | AsyncRemoteStream", overwrite: bool = False
     ) -> Receipt:
-        """As `Stream.merge`. A source may also be the Path of an export.
+        """Folds in other streams or their exports. A newer state of a source replaces its earlier one.
 
-        The streams of this service go in together, without being fetched. Other sources go one at a time.
+        Args:
+            sources: Streams, remote streams, or the bytes or the Paths of exports. The streams of this
+                service go in together, without being fetched. The others go one at a time.
+            overwrite: If a source was copied and both copies were written to, the one that is merged second
+                is refused. With this, it replaces the first.
         """
-        near, receipts = [], []
+        call = Call("POST", f"{self._path}/merge", {"overwrite": overwrite}, media_type=_EXPORT)
+        names = []
+        receipts = []
         for source in sources:
             if isinstance(source, AsyncRemoteStream | RemoteStream) and source.url == self.url:
-                near.append(source.name)
+                names.append(source.name)
             else:
-                body = await self._export_of(source)
-                receipts.append(await self._write("merge", Receipt, body, _EXPORT, overwrite=overwrite))
-        if near or not sources:
-            body = msgspec.json.encode({"streams": near})
-            receipts.append(await self._write("merge", Receipt, body, JSON, overwrite=overwrite))
+                receipts.append(
+                    await self._write(replace(call, body=[await self._export_of(source)]), Receipt)
+                )
+        if names or not sources:
+            body = msgspec.json.encode({"streams": names})
+            receipts.append(await self._write(replace(call, body=[body], media_type=JSON), Receipt))
         return receipts[-1].model_copy(update={"accepted": sum(each.accepted for each in receipts)})
 
     async def delete_items(self, ids: Any = None, indices: Any = None) -> Deleted:
-        """Deletes every item with one of these ids, or indices. The stream must have `retain`."""
-        unwanted = deletion_for(self.settings, ids, indices)
-        body = {"indices": unwanted.indices.tolist()} if ids is None else {"ids": list(unwanted.ids)}
+        """Deletes every item with one of these ids, or indices. The stream must have `retain`.
+
+        Args:
+            ids: As they were given to `add`.
+            indices: In place of `ids`: positions in order of arrival, as a coreset gives them. They mean
+                other items in a stream that was made again, so that is a Conflict.
+        """
+        deletion = deletion_for(self.settings, ids, indices)
+        body = {"indices": deletion.indices.tolist()} if ids is None else {"ids": list(deletion.ids)}
         self._last_coreset = None
-        return await self._write("deletions", Deleted, msgspec.json.encode(body))
+        call = Call("POST", f"{self._path}/deletions", body=[msgspec.json.encode(body)])
+        return await self._write(call, Deleted, self._link.opened_identity if ids is None else None)
 
     async def delete(self) -> None:
-        """Removes the stream and all its items."""
-        await self._session.send(Call("DELETE", self._path, done_if_repeated=404))
+        """Removes the stream and all its items. If another stream has taken its name, that is a Conflict."""
+        call = Call("DELETE", self._path, done_if_repeated=(404, 409))
+        await self._link.send(call, only_to=self._link.opened_identity)
 
     async def _export_of(self, source: object) -> Buffer:
         if isinstance(source, AsyncRemoteStream):
             return await source.export()
         if isinstance(source, Exportable):
-            return await self._session.runtime.compute(source.export)
+            return await self._runtime.compute(source.export)
         if isinstance(source, bytes | bytearray | memoryview):
             return memoryview(source)
         if isinstance(source, os.PathLike):
             return mapped(source)
         raise InvalidInput(f"{shown(source)} is neither a stream nor the bytes or the Path of an export")
 
-    async def _write(
-        self, route: str, reply: type[Model], body: Buffer, media_type: str = JSON, **query: bool
-    ) -> Model:
-        headers = {"Idempotency-Key": new_key()}
-        call = Call(
-            "POST", f"{self._path}/{route}", query, headers, [body], media_type, conflict=Incompatible
-        )
-        return await self._session.ask(call, reply)
+    async def _write(self, call: Call, reply: type[Model], only_to: str | None = None) -> Model:
+        """A merge or a deletion, which counts once however often it is sent."""
+        async with self._link.write_gate.slot():
+            ticket = take_ticket()
+            try:
+                headers = {"Idempotency-Key": ticket.key, "Producer": ticket.header}
+                return await self._link.ask(
+                    replace(call, headers=headers, conflict=Incompatible), reply, only_to
+                )
+            finally:
+                release_ticket(ticket)
 
 
 def _range(since: Moment, until: Moment) -> dict[str, str]:
     return {name: time_text(end) for name, end in (("since", since), ("until", until)) if end is not None}
 
 
-def _part_failed(error: CorestreamError, start: int, count: int, key: str) -> CorestreamError:
-    if isinstance(error, InvalidInput):
-        error = error.shifted(start)
-    if start or isinstance(error, Unavailable):
-        error.add_note(
-            f"{start} of the {count} items are confirmed. To add the rest and double none, "
-            f"call add with the same items and key={key!r}."
-        )
-    return error
+def _describe(stream: "AsyncRemoteStream | RemoteStream") -> str:
+    fields = {"name": stream.name, "url": stream.url, **stream.settings.non_default()}
+    return short_repr(type(stream).__name__, fields.items())
 
 
 class RemoteStream(Facade[AsyncRemoteStream]):
-    """From `Client.create` or `Client.stream`. Threads may share it."""
+    """A stream on a service, from `Client.create` or `Client.stream`. Threads may share it.
+
+    If the stream is deleted and made again with other settings, every call raises Conflict.
+    """
 
     add = blocking(AsyncRemoteStream.add)
     post = blocking(AsyncRemoteStream.post)
@@ -285,33 +347,45 @@ class RemoteStream(Facade[AsyncRemoteStream]):
 
     def __init__(self, inner: AsyncRemoteStream) -> None:
         super().__init__(inner)
-        self.url, self.name, self.settings = inner.url, inner.name, inner.settings
+        self.url = inner.url
+        self.name = inner.name
+        self.settings = inner.settings
 
     def __repr__(self) -> str:
-        return repr(self._inner)
+        return _describe(self)
 
     def writer(self, rows: int = 10_000, seconds: float = 1.0) -> Writer:
-        """Takes one item at a time, and sends them when there are `rows` or the first is `seconds` old."""
+        """A buffer that takes one item at a time and sends them in batches.
+
+        Args:
+            rows: It sends when it holds this many items.
+            seconds: It also sends when its first item has waited this long.
+        """
         return Writer(self._inner.writer(rows, seconds))
 
     def fit(
         self,
-        request: object,
+        request: Fit | Mapping[str, Any],
         stop: threading.Event | None = None,
         *,
         since: Moment = None,
         until: Moment = None,
     ) -> Fitted:
-        """A model of the stream, for a request such as `{"type": "gmm", "k": 5}`.
+        """Fits a model to the stream, and returns it with its cost.
 
-        Another thread may set `stop` to end the fit with Stopped.
+        Args:
+            request: A mapping such as `{"type": "gmm", "k": 5}`, or a request object such as `MixtureFit`.
+            stop: Another thread may set it to end the fit with Stopped.
+            since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
+            until: The end of that range. A read covers every bucket that overlaps the range.
         """
         if stop is None:
             return finish(self._inner.fit(request, since=since, until=until))
 
         async def stoppable() -> Fitted:
-            async with aclosing(Session(self._inner._session.options, Asyncio)) as session:
-                twin = AsyncRemoteStream(session, self.name, self.settings)
+            link = self._inner._link
+            async with aclosing(Session(link.session.options, Asyncio)) as session:
+                twin = AsyncRemoteStream(StreamLink(session, link.name, link.settings, link.identity))
                 return await twin.fit(request, stop, since=since, until=until)
 
         # A blocking read cannot be cancelled. The loop gets a thread, as this one may be running a loop.

@@ -3,25 +3,28 @@
 import math
 import struct
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
 
-from corestream import CorestreamError, InvalidInput, Receipt, Settings
+from corestream import CorestreamError, InvalidInput, Receipt
+from corestream.errors import shown
 from corestream.io.tables import Rows
-from corestream.kinds import kind_for
-from corestream.kinds.points import Points
 from corestream.limits import MAX_MAGNITUDE, MAX_WEIGHT
-from corestream.validation.checks import checked_id, checked_weights, shown
+from corestream.reprs import short_repr
+from corestream.validation.checks import checked_id, checked_weights
 from corestream.validation.times import Moment, checked_times
-from corestream_client.runtimes import Facade, Runtime, Timer, blocking
-from corestream_client.session import new_key
+from corestream_client.bodies import select_rows
+from corestream_client.deliveries import Delivery
+from corestream_client.errors import Item, ItemsRefused
+from corestream_client.links import StreamLink
+from corestream_client.runtimes import Facade, Timer, blocking
 
-# The bytes of its values, its weight, its id and its time.
-_Item = tuple[bytes, float, str | int | None, float | None]
+# The bytes of an item's values, its weight, its id and its time.
+_Buffered = tuple[bytes, float, str | int | None, float | None]
 
 _PLAIN_NUMBERS = frozenset((float, int))
 
@@ -29,32 +32,37 @@ _PLAIN_NUMBERS = frozenset((float, int))
 class AsyncWriter:
     """From a stream's `writer`. An item is safe once `flush` or `close` has returned.
 
-    A batch that cannot be sent is kept, and goes first in the next flush.
+    A batch that cannot be sent is kept, and goes first in the next flush. If the service refuses some items,
+    the others are stored, and the next call raises ItemsRefused.
     """
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        settings: Settings,
-        send: Callable[[Rows, str], Awaitable[Receipt]],
-        rows: int,
-        seconds: float,
-    ) -> None:
+    def __init__(self, link: StreamLink, rows: int, seconds: float) -> None:
         if not (rows >= 1 and seconds > 0):
             raise InvalidInput(f"rows is {rows} and seconds is {seconds}; both must be positive")
-        self._runtime, self._send, self._seconds = runtime, send, seconds
-        self._kind, self._labels = kind_for(settings), settings.labels
-        self._point_length = settings.dim if isinstance(self._kind, Points) else None
+        settings = link.settings
+        self._link = link
+        self._runtime = link.session.runtime
+        self._kind = link.kind
+        self._labels = settings.labels
+        self._point_length = settings.dim if settings.kind == "points" else None
         self._pack = struct.Struct(f"{settings.dim}d").pack
         self._windowed = settings.window is not None
-        self._most, self._taken = rows, 0
-        self._waiting: deque[_Item] = deque()
-        self._unconfirmed: deque[tuple[Rows, str]] = deque()
-        self._sending = runtime.lock()
+        self._capacity = rows
+        self._seconds = seconds
+        self._taken = 0
+        self._buffer: deque[_Buffered] = deque()
+        self._unconfirmed: deque[Delivery] = deque()
+        self._refusals: deque[tuple[InvalidInput, Rows]] = deque()
+        """Those that no caller has been told of yet."""
+        self._sending = self._runtime.semaphore(1)
         self._timer: Timer | None = None
-        self._failed = self._closed = False
+        self._stalled = False
+        self._closed = False
         self.receipt: Receipt | None = None
         """That of the last batch."""
+
+    def __repr__(self) -> str:
+        return self._describe(type(self).__name__)
 
     async def __aenter__(self) -> Self:
         return self
@@ -65,23 +73,38 @@ class AsyncWriter:
     async def add(
         self, item: Any, weight: float | None = None, id: str | int | None = None, time: Moment = None
     ) -> None:
-        """Takes one item, unless it raises. A point may be a mapping from the columns' names.
+        """Takes one item. It waits while the buffer is full, so a producer cannot outrun the service.
 
-        It waits while the buffer is full, so a producer cannot outrun the service.
+        Args:
+            item: One item in the form that `Stream.add` takes. A point may be a mapping from column names.
+            weight: 0 or more. The default is 1.
+            id: A string or an integer, which a coreset gives back.
+            time: For a stream with a window. The default is the time at which the service gets the item.
+
+        Raises:
+            ItemsRefused: The service refused earlier items. This one was taken; after any other error it
+                was not.
         """
         if self._closed:
             raise InvalidInput("the writer is closed")
-        checked = self._checked(item, weight, id, time)
-        if self._failed or len(self._waiting) >= self._most:
-            await self.flush()
-        self._waiting.append(checked)
+        checked = self._check(item, weight, id, time)
+        if self._stalled or len(self._buffer) >= self._capacity:
+            await self._send_all()
+        self._buffer.append(checked)
         self._taken += 1
         if self._timer is None:
-            self._timer = self._runtime.later(self._seconds, self._flush_unattended)
+            self._timer = self._runtime.later(self._seconds, self._send_in_background)
+        if self._refusals:
+            self._raise_refusals()
 
     async def flush(self) -> Receipt | None:
-        """Returns once every item so far is on the service's disk."""
-        await self._flush(attended=True)
+        """Returns the last receipt, once every item so far is on the service's disk.
+
+        Raises:
+            ItemsRefused: The service refused these items. All the others are on its disk.
+        """
+        await self._send_all()
+        self._raise_refusals()
         return self.receipt
 
     async def close(self) -> None:
@@ -89,29 +112,56 @@ class AsyncWriter:
         self._closed = True
         await self.flush()
 
-    async def _flush(self, attended: bool) -> None:
+    @property
+    def unsent(self) -> list[Item]:
+        """The items that the writer holds and the service has not confirmed, oldest first."""
+        batches = [select_rows(each.rows, slice(each.confirmed, None)) for each in list(self._unconfirmed)]
+        return [item for rows in batches + self._batches(list(self._buffer)) for item in _items_of(rows)]
+
+    def _describe(self, class_name: str) -> str:
+        unsent = len(self._buffer) + sum(len(each.rows) - each.confirmed for each in list(self._unconfirmed))
+        fields = {"stream": self._link.name, "rows": self._capacity, "seconds": self._seconds}
+        return short_repr(class_name, (fields | {"unsent": unsent, "closed": self._closed}).items())
+
+    async def _send_all(self) -> None:
         async with self._sending():
-            timer, self._timer = self._timer, None
+            timer = self._timer
+            self._timer = None
             if timer is not None:
                 timer.cancel()
-            self._seal([self._waiting.popleft() for _ in range(len(self._waiting))])
+            items = [self._buffer.popleft() for _ in range(len(self._buffer))]
+            self._unconfirmed += [Delivery(self._link, rows) for rows in self._batches(items)]
             try:
                 while self._unconfirmed:
-                    self.receipt = await self._send(*self._unconfirmed[0])
+                    await self._deliver(self._unconfirmed[0])
                     self._unconfirmed.popleft()
-            except InvalidInput as error:
-                if attended:  # It would be refused each time, and hold up every later batch.
-                    refused = self._unconfirmed.popleft()[0]
-                    error.add_note(f"The writer has given up this batch of {len(refused)} items.")
+            except CorestreamError as error:
+                error.add_note("The writer has kept the items that are not confirmed, in `writer.unsent`.")
                 raise
             finally:
-                self._failed = bool(self._unconfirmed)
+                self._stalled = bool(self._unconfirmed)
 
-    async def _flush_unattended(self) -> None:
-        with suppress(CorestreamError):  # The next `add` or `flush` tries again, and has someone to tell.
-            await self._flush(attended=False)
+    async def _deliver(self, delivery: Delivery) -> None:
+        while delivery.confirmed < len(delivery.rows):
+            try:
+                self.receipt = await delivery.send()
+            except InvalidInput as error:
+                self._refusals.append((error, delivery.remove_refused(error)))
+        delivery.release()
 
-    def _checked(self, item: Any, weight: float | None, id: str | int | None, time: Moment) -> _Item:
+    async def _send_in_background(self) -> None:
+        with suppress(CorestreamError):  # The next `add` or `flush` tries again, and has a caller to tell.
+            await self._send_all()
+
+    def _raise_refusals(self) -> None:
+        refusals = []
+        with suppress(IndexError):  # Another thread may be taking them too.
+            while True:
+                refusals.append(self._refusals.popleft())
+        if refusals:
+            raise ItemsRefused(refusals[0][0], [item for _, rows in refusals for item in _items_of(rows)])
+
+    def _check(self, item: Any, weight: float | None, id: str | int | None, time: Moment) -> _Buffered:
         if type(item) not in (list, tuple, np.ndarray) and isinstance(item, Mapping):
             if absent := [label for label in self._labels if label not in item]:
                 raise InvalidInput(f"the item has no {shown(absent[0])}; its keys are {shown(list(item))}")
@@ -148,8 +198,9 @@ class AsyncWriter:
             return None
         return self._pack(*row) if good else None
 
-    def _seal(self, items: list[_Item]) -> None:
+    def _batches(self, items: list[_Buffered]) -> list[Rows]:
         """A batch has ids, or times, for all its items or for none. So one ends wherever that changes."""
+        batches = []
         for (named, timed), run in groupby(items, lambda item: (item[2] is not None, item[3] is not None)):
             values, weights, ids, times = zip(*run, strict=True)
             rows = Rows(
@@ -158,15 +209,30 @@ class AsyncWriter:
                 np.array(ids, object) if named else None,
                 np.array(times) if timed else None,
             )
-            self._unconfirmed.append((rows, new_key()))
+            batches.append(rows)
+        return batches
+
+
+def _items_of(rows: Rows) -> list[Item]:
+    weights = [1.0] * len(rows) if rows.weights is None else rows.weights.tolist()
+    ids = [None] * len(rows) if rows.ids is None else rows.ids.tolist()
+    times = [None] * len(rows) if rows.times is None else rows.times.tolist()
+    return list(map(Item, rows.values, weights, ids, times))
 
 
 class Writer(Facade[AsyncWriter]):
-    """From a stream's `writer`. Threads may share it. An item is safe once `flush` has returned."""
+    """From a stream's `writer`. Threads may share it. An item is safe once `flush` or `close` has returned.
+
+    A batch that cannot be sent is kept, and goes first in the next flush. If the service refuses some items,
+    the others are stored, and the next call raises ItemsRefused.
+    """
 
     add = blocking(AsyncWriter.add)
     flush = blocking(AsyncWriter.flush)
     close = blocking(AsyncWriter.close)
+
+    def __repr__(self) -> str:
+        return self._inner._describe(type(self).__name__)
 
     def __enter__(self) -> Self:
         return self
@@ -178,3 +244,8 @@ class Writer(Facade[AsyncWriter]):
     def receipt(self) -> Receipt | None:
         """That of the last batch."""
         return self._inner.receipt
+
+    @property
+    def unsent(self) -> list[Item]:
+        """The items that the writer holds and the service has not confirmed, oldest first."""
+        return self._inner.unsent

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
-FIELDS = ("reason", "source", "path", "row", "column", "remedy", "code")
+FIELDS = ("reason", "source", "path", "row", "column", "remedy", "code", "allowed")
 
 _SHOWN_CHARACTERS = 40
 
@@ -21,6 +21,7 @@ class StructuredError(Exception):
         number from 1 if it has none.
     remedy: What the user can do about it.
     code: A fixed word for causes that programs tell apart, such as "missing_value".
+    allowed: The range `(low, high)` in which a refused value had to lie: low <= value < high.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class StructuredError(Exception):
         column: str | int | None = None,
         remedy: str | None = None,
         code: str | None = None,
+        allowed: Sequence[float] = (),
     ) -> None:
         self.reason = reason
         self.source = source
@@ -41,6 +43,7 @@ class StructuredError(Exception):
         self.column = column
         self.remedy = remedy
         self.code = code
+        self.allowed = tuple(allowed)
         super().__init__(self._message())
 
     @property

@@ -15,6 +15,7 @@ from starlette.middleware import Middleware
 from corestream.warmup import warm_up
 from corestream_service.background.events import Events
 from corestream_service.background.health import keep_checking
+from corestream_service.background.receipts import keep_trimming_receipts
 from corestream_service.background.sweeper import keep_sweeping
 from corestream_service.config import Config
 from corestream_service.context import Context
@@ -41,7 +42,7 @@ def create_app(config: Config, embedded: bool = False) -> FastAPI:
         context = app.state.context = Context(config, budget, embedded)
         events = app.state.events = Events(context)
         threading.Thread(target=_warm, args=(context,), name="warm-up", daemon=True).start()
-        loops = [keep_checking(context.redis), keep_sweeping(context)]
+        loops = [keep_checking(context.redis), keep_sweeping(context), keep_trimming_receipts(context)]
         tasks = [asyncio.create_task(loop) for loop in loops]
         try:
             yield {ON_SHUTDOWN: events.end, BUDGET: budget}

@@ -95,6 +95,12 @@ class Config:
         "MB",
         "memory for all workers together; by default, most of what there is",
     )
+    max_keys: int = _option(
+        1_000_000,
+        _integer(10_000),
+        "N",
+        "idempotency keys and producers that a stream remembers; the oldest go",
+    )
     cache_mb: int = _option(256, _integer(0), "MB", "memory for copies of nodes and for replies")
 
     def __post_init__(self) -> None:

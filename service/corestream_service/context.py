@@ -19,6 +19,7 @@ from corestream_service.store import demands
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection
 from corestream_service.store.disk import Disk
+from corestream_service.store.preconditions import Preconditions
 from corestream_service.store.state import State
 from corestream_service.store.trees import Trees
 from corestream_service.store.write_request import WriteRequest
@@ -43,7 +44,7 @@ class Context:
         self.redis = Connection(config.redis_url, disk, config.redis_maxmemory_policy)
         self.catalog = Catalog(self.redis, config.max_streams)
         self.trees = Trees(self.redis, cache - replies)
-        self.writer = Writer(self.redis, self.trees)
+        self.writer = Writer(self.redis, self.trees, config.max_keys)
         self._throttle = ReadThrottle(usable_cores())
         self.reads = Reads(self.trees, self.pools.reads, self._throttle, replies)
         budget.add_cache(self.reads.cache)
@@ -67,8 +68,8 @@ class Context:
                     return earlier
             return await self._commits.run(name, write)
 
-    async def delete(self, name: str) -> None:
-        await self.pools.commits.run(self.catalog.delete, name)
+    async def delete(self, name: str, preconditions: Preconditions) -> None:
+        await self.pools.commits.run(self.catalog.delete, name, preconditions)
         self._forget(name)
 
     def noted(self, state: State) -> State:

@@ -22,6 +22,10 @@ class Conflict(ServiceError):
     """A request that contradicts what is stored."""
 
 
+class PreconditionFailed(ServiceError):
+    """If-Match or If-None-Match rules the request out. Nothing was changed."""
+
+
 class Busy(ServiceError):
     """More work than the service takes at once. Nothing was stored."""
 

@@ -9,30 +9,13 @@ from email.utils import formatdate
 import httpx
 import numpy as np
 import pytest
+from gateways import Gateway
 from processes import Service, eventually, free_port
 
 from corestream_client import Client, InvalidInput, NotFound, ServiceError, Unauthorized, Unavailable, bodies
 from corestream_client.runtimes import Blocking
 
 TOKEN = "a-token-for-this-test"
-
-
-class Gateway(httpx.HTTPTransport):
-    """Stands before the real service. Each entry of `faults` decides the fate of one request."""
-
-    def __init__(self):
-        super().__init__()
-        self.faults = []
-
-    def handle_request(self, request):
-        fault = self.faults.pop(0) if self.faults else None
-        if isinstance(fault, httpx.Response):
-            return fault
-        response = super().handle_request(request)
-        if fault == "lose the reply":
-            response.close()
-            raise httpx.ReadError("connection reset")
-        return response
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
 """`corestream push` adds each row of its input once, however often it runs."""
 
 import gzip
+import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from processes import COMMAND, environment, eventually
 
 from corestream.io.tables import Rows
 from corestream.io.tables import table as tables
+from corestream_cli import growing, inputs
 from corestream_cli.uploads import Upload
 from corestream_client import Conflict, InvalidInput, NotFound, RemoteStream, TooLarge
 
@@ -103,6 +106,82 @@ def test_a_changed_file_is_refused_until_it_is_given_a_new_label(run, client, na
     for _ in range(2):
         assert run("push", name, "a.csv", "--source", "monday").code == 0
     assert held(client, name) == [*range(25), *changed]
+
+
+@pytest.fixture
+def while_waiting(monkeypatch):
+    """Appends bytes to a file at the moment when push waits to see whether it grows."""
+
+    def arrange(path, data):
+        def grows(*arguments):
+            monkeypatch.setattr(growing, "_grows", real)
+            with open(path, "ab") as file:
+                file.write(data)
+            return real(*arguments)
+
+        real = growing._grows
+        monkeypatch.setattr(growing, "_grows", grows)
+
+    return arrange
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("x,y\n1,5\n2,10|0|0\n", "utf-8"),
+        ("x,y\r\n1,5\r\n2,|1|000\r\n", "utf-8"),
+        ("x,y\r1,5\r2,10|0|0\r", "utf-8"),
+        ("x,y\n1,5\n2,10|0|0\n", "utf-16-le"),
+        ("x,y\n1,5\n2,10|0|0\n", "utf-16-be"),
+        ('{"x":1,"y":5}\n{"x":2,"y":10|0|0}\n', "utf-8"),
+    ],
+)
+def test_a_line_that_is_being_written_is_left_for_the_next_push(
+    run, client, name, while_waiting, text, encoding
+):
+    first, meanwhile, last = (part.encode(encoding) for part in text.split("|"))
+    options = [] if encoding == "utf-8" else ["--encoding", encoding]
+    Path("a").write_bytes(first)
+    while_waiting("a", meanwhile)
+    ran = run("push", name, "a", *options)
+    assert (ran.code, held(client, name)) == (0, [1]), ran.err
+    assert "still growing" in ran.err
+    Path("a").write_bytes(first + meanwhile + last)
+    assert run("push", name, "a", *options).code == 0
+    assert client.stream(name).coreset().points.tolist() == [[1, 5], [2, 1000]]
+
+
+def test_a_set_that_is_being_written_is_left_for_the_next_push(run, client, name, while_waiting):
+    words = ["push", name, "a.csv", "--kind", "point_sets", "--set-column", "s", "--set-size", 3]
+    Path("a.csv").write_text("s,x\na,1\nb,2\n")
+    while_waiting("a.csv", b"b,3\n")
+    assert run(*words, "--json").json["added"] == 1
+    Path("a.csv").write_text("s,x\na,1\nb,2\nb,3\nb,4\n")
+    os.utime("a.csv", (0, 0))
+    assert run(*words, "--json").json["added"] == 1
+    assert client.stream(name).coreset().point_sets[1].ravel().tolist() == [2, 3, 4]
+
+
+@pytest.mark.parametrize("age", [3600, 0, -3600])
+def test_a_still_files_last_line_needs_no_line_end(run, client, name, monkeypatch, age):
+    monkeypatch.setattr(growing, "STILL_SECONDS", 0.1)
+    Path("a.csv").write_text(csv([1, 2]).rstrip())
+    os.utime("a.csv", (time.time() - age,) * 2)
+    assert run("push", name, "a.csv").code == 0
+    assert held(client, name) == [1, 2]
+
+
+def test_what_is_appended_while_a_file_is_read_is_not_read(run, client, name, monkeypatch):
+    def opened(*arguments):
+        with open("a.csv", "a") as file:
+            file.write("2,10")
+        return real(*arguments)
+
+    real = inputs.opened
+    monkeypatch.setattr(inputs, "opened", opened)
+    Path("a.csv").write_text(csv([1]))
+    assert run("push", name, "a.csv").code == 0
+    assert held(client, name) == [1]
 
 
 def test_other_weights_or_ids_count_as_a_change(run, name):

@@ -2,8 +2,10 @@
 
 import asyncio
 import inspect
+import re
 import threading
 import time
+from contextlib import closing
 from datetime import timedelta
 
 import numpy as np
@@ -13,7 +15,16 @@ import pyarrow as pa
 import pytest
 from processes import eventually
 
-from corestream import EmptyStream, Incompatible, InvalidInput, KMeansFit, KMeansQuery, Stopped, Stream
+from corestream import (
+    EmptyStream,
+    Incompatible,
+    InvalidInput,
+    KMeansFit,
+    KMeansQuery,
+    Settings,
+    Stopped,
+    Stream,
+)
 from corestream_client import (
     AsyncClient,
     AsyncRemoteStream,
@@ -27,6 +38,8 @@ from corestream_client import (
     bodies,
     clients,
 )
+from corestream_service.store import catalog
+from corestream_service.store.connection import Connection
 
 RNG = np.random.default_rng(0)
 ROWS = RNG.normal(size=(20_000, 3))
@@ -53,6 +66,33 @@ def test_the_classes_have_the_same_methods_and_arguments(model, twin):
         if model is not Stream or name not in ("apply", "snapshot", "tidy"):  # These work on the tree itself.
             wanted = list(inspect.signature(method).parameters)
             assert list(inspect.signature(getattr(twin, name)).parameters)[: len(wanted)] == wanted, name
+
+
+@pytest.mark.parametrize("client_type", [Client, AsyncClient])
+def test_create_has_the_parameters_of_a_stream_in_process(client_type):
+    wanted = [each for each in inspect.signature(Stream).parameters.values() if each.name != "clock"]
+    assert list(inspect.signature(client_type.create).parameters.values())[2:] == wanted
+
+
+@pytest.mark.parametrize("cls", [Client, AsyncClient, RemoteStream, AsyncRemoteStream, Writer, AsyncWriter])
+def test_help_describes_every_parameter(cls):
+    for name, method in public_methods(cls).items():
+        parameters = set(inspect.signature(method).parameters) - {"self", "unknown"}
+        assert set(re.findall(r"(?m)^ {4}([a-z_]+): ", inspect.getdoc(method))) == parameters, name
+
+
+def test_reprs_say_what_a_thing_is_and_show_no_secret(service, name):
+    with Client(service.url.replace("//", "//user:secret@"), "secret", headers={"X-Key": "secret"}) as client:
+        stream = client.create(name, columns=["x", "y"], size=50)
+        with stream.writer(seconds=600) as writer:
+            writer.add([1, 2])
+            assert repr(writer) == f"Writer(stream='{name}', rows=10000, seconds=600, unsent=1, closed=False)"
+    assert repr(client) == f"Client('{service.url}')"
+    assert (
+        repr(stream)
+        == f"RemoteStream(name='{name}', url='{service.url}', dim=2, columns=['x', 'y'], size=50)"
+    )
+    assert repr(AsyncClient(f"{service.url}/?token=secret", "secret")) == f"AsyncClient('{service.url}')"
 
 
 def test_every_result_equals_that_of_a_stream_in_process(client, name):
@@ -139,16 +179,6 @@ def test_items_are_deleted_by_id_and_by_index(client, name):
     assert stream.coreset().ids == ["a", "1"]
 
 
-def test_a_writer_gives_up_a_batch_that_can_never_be_stored(client, name):
-    stream = client.create(name, dim=1, window={})
-    with stream.writer() as writer:
-        writer.add([1], time=0)
-        with pytest.raises(InvalidInput, match="given up this batch of 1 items"):
-            writer.flush()
-        writer.add([2])
-    assert stream.coreset().points.tolist() == [[2]]
-
-
 def test_large_input_goes_in_parts_and_keeps_its_order(client, name, monkeypatch):
     monkeypatch.setattr(bodies, "PART_NUMBERS", 300)
     stream = client.create(name, dim=3)
@@ -211,13 +241,18 @@ def test_a_bad_name_never_reaches_another_stream_or_route(client, name, suffix):
     assert stream.info().name == name
 
 
-def test_a_name_of_dots_is_a_name(client):
+def test_a_stream_that_was_stored_under_a_name_of_dots_can_be_read_and_deleted(service, client, monkeypatch):
+    with pytest.raises(InvalidInput, match="cannot be a name"):
+        client.create("..", dim=1)
+    monkeypatch.setattr(catalog, "check_reachable", lambda name: None)
+    with closing(Connection(service.redis_url)) as redis:
+        catalog.Catalog(redis).create("..", Settings(dim=1))
     assert client.create("..", dim=1).info().name == ".."
     client.delete("..")
 
 
 def test_a_listing_follows_every_page(client, name, monkeypatch):
-    monkeypatch.setattr(clients, "_PAGE", 2)
+    monkeypatch.setattr(clients, "_STREAMS_PER_REQUEST", 2)
     names = [client.create(f"{name}-{i}", dim=1).name for i in range(5)]
     assert [each.name for each in client.streams() if each.name.startswith(name)] == names
 

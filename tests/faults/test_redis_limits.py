@@ -31,6 +31,12 @@ def batch(count):
     )
 
 
+def add(writer, request):
+    [outcome] = writer.add("a", [request])
+    if isinstance(outcome, Exception):
+        raise outcome
+
+
 def writer_of(redis, **settings):
     Catalog(redis).create("a", Settings(dim=2, method="uniform", **settings))
     return Writer(redis, Trees(redis, 0))
@@ -57,7 +63,7 @@ def test_an_address_that_follows_a_failover_is_followed(tmp_path, noticed_by):
         link.unlink()
         link.symlink_to(new.directory / "s")
         with pytest.raises(Unavailable, match=r"replica|loading"):
-            writer.add("a", [batch(1)]) if noticed_by == "a write" else redis.check()
+            add(writer, batch(1)) if noticed_by == "a write" else redis.check()
         assert writer.add("a", [batch(2)])[0].count == 3
 
 
@@ -111,7 +117,7 @@ def test_the_limits_are_those_of_redis_and_a_large_commit_names_a_lack_of_memory
         used = outside_redis.client.info("memory")["used_memory"]
         outside_redis.client.config_set("maxmemory", used + MEGABYTE)
         with pytest.raises(Unavailable, match="out of memory"):
-            writer.add("a", [batch(200_000)])
+            add(writer, batch(200_000))
         assert outside_redis.client.keys("*{a}*") == [keys_of("a").state.encode()]
 
 

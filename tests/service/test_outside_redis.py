@@ -221,7 +221,7 @@ def test_a_read_starts_again_if_the_pending_items_are_replaced_under_it(redis):
             assert reader.values("swapped") == [2, 3]
 
 
-def test_a_slow_writer_gets_its_turn_and_a_dead_ones_turn_lapses(redis, monkeypatch):
+def test_a_slow_writer_gets_the_lease_and_a_dead_ones_lease_lapses(redis, monkeypatch):
     with closing(Process(redis.url)) as slow, closing(Process(redis.url)) as quick:
         Catalog(slow.redis).create("turns", Settings(dim=1))
         redis.client.set("corestream:{turns}:turn", "a dead writer", px=100)
@@ -242,12 +242,12 @@ def test_a_slow_writer_gets_its_turn_and_a_dead_ones_turn_lapses(redis, monkeypa
         assert sorted(quick.values("turns")) == [0] * (len(attempts) + 1) + [1]
 
 
-def test_a_turn_is_extended_for_its_holder_and_refused_to_others(redis):
+def test_a_lease_is_extended_for_its_holder_and_refused_to_others(redis):
     with closing(Process(redis.url)) as holder, closing(Process(redis.url)) as other:
         state = Catalog(holder.redis).create("held", Settings(dim=1))[0]
-        for seconds in (60, 600, 1):
-            assert holder.writer._claim_turn("held", seconds) == state.revision
-        assert other.writer._claim_turn("held", 6000) is None
+        for seconds in (20, 200, 1):
+            assert holder.writer._lease.acquire("held", seconds) == state.revision
+        assert other.writer._lease.acquire("held", 6000) is None
         assert 60 < redis.client.ttl("corestream:{held}:turn") <= 600
 
 

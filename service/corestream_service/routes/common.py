@@ -1,7 +1,7 @@
 """What the routes of streams share."""
 
 import re
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -14,9 +14,15 @@ from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import Response
 
-from corestream import InvalidInput
+from corestream import CorestreamError, InvalidInput
 from corestream.io.formats import JSON
 from corestream.validation.checks import shown
+from corestream_service.context import context_of
+from corestream_service.routes.headers import preconditions_of
+from corestream_service.store.preconditions import NO_PRECONDITIONS
+from corestream_service.web.access import only_reads
+
+UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "If-None-Match has the current ETag"}}
 
 _NAME = re.compile(r"[A-Za-z0-9._-]{1,128}")
 _REMEMBERED_URLS = 1024
@@ -70,9 +76,33 @@ class _StrictRoute(APIRoute):
             query_string = request.scope["query_string"]
             read = remembered if len(query_string) <= _LONGEST_REMEMBERED_QUERY else arguments
             values = read(query_string, *request.path_params.items())
-            return await (self.endpoint(request, **values) if plain else handle(request))
+            reply = self.endpoint(request, **values) if plain else handle(request)
+            if "name" in request.path_params and only_reads(request.scope):
+                return await _checked_read(request, request.path_params["name"], reply)
+            return await reply
 
         return checked
+
+
+async def _checked_read(request: Request, name: str, reply: Awaitable[Response]) -> Response:
+    """The reply, if the request's preconditions hold. Writes check theirs in their commit.
+
+    Identities and revisions never come back. So one that the client knew before the read, and that is
+    current after it, was current throughout.
+    """
+
+    async def check() -> None:
+        if (preconditions := preconditions_of(request)) != NO_PRECONDITIONS:
+            preconditions.check(await context_of(request).state(name))
+
+    try:
+        response = await reply
+    except CorestreamError:  # Such as a query with the old stream's number of columns.
+        await check()
+        raise
+    if response.status_code != 304 or "if-match" in request.headers:  # An unchanged poll costs one look-up.
+        await check()
+    return response
 
 
 def stream_router(tag: str) -> APIRouter:
@@ -83,5 +113,5 @@ def json_bytes(reply: BaseModel, exclude_none: bool = True) -> bytes:
     return reply.model_dump_json(exclude_none=exclude_none).encode()
 
 
-def json_response(body: bytes, status: int = 200) -> Response:
-    return Response(body, status, media_type=JSON)
+def json_response(body: bytes, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(body, status, headers, JSON)

@@ -9,9 +9,8 @@ from corestream.methods.scheme import Scheme
 from corestream.trees.deletion import Deletion, deletion_for
 from corestream.validation.schema import Model, parsed
 from corestream_service.context import context_of
-from corestream_service.routes.batches import KEY_PARAMETER, idempotency_key
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router
-from corestream_service.store.write_request import WriteRequest
+from corestream_service.routes.headers import WRITE_PARAMETERS, write_request
 from corestream_service.web.bodies import read_body
 from corestream_service.web.media import body_type
 from corestream_service.web.openapi import request_body, schema_of
@@ -35,18 +34,17 @@ _EXAMPLES = {"by id": {"ids": ["a"]}, "by index": {"indices": [0, 17]}}
 @router.post(
     "/{name}/deletions",
     response_model=Deleted,
-    openapi_extra={"parameters": [KEY_PARAMETER], **request_body(schema_of(Unwanted), _EXAMPLES)},
+    openapi_extra={"parameters": WRITE_PARAMETERS, **request_body(schema_of(Unwanted), _EXAMPLES)},
 )
 async def delete_items(request: Request, name: Name) -> Response:
     """On a stream with `retain`. Afterwards, every read is that of the items that remain."""
     context = context_of(request)
     body_type(request)
-    key = idempotency_key(request)
-    receipt = await context.add(name, WriteRequest(await read_body(request), _read, key))
+    receipt = await context.add(name, write_request(request, await read_body(request), _parse))
     await context.state(name)  # Seeing the deletion empties this process's caches.
     return json_response(json_bytes(Deleted.of(receipt)))
 
 
-def _read(body: bytearray, scheme: Scheme) -> Deletion:
+def _parse(body: bytearray, scheme: Scheme) -> Deletion:
     unwanted = parsed(_UNWANTED, read_document(body))
     return deletion_for(scheme.settings, unwanted.ids, unwanted.indices)

@@ -19,13 +19,12 @@ from corestream.validation.schema import Model, parsed
 from corestream.work import reserve
 from corestream_service.config import MEGABYTE
 from corestream_service.context import Context, context_of
-from corestream_service.routes.batches import KEY_PARAMETER, idempotency_key
 from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router
+from corestream_service.routes.headers import WRITE_PARAMETERS, write_request
 from corestream_service.store import demands
 from corestream_service.store.spool import Spool
 from corestream_service.store.staging import Staging
 from corestream_service.store.state import State
-from corestream_service.store.write_request import WriteRequest
 from corestream_service.web.bodies import Upload
 from corestream_service.web.media import body_type
 from corestream_service.web.openapi import BINARY, request_body, schema_of
@@ -82,7 +81,7 @@ def _fill(spool: Spool, context: Context, state: State) -> None:
     "/{name}/merge",
     response_model=Receipt,
     openapi_extra={
-        "parameters": [KEY_PARAMETER],
+        "parameters": WRITE_PARAMETERS,
         **request_body(
             schema_of(Sources),
             {"two streams; make them first, with the same settings": {"streams": ["north", "south"]}},
@@ -100,7 +99,6 @@ async def merge(
     """Folds in an export of any size, or other streams. A source's newer state replaces its earlier one."""
     context = context_of(request)
     by_name = body_type(request, (JSON, EXPORT)) == JSON
-    key = idempotency_key(request)
     upload = Upload(request)
     await upload.begin(None if by_name else MAGIC)
     state = await context.state(name)
@@ -118,7 +116,7 @@ async def merge(
         return merge_for(scheme, exports, state.head, time.time(), overwrite, stage)
 
     # An export's first record differs between any two states, so its start is enough for a fingerprint.
-    write = WriteRequest(upload.start, read, key, "overwrite" if overwrite else "")
+    write = write_request(request, upload.start, read, "overwrite" if overwrite else "")
     pool = context.pools.commits if upload.is_whole else context.pools.uploads
     try:
         receipt = await pool.run(context.writer.prepare, name, write) or await context.add(name, write)

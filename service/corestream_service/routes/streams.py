@@ -13,11 +13,19 @@ from corestream.settings import parse_settings
 from corestream.trees.windows import is_untidy
 from corestream_service.context import Context, context_of
 from corestream_service.errors import UnknownStream
-from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router
-from corestream_service.store.bookmarks import positions
+from corestream_service.routes.common import (
+    UNCHANGED,
+    Name,
+    NameText,
+    json_bytes,
+    json_response,
+    stream_router,
+)
+from corestream_service.routes.headers import preconditions_of
+from corestream_service.store.bookmarks import position_of
 from corestream_service.store.state import State
 from corestream_service.web.bodies import read_body
-from corestream_service.web.media import body_type
+from corestream_service.web.media import body_type, is_unchanged
 from corestream_service.web.openapi import request_body, schema_of
 
 router = stream_router("Streams")
@@ -60,14 +68,25 @@ async def create_stream(request: Request, name: Name) -> Response:
     body_type(request)
     body = await read_body(request)
     settings = await context.pools.reads.run(lambda: parse_settings(read_document(body, SETTINGS_VALUES)))
-    state, new = await context.pools.commits.run(context.catalog.create, name, settings)
-    return json_response(json_bytes(await _info(context, state)), 201 if new else 200)
+    preconditions = preconditions_of(request)
+    state, new = await context.pools.commits.run(context.catalog.create, name, settings, preconditions)
+    # A reply to PUT has no ETag, as what is stored is not the body as sent (RFC 9110, section 9.3.4).
+    headers = {"Stream-Identity": state.identity.decode()}
+    return json_response(json_bytes(await _info(context, state)), 201 if new else 200, headers)
 
 
-@router.get("/{name}", response_model=StreamInfo)
+@router.get("/{name}", response_model=StreamInfo, responses=UNCHANGED)
 async def get_stream(request: Request, name: Name) -> Response:
     context = context_of(request)
-    return json_response(json_bytes(await _info(context, await context.state(name))))
+    state = await context.state(name)
+    headers = {
+        "ETag": f'"{state.revision.decode()}-info{state.span().tag}"',
+        "Cache-Control": "no-cache",
+        "Stream-Identity": state.identity.decode(),
+    }
+    if is_unchanged(request, headers["ETag"]):
+        return Response(status_code=304, headers=headers)
+    return json_response(json_bytes(await _info(context, state)), headers=headers)
 
 
 @router.get("", response_model=StreamList)
@@ -90,12 +109,12 @@ async def get_bookmark(request: Request, name: Name, bookmark: Name) -> Response
     """How far a producer has come, by the `Bookmark` headers of its batches."""
     context = context_of(request)
     await context.state(name)
-    found = await context.pools.lookups.run(positions, context.redis, name, [bookmark])
-    return json_response(json_bytes(Bookmark(position=found[bookmark])))
+    position = await context.pools.lookups.run(position_of, context.redis, name, bookmark)
+    return json_response(json_bytes(Bookmark(position=position)))
 
 
 @router.delete("/{name}", status_code=204)
 async def delete_stream(request: Request, name: Name) -> Response:
-    """Removes the stream, its items and its idempotency keys."""
-    await context_of(request).delete(name)
+    """Removes the stream, its items and its idempotency keys. It honours `If-Match`."""
+    await context_of(request).delete(name, preconditions_of(request))
     return Response(status_code=204)

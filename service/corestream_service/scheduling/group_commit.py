@@ -1,7 +1,7 @@
-"""Requests that share a trip to Redis: those that arrive for a stream during one trip all take the next.
+"""Group commit: requests that arrive for a stream during one trip to Redis all share the next trip.
 
-Batches then share a sync to disk, and polls a look-up. None joins a trip that has already begun, so a read
-sees every batch that was acknowledged before it came.
+Batches then share a sync to disk, and polls a look-up. No request joins a trip that has already begun, so
+a read sees every batch that was acknowledged before it came.
 """
 
 import asyncio
@@ -21,13 +21,15 @@ _LARGEST_GROUP = 512
 class GroupCommit(Generic[Item, Result]):
     def __init__(self, pool: Pool, trip: Callable[[str, list[Item]], Sequence[Result | Exception]]) -> None:
         """`trip` gives each item its result or its own error. A stream has one trip at a time."""
-        self._pool, self._trip = pool, trip
+        self._pool = pool
+        self._trip = trip
         self._queues: dict[str, deque[tuple[Item, asyncio.Future[Result]]]] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def run(self, name: str, item: Item) -> Result:
         if name not in self._queues:
-            self._queues[name], self._tasks[name] = deque(), asyncio.create_task(self._drain(name))
+            self._queues[name] = deque()
+            self._tasks[name] = asyncio.create_task(self._drain(name))
         done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._queues[name].append((item, done))
         return await done

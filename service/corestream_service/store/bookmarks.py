@@ -4,17 +4,19 @@ A bookmark moves in the commit that stores the batch, so the two can never disag
 """
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from corestream import InvalidInput
-from corestream.validation.checks import shown
+from corestream import InvalidInput, TooLarge
+from corestream.errors import shown
 from corestream_service.errors import Conflict
 from corestream_service.store.connection import Connection
-from corestream_service.store.keys import keys_of
+from corestream_service.store.keys import check_reachable, keys_of
+from corestream_service.store.state import State
+from corestream_service.store.trees import Outdated
 
 START = "-"
 """The position of a bookmark that has never moved."""
+MAX_BOOKMARKS = 1_000_000
 
 _WORD = "([A-Za-z0-9._-]{1,128})"
 _HEADER = re.compile(f"{_WORD} {_WORD} {_WORD}")
@@ -28,18 +30,9 @@ class Move:
     old: str
     new: str
 
-    def check(self, position: str) -> None:
-        if position != self.old:
-            raise Conflict(
-                f"the bookmark {self.bookmark} is at {position}, not at {self.old}; "
-                "another producer may be sending the same input"
-            )
 
-
-def parse_move(header: str | None) -> Move | None:
-    """From a `Bookmark` header, if there is one."""
-    if header is None:
-        return None
+def parse_move(header: str) -> Move:
+    """From a `Bookmark` header."""
     if not (match := _HEADER.fullmatch(header)):
         raise InvalidInput(
             f"the Bookmark header is {shown(header)}; it must be a name, the old position and the new one, "
@@ -48,10 +41,33 @@ def parse_move(header: str | None) -> Move | None:
     return Move(*match.groups())
 
 
-def positions(redis: Connection, name: str, bookmarks: Iterable[str]) -> dict[str, str]:
-    """Where each of these bookmarks of a stream is."""
-    if not (wanted := list(bookmarks)):
-        return {}
+def check_move(redis: Connection, state: State, move: Move) -> None:
+    """Raises unless the move can be made. Outdated means that the stream is no longer at `state`."""
+    keys = keys_of(state.name)
     with redis.client() as client:
-        found = client.hmget(keys_of(name).bookmarks, wanted)
-    return {each: at.decode() if at else START for each, at in zip(wanted, found, strict=True)}
+        pipeline = client.pipeline(transaction=False)
+        pipeline.hget(keys.bookmarks, move.bookmark).hlen(keys.bookmarks).hget(keys.state, "revision")
+        stored, count, revision = pipeline.execute()
+    if (position := _position(stored)) != move.old:
+        if revision != state.revision:  # Another process may just have stored this very request.
+            raise Outdated
+        raise Conflict(
+            f"the bookmark {move.bookmark} is at {position}, not at {move.old}; "
+            "another producer may be sending the same input"
+        )
+    if stored is None:
+        check_reachable(move.bookmark)
+        if count >= MAX_BOOKMARKS:
+            raise TooLarge(
+                f"the stream {state.name} has {MAX_BOOKMARKS} bookmarks, which is the limit",
+                remedy="move one that exists, or send the batch without one",
+            )
+
+
+def position_of(redis: Connection, name: str, bookmark: str) -> str:
+    with redis.client() as client:
+        return _position(client.hget(keys_of(name).bookmarks, bookmark))
+
+
+def _position(stored: bytes | None) -> str:
+    return stored.decode() if stored else START

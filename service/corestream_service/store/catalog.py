@@ -12,9 +12,10 @@ from corestream.trees.codec import encode_head, encode_settings
 from corestream.trees.head import Head
 from corestream.validation.checks import shown
 from corestream_service.config import Config
-from corestream_service.errors import Conflict, UnknownStream
+from corestream_service.errors import Conflict, PreconditionFailed, UnknownStream
 from corestream_service.store.connection import Connection
-from corestream_service.store.keys import INDEX, keys_of
+from corestream_service.store.keys import INDEX, check_reachable, keys_of
+from corestream_service.store.preconditions import NO_PRECONDITIONS, Preconditions
 from corestream_service.store.state import FIELDS, State, decoded_state, new_token
 
 
@@ -28,20 +29,28 @@ class Listing:
 
 class Catalog:
     def __init__(self, redis: Connection, most_streams: int = Config.max_streams) -> None:
-        self._redis, self._most_streams = redis, most_streams
+        self._redis = redis
+        self._most_streams = most_streams
 
     def state(self, name: str) -> State:
         with self._redis.client() as client:
             return decoded_state(name, client.hmget(keys_of(name).state, FIELDS))
 
-    def create(self, name: str, settings: Settings) -> tuple[State, bool]:
+    def create(
+        self, name: str, settings: Settings, preconditions: Preconditions = NO_PRECONDITIONS
+    ) -> tuple[State, bool]:
         """The stream with these settings, and whether it is new."""
         scheme_for(settings)
         identity = new_token()
         try:
             state = self.state(name)
         except UnknownStream:
-            state = self._created(name, identity, settings)
+            check_reachable(name)
+            if preconditions.if_match is not None:
+                raise PreconditionFailed(f"If-Match is given, and there is no stream named {name}") from None
+            state = self._insert(name, identity, settings)
+        if state.identity != identity:
+            preconditions.check(state)
         for setting, stored in state.scheme.settings:
             if stored != (asked := getattr(settings, setting)):
                 raise Conflict(
@@ -50,29 +59,41 @@ class Catalog:
                 )
         return state, state.identity == identity
 
-    def delete(self, name: str) -> None:
+    def delete(self, name: str, preconditions: Preconditions = NO_PRECONDITIONS) -> None:
         """Decodes nothing, so it also removes a damaged stream."""
         keys = keys_of(name)
         with self._redis.client() as client:
-            if not client.exists(*keys):
-                raise UnknownStream(name)
-            self._redis.admit(frees=True)
-            identity = client.hget(keys.state, "identity") or b""
-            self._redis.run("delete", name, identity)
+            deleted = False
+            while not deleted:
+                if not client.exists(*keys):
+                    raise UnknownStream(name)
+                identity, revision = (
+                    each or b"" for each in client.hmget(keys.state, "identity", "revision")
+                )
+                preconditions.check_fields(name, identity, revision)
+                self._redis.admit(frees=True)
+                deleted = self._redis.run(
+                    "delete", name, identity, revision if preconditions.on_revision else b""
+                )
             client.zrem(INDEX, _entry(name, identity))
+
+    def names(self, limit: int, after: str | None) -> tuple[list[str], str | None]:
+        """At most `limit` names in order, and the name after which more follow, if any do."""
+        start = "-" if after is None else f"({after}!"  # "!" sorts between a space and any name's characters.
+        with self._redis.client() as client:
+            entries = client.zrange(INDEX, start, "+", bylex=True, offset=0, num=limit + 1)
+        names = list(dict.fromkeys(entry.split()[0].decode() for entry in entries[:limit]))
+        return names, names[-1] if len(entries) > limit else None
 
     def page(self, limit: int, after: str | None) -> Listing:
         """At most `limit` streams, in order of name."""
-        start = "-" if after is None else f"({after}!"  # "!" sorts between a space and any name's characters.
+        listed, cursor = self.names(limit, after)
         with self._redis.client() as client:
-            found = client.zrange(INDEX, start, "+", bylex=True, offset=0, num=limit + 1)
-            names = [entry.split()[0].decode() for entry in found]
-            listed = list(dict.fromkeys(names[:limit]))
             pipeline = client.pipeline(transaction=False)
             for name in listed:
                 pipeline.hmget(keys_of(name).state, FIELDS)
             records = pipeline.execute()
-        page = Listing([], [], listed[-1] if len(names) > limit else None)
+        page = Listing([], [], cursor)
         for name, fields in zip(listed, records, strict=True):
             try:
                 page.states.append(decoded_state(name, fields))
@@ -82,7 +103,7 @@ class Catalog:
                 page.damaged.append(name)
         return page
 
-    def _created(self, name: str, identity: bytes, settings: Settings) -> State:
+    def _insert(self, name: str, identity: bytes, settings: Settings) -> State:
         records = encode_settings(settings), encode_head(Head(identity.decode()))
         self._redis.admit(sum(map(len, records)))
         with self._redis.client() as client:

@@ -1,6 +1,7 @@
 """The link to Redis: its retry policy, its scripts, and what its failures mean."""
 
 import hashlib
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -101,7 +102,7 @@ class Connection:
         """Runs a script and then plain commands, all or none, which keeps their values out of Lua.
 
         The script first runs with `asking`. Any reply but nil is final. Otherwise the transaction follows,
-        unless the stream's state or turn has changed meanwhile.
+        unless the stream's state or lease has changed meanwhile.
         """
         text, _ = _script(script, False, False)
         keys = keys_of(name)
@@ -113,7 +114,7 @@ class Connection:
                 client = client.get_redis_connection(client.get_node_from_key(keys.state))
             while True:
                 try:
-                    with client.pipeline() as pipeline, _Watch(pipeline).of(keys.state, keys.turn):
+                    with client.pipeline() as pipeline, _Watch(pipeline).of(keys.state, keys.lease):
                         if (reply := pipeline.eval(text, len(keys), *keys, *asking)) is not None:
                             return reply
                         pipeline.multi()
@@ -258,8 +259,13 @@ def _options() -> dict[str, Any]:
 
 @cache
 def _script(name: str, even_if_full: bool, requests_rewrite: bool) -> tuple[str, str]:
-    """The script's text and its digest. A local variable for each key follows the line with its flags."""
-    flags, body = (files(__package__) / "scripts" / f"{name}.lua").read_text().split("\n", 1)
+    """The script's text and its digest.
+
+    A local variable for each key follows the line with its flags. "--include NAME" stands for NAME.lua.
+    """
+    folder = files(__package__) / "scripts"
+    flags, body = (folder / f"{name}.lua").read_text().split("\n", 1)
+    body = re.sub(r"(?m)^--include (\w+)$", lambda line: (folder / f"{line[1]}.lua").read_text(), body)
     flags += " flags=allow-oom" if even_if_full else ""
     prelude = f"local {', '.join(Keys._fields)} = unpack(KEYS)"
     if requests_rewrite:  # Within the script, so that no crash can come between the deletion and the request.

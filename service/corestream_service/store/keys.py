@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from corestream import InvalidInput
+
 INDEX = "corestream:streams"
 """A sorted set with "name identity" for each stream."""
 STAGES = "corestream:stages"
@@ -20,10 +22,10 @@ class Keys(NamedTuple):
     marks: str
     """A list with the revision that added each chunk, by which a process knows what it already has."""
     receipts: str
-    """A hash from idempotency key to receipt, and from writing process to its last revision."""
+    """A hash from idempotency key or producer to receipt, and from writing process to its last revision."""
     expiries: str
     """A sorted set with the time at which each receipt lapses, as Redis 7 cannot expire a hash's fields."""
-    turn: str
+    lease: str
     """The one process that may commit next, while there is one."""
     bookmarks: str
     """A hash from a bookmark's name to its position."""
@@ -33,6 +35,15 @@ class Keys(NamedTuple):
     """A sorted set with the keys in `parts` that a merge has put there ahead of its commit."""
 
 
+_STORED_NAMES = ["turn" if part == "lease" else part for part in Keys._fields]
+
+
 def keys_of(name: str) -> Keys:
     """The braces put them in one slot of a Redis Cluster."""
-    return Keys(*(f"corestream:{{{name}}}:{part}" for part in Keys._fields))
+    return Keys(*(f"corestream:{{{name}}}:{part}" for part in _STORED_NAMES))
+
+
+def check_reachable(name: str) -> None:
+    """Refuses a new name that HTTP clients would remove from a URL (RFC 3986, section 5.2.4)."""
+    if name in (".", ".."):
+        raise InvalidInput(f"{name!r} cannot be a name, as it stands for a folder in a URL")

@@ -70,7 +70,7 @@ class Access:
                 return problem(
                     403, f"the Origin {shown(origin)} is another site, and not in --allowed-origins"
                 )
-            if self._token is None and not _only_reads(scope):
+            if self._token is None and not only_reads(scope):
                 return problem(403, f"the Origin {shown(origin)} can only read, as the service has no token")
         return None
 
@@ -88,13 +88,13 @@ class Access:
             return problem(
                 401, "the token is wrong", {"WWW-Authenticate": 'Bearer error="invalid_token"'}, code="token"
             )
-        if not _only_reads(scope):
+        if not only_reads(scope):
             challenge = {"WWW-Authenticate": 'Bearer error="insufficient_scope"'}
             return problem(403, "this token can only read, evaluate and fit", challenge, code="token")
         return None
 
 
-def _only_reads(scope: Scope) -> bool:
+def only_reads(scope: Scope) -> bool:
     method = scope["method"]
     return method in ("GET", "HEAD") or (method == "POST" and bool(_READING_POST.fullmatch(scope["path"])))
 

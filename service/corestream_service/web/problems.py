@@ -10,12 +10,20 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.routing import Match, Route
 
 from corestream import CorestreamError, DamagedData, Incompatible, InvalidInput, TooLarge
 from corestream.errors import EmptyStream, StructuredError
 from corestream.results import Reply
 from corestream.validation.schema import described
-from corestream_service.errors import Busy, Conflict, ServiceError, Unavailable, UnknownStream
+from corestream_service.errors import (
+    Busy,
+    Conflict,
+    PreconditionFailed,
+    ServiceError,
+    Unavailable,
+    UnknownStream,
+)
 
 log = logging.getLogger("corestream")
 
@@ -26,6 +34,7 @@ STATUSES: dict[type[Exception], int] = {
     Conflict: 409,
     EmptyStream: 409,
     Incompatible: 409,
+    PreconditionFailed: 412,
     TooLarge: 413,
     InvalidInput: 422,
     Busy: 429,
@@ -56,6 +65,8 @@ class Problem(Reply):
     remedy: str | None = None
     code: str | None = None
     """A fixed word for the cause, such as `unknown_stream`."""
+    allowed: list[float] | None = None
+    """For `outside_window`: times must be from the first of these Unix seconds up to the second."""
     stream: str | None = None
 
 
@@ -92,7 +103,19 @@ async def _http(request: Request, error: HTTPException) -> Response:
         404: f"there is no route {request.scope['path']}; /docs lists the routes",
         405: f"{request.scope['path']} does not take {request.method}; /docs lists the routes",
     }
-    return problem(error.status_code, details.get(error.status_code, error.detail), error.headers)
+    headers = {"Allow": _allowed_methods(request)} if error.status_code == 405 else error.headers
+    return problem(error.status_code, details.get(error.status_code, error.detail), headers)
+
+
+def _allowed_methods(request: Request) -> str:
+    """Those of every route with this path. The router names only the first route's."""
+    methods: set[str] = set()
+    for route in request.app.router.routes:
+        if isinstance(route, Route) and route.matches(request.scope)[0] != Match.NONE:
+            methods |= route.methods or set()
+    if "GET" in methods or not methods:  # Static files have no route of their own.
+        methods |= {"GET", "HEAD"}
+    return ", ".join(sorted(methods))
 
 
 async def _parameters(request: Request, error: RequestValidationError) -> Response:

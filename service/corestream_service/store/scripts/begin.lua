@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- What a writer starts from: the state, whose turn it is, the live receipt of each key in ARGV, and the name
+-- What a writer starts from: the state, who holds the lease, the live receipt of each key in ARGV, and the name
 -- of this server's history, which is new after every start and every failover.
 local now, found = tonumber(redis.call('TIME')[1]), {}
 
@@ -9,7 +9,7 @@ for i, key in ipairs(ARGV) do
 end
 return {
     redis.call('HMGET', state, 'identity', 'revision', 'settings', 'head'),
-    redis.call('GET', turn),
+    redis.call('GET', lease),
     found,
     string.match(tostring(redis.pcall('INFO', 'replication')), 'master_replid:(%x+)') or '',
 }
