@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -31,6 +32,8 @@ from corestream_service.web.protocol import ON_SHUTDOWN
 from corestream_service.web.stalls import BUDGET
 
 log = logging.getLogger("corestream")
+
+_WARM_UP_RETRY_SECONDS = 5
 
 
 def create_app(config: Config, embedded: bool = False) -> FastAPI:
@@ -77,6 +80,13 @@ def create_app(config: Config, embedded: bool = False) -> FastAPI:
 
 
 def _warm(context: Context) -> None:
-    warm_up()
+    """Compiles or loads the kernels. A passing fault, such as a full disk, only delays readiness."""
+    while True:
+        try:
+            warm_up()
+            break
+        except Exception as error:
+            log.error("The numeric code cannot be loaded, which is tried again: %r", error)
+            time.sleep(_WARM_UP_RETRY_SECONDS)
     context.warm.set()
     log.info("Ready")

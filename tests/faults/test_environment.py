@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from processes import Remote, Service, environment
+from processes import Remote, Service, environment, eventually
 
 from corestream_cli import _parsed
 from corestream_cli.serve import config_from
@@ -53,3 +53,18 @@ def test_without_a_unix_it_says_where_it_runs(tmp_path, command):
     )
     assert ended.returncode == 1
     assert ended.stderr.startswith("corestream: the service runs on Linux and macOS")
+
+
+def test_readiness_comes_after_a_warm_up_that_failed_once(tmp_path):
+    script = """
+import sys
+from unittest.mock import Mock
+from corestream_cli import main
+from corestream_service import app
+app.warm_up = Mock(side_effect=[OSError("No space left on device"), None])
+app._WARM_UP_RETRY_SECONDS = 0
+sys.exit(main())
+"""
+    with Service(tmp_path, command=[sys.executable, "-c", script], until="/healthz") as service:
+        eventually(lambda: service.http.get("/readyz").is_success)
+        assert "No space left" in service.log

@@ -2,16 +2,18 @@
 
 import re
 import select
+import shutil
 import socket
 import threading
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import OutsideRedis, Remote, Service, redis_cluster
+from processes import OutsideRedis, Remote, Service, eventually, redis_cluster
 from traffic import SETTINGS
 
+from corestream import Incompatible, Stream
 from corestream_service.errors import CannotStart, Unavailable
 from corestream_service.process.preflight import check_at_start
 from corestream_service.store.connection import Connection
@@ -96,3 +98,33 @@ def test_a_hidden_version_and_role_are_tested(outside_redis, tmp_path):
             outside_redis.client.replicaof("127.0.0.1", primary.port)
             with pytest.raises(Unavailable, match="replica"):
                 redis.check()
+
+
+def test_a_rollback_is_noticed_although_scripts_cannot_ask_for_info(tmp_path):
+    with ExitStack() as stack:
+        redis = stack.enter_context(OutsideRedis(tmp_path / "redis", "--rename-command", "INFO", "OFNI"))
+        port = stack.enter_context(proxy(redis, info=b"OFNI"))
+        options = ("--redis-url", redis.url.replace(str(redis.port), str(port)))
+        services = [
+            stack.enter_context(Service(tmp_path / name, *options, until="/healthz")) for name in "ab"
+        ]
+        writers = [Remote(service.http, "a").create(**SETTINGS) for service in services]
+        centre = Stream(**SETTINGS)
+
+        def add_and_merge(rounds):
+            for stream in writers * rounds:
+                eventually(lambda stream=stream: stream.post(np.ones((1, 2))).is_success)
+            return centre.merge(services[0].http.get("/v1/streams/a/export").content).count
+
+        assert add_and_merge(1) == 2
+        head_bytes = redis.client.hstrlen("corestream:{a}:state", "head")
+        assert [add_and_merge(5), add_and_merge(5)] == [12, 22]
+        assert redis.client.hstrlen("corestream:{a}:state", "head") < head_bytes + 24
+        shutil.copytree(redis.directory, tmp_path / "backup")
+        assert add_and_merge(3) == 28
+        redis.stop()
+        redis.directory = tmp_path / "backup"
+        redis.start()
+        with pytest.raises(Incompatible):
+            add_and_merge(1)
+        assert centre.summary().count == 28

@@ -4,9 +4,10 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
+import numpy as np
 import pytest
-from processes import OutsideRedis, eventually, free_port, redis_cluster, refusal
-from traffic import Traffic
+from processes import OutsideRedis, Remote, Service, eventually, free_port, redis_cluster, refusal
+from traffic import SETTINGS, Traffic
 
 from corestream.machine import usable_memory
 from corestream_service.errors import Unavailable
@@ -42,12 +43,33 @@ def test_a_redis_that_may_be_syncing_a_large_commit_is_waited_for(outside_redis,
             large = pool.submit(redis.run, "delete", "a", bytes(6000))
             with pytest.raises(TimeoutError):
                 large.result(1)
-        assert large.result() is None
+        assert large.result() == 1
 
 
 def test_the_embedded_redis_has_a_quarter_of_the_memory_by_default(own):
     with own.redis() as redis:
         assert redis.info("memory")["maxmemory"] == usable_memory() // 4
+
+
+def test_a_full_redis_refuses_writes_and_serves_reads_and_deletions_also_after_a_restart(tmp_path):
+    with Service(tmp_path, "--redis-memory-mb", "16", until="/healthz") as service:
+        stream, spare = (Remote(service.http, name).create(**SETTINGS, retain=True) for name in "ab")
+        stream.add(np.ones((100, 2)))
+        replies = (spare.post(np.ones((20_000, 2))) for _ in range(100))
+        assert "--redis-memory-mb" in refusal(next(each for each in replies if not each.is_success), 503)
+        service.stop()
+        service.command[-1] = "8"
+        service.start()
+        assert "out of memory" in refusal(stream.post(np.ones((1, 2))), 503)
+        with ThreadPoolExecutor(4) as pool:
+            writes = [pool.submit(stream.post, np.ones((1, 2))) for _ in range(200)]
+            for index in range(10):  # They arrive among batches that are refused.
+                assert stream.ask("/deletions", {"indices": [index]})["count"] == 99 - index
+        assert {write.result().status_code for write in writes} == {503}
+        assert stream.get("/coreset")["count"] == 90
+        assert service.http.get(f"{spare.path}/export").is_success
+        assert service.http.delete(spare.path).status_code == 204
+        eventually(lambda: stream.post(np.ones((1, 2))).is_success)
 
 
 def is_ready(redis):
@@ -83,4 +105,4 @@ def test_readiness_returns_without_any_request_when_a_replica_takes_over(tmp_pat
         assert not is_ready(redis)
         replica.client.execute_command("CLUSTER", "FAILOVER", "TAKEOVER")
         eventually(lambda: is_ready(redis), 10)
-        assert redis.run("delete", "a", b"") is None
+        assert redis.run("delete", "a", b"", b"") == 1

@@ -73,7 +73,7 @@ class Catalog:
                 preconditions.check_fields(name, identity, revision)
                 self._redis.admit(frees=True)
                 deleted = self._redis.run(
-                    "delete", name, identity, revision if preconditions.on_revision else b""
+                    "delete", name, identity, revision if preconditions.on_revision else b"", deletes=True
                 )
             client.zrem(INDEX, _entry(name, identity))
 

@@ -18,6 +18,7 @@ from corestream_service.config import Config
 from corestream_service.errors import Busy, Unavailable
 from corestream_service.store import demands, receipts
 from corestream_service.store.bookmarks import check_move
+from corestream_service.store.branches import Branches
 from corestream_service.store.connection import Command, Connection, Value
 from corestream_service.store.keys import keys_of
 from corestream_service.store.lease import WriterLease
@@ -97,6 +98,7 @@ class Writer:
         self._most_receipts = most_receipts
         self._id = b"writer " + new_token()
         self._lease = WriterLease(redis, self._id)
+        self._branches = Branches()
 
     def prepare(self, name: str, request: WriteRequest) -> Receipt | None:
         """Does a write's heavy work ahead of its commit. A repeat needs none, and gets its first receipt."""
@@ -153,9 +155,10 @@ class Writer:
 
     def _begin(self, name: str, requests: Sequence[WriteRequest]) -> _Start:
         fields = [each for request in requests for each in request.receipt_fields]
-        state, lease_holder, found, history = self._redis.run("begin", name, *fields)
+        stored, lease_holder, found, replication_id = self._redis.run("begin", name, *fields)
         records = {each: record for each, record in zip(fields, found, strict=True) if record}
-        return _Start(decoded_state(name, state), lease_holder, records, history + name.encode())
+        state = decoded_state(name, stored)
+        return _Start(state, lease_holder, records, self._branches.choose(state, replication_id))
 
     def _fill(
         self, group: _Group, start: _Start, requests: Sequence[WriteRequest], outcomes: Outcomes
@@ -195,7 +198,8 @@ class Writer:
             if request.key
         }
         if change.head != state.head or records or group.bookmarks:
-            self._commit(state, change, records, group)
+            with self._branches.committing(state, start.branch, change.head):
+                self._commit(state, change, records, group)
             metrics.record_commit(
                 [stored[each] for each in stored if isinstance(group.writes[each], Prepared)]
             )
@@ -223,11 +227,13 @@ class Writer:
         """Runs scripts/commit.lua. A commit that only frees memory is made even when Redis has none left."""
         revision = new_token()
         frees = group.only_frees
+        deletes = change.head.deletions != state.head.deletions
         chunk = b"" if change.appended is None else encode_items(change.appended)
         made = {key.encode(): each.data for key, each in change.made.items()}
         commands: list[Command] = []
-        # Only a script can write to a full Redis, or write nothing if a staged part is gone.
-        if len(chunk) + sum(map(len, made.values())) > _LUA_BYTES and not frees and not change.adopted:
+        # Only a script can write to a full Redis, ask for a rewrite, or notice that a staged part is gone.
+        needs_script = frees or deletes or change.adopted
+        if len(chunk) + sum(map(len, made.values())) > _LUA_BYTES and not needs_script:
             commands = _plain_writes(state.name, made, chunk, revision)
             made = {}
             chunk = b""
@@ -255,7 +261,9 @@ class Writer:
             if commands:
                 applied = self._redis.run_with("commit", state.name, swap, arguments, *commands)
             else:
-                applied = self._redis.run("commit", state.name, *arguments, even_if_full=frees)
+                applied = self._redis.run(
+                    "commit", state.name, *arguments, even_if_full=frees, deletes=deletes
+                )
         except InvalidInput as error:  # Too large for Redis.
             raise _NotSent(error) from None
         except Unavailable as error:

@@ -1,6 +1,6 @@
 #!lua flags=no-writes
--- What a writer starts from: the state, who holds the lease, the live receipt of each key in ARGV, and the name
--- of this server's history, which is new after every start and every failover.
+-- What a writer starts from: the state, who holds the lease, the live receipt of each key in ARGV, and the
+-- server's replication id, which is empty if the server hides it.
 local now, found = tonumber(redis.call('TIME')[1]), {}
 
 for i, key in ipairs(ARGV) do
