@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,10 +51,10 @@ class Served:
 
 
 @contextmanager
-def served(*options, ready=1):
-    """Waits until `ready` workers are."""
+def served(*options, ready=1, directory=None):
+    """Waits until `ready` workers are. A `directory` for the data lets a later service go on with it."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("CORESTREAM_")}
-    with tempfile.TemporaryDirectory() as directory:
+    with nullcontext(directory) if directory else tempfile.TemporaryDirectory() as directory:
         command = [
             sys.executable,
             "-m",
