@@ -23,12 +23,12 @@ from corestream_service.context import Context
 from corestream_service.dashboard import add_dashboard
 from corestream_service.routes import ROUTERS
 from corestream_service.scheduling.memory import MemoryBudget, capacity_for
-from corestream_service.web.access import Access, cross_origin
+from corestream_service.web.access import AccessMiddleware, cors_middleware
 from corestream_service.web.admission import Admission
-from corestream_service.web.measured import Measured
-from corestream_service.web.openapi import describe
+from corestream_service.web.openapi import complete_openapi
 from corestream_service.web.problems import HANDLERS
 from corestream_service.web.protocol import ON_SHUTDOWN
+from corestream_service.web.request_metrics import MetricsMiddleware
 from corestream_service.web.stalls import BUDGET
 
 log = logging.getLogger("corestream")
@@ -44,7 +44,7 @@ def create_app(config: Config, embedded: bool = False) -> FastAPI:
     async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
         context = app.state.context = Context(config, budget, embedded)
         events = app.state.events = Events(context)
-        threading.Thread(target=_warm, args=(context,), name="warm-up", daemon=True).start()
+        threading.Thread(target=_warm_up, args=(context,), name="warm-up", daemon=True).start()
         loops = [keep_checking(context.redis), keep_sweeping(context), keep_trimming_receipts(context)]
         tasks = [asyncio.create_task(loop) for loop in loops]
         try:
@@ -62,9 +62,9 @@ def create_app(config: Config, embedded: bool = False) -> FastAPI:
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
         lifespan=lifespan,
         middleware=[
-            Middleware(Measured),
-            *cross_origin(config),
-            Middleware(Access, config),
+            Middleware(MetricsMiddleware),
+            *cors_middleware(config),
+            Middleware(AccessMiddleware, config),
             Middleware(Admission, config, budget),
         ],
         exception_handlers=HANDLERS,
@@ -75,11 +75,11 @@ def create_app(config: Config, embedded: bool = False) -> FastAPI:
         if isinstance(route, APIRoute):
             route.operation_id = route.name
     add_dashboard(app)
-    describe(app, secured=config.token is not None)
+    complete_openapi(app, secured=config.token is not None)
     return app
 
 
-def _warm(context: Context) -> None:
+def _warm_up(context: Context) -> None:
     """Compiles or loads the kernels. A passing fault, such as a full disk, only delays readiness."""
     while True:
         try:

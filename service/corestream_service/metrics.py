@@ -11,13 +11,16 @@ from prometheus_client.registry import Collector
 
 from corestream import Receipt
 
-_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 # From a poll of an unchanged stream to a large fit.
-_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 REQUESTS = Counter("corestream_requests", "Requests answered.", ["method", "route", "status"])
-SECONDS = Histogram(
-    "corestream_request_duration_seconds", "Time until a reply starts.", ["method", "route"], buckets=_SECONDS
+REQUEST_SECONDS = Histogram(
+    "corestream_request_duration_seconds",
+    "Time until a reply starts.",
+    ["method", "route"],
+    buckets=_LATENCY_BUCKETS,
 )
 IN_PROGRESS = Gauge("corestream_requests_in_progress", "Requests in progress.", multiprocess_mode="livesum")
 LISTENERS = Gauge("corestream_listeners", "Clients that listen for events.", multiprocess_mode="livesum")
@@ -38,20 +41,20 @@ def record_commit(receipts: Sequence[Receipt]) -> None:
 
 @contextmanager
 def shared_by_workers() -> Iterator[None]:
-    """Processes that are spawned within keep their metrics in files, so that any of them can give the sum."""
+    """Workers that are spawned in this block keep their metrics in files, so that each can serve the sum."""
     with tempfile.TemporaryDirectory(prefix="corestream-metrics-") as folder:
-        os.environ[_FOLDER] = folder
+        os.environ[_FOLDER_VARIABLE] = folder
         try:
             yield
         finally:
-            del os.environ[_FOLDER]
+            del os.environ[_FOLDER_VARIABLE]
 
 
-def counted() -> Collector:
+def collector() -> Collector:
     """The metrics of this process, or the sum over all workers."""
-    if _FOLDER not in os.environ:
+    if _FOLDER_VARIABLE not in os.environ:
         return REGISTRY
-    for path in Path(os.environ[_FOLDER]).glob("gauge_live*.db"):
+    for path in Path(os.environ[_FOLDER_VARIABLE]).glob("gauge_live*.db"):
         pid = int(path.stem.rpartition("_")[2])
         try:
             os.kill(pid, 0)

@@ -20,9 +20,10 @@ def test_it_starts_in_a_pod_with_a_missing_locale_and_the_variables_of_other_pro
         "WEB_CONCURRENCY": "auto",
         "PROMETHEUS_MULTIPROC_DIR": str(tmp_path / "absent"),
     }
-    # Without a PATH, the bundled server runs. Like Redis 8 and unlike 7.0, it exits on a missing locale.
+    # Without a PATH, the bundled server runs. It warns of a missing locale, where Redis 8 exits.
     with Service(tmp_path, until="/healthz", PATH="", **variables) as service:
         assert Remote(service.http, "a").create(dim=2).add(np.eye(2))["count"] == 2
+        assert "LOCALE" not in (service.data_dir / "redis/redis.log").read_text()
         assert "corestream_items_total 2.0" in service.http.get("/metrics").text
 
 

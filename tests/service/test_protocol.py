@@ -10,7 +10,7 @@ from processes import npy
 from starlette.responses import Response
 from uvicorn.server import ServerState
 
-from corestream_service.web.protocol import Protocol
+from corestream_service.web.protocol import HttpProtocol
 
 CHUNKED = (
     b"PUT /v1/streams/a HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
@@ -66,7 +66,7 @@ def test_a_connection_that_falls_silent_outside_a_request_is_closed(pieces):
         )
         loop = asyncio.get_running_loop()
         async with await loop.create_server(
-            lambda: Protocol(config, ServerState(), {}), "127.0.0.1", 0
+            lambda: HttpProtocol(config, ServerState(), {}), "127.0.0.1", 0
         ) as server:
             reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
             with closing(writer):

@@ -25,7 +25,7 @@ from corestream_service.process.embedded import embedded_redis
 from corestream_service.process.preflight import check_at_start
 from corestream_service.process.spreading import LeastConnectionsServer, WorkerSlot
 from corestream_service.process.workers import supervise
-from corestream_service.web.protocol import Protocol
+from corestream_service.web.protocol import HttpProtocol
 
 log = logging.getLogger("corestream")
 
@@ -98,7 +98,7 @@ def _prepare_server(config: Config, embedded: bool) -> uvicorn.Config:
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        http=Protocol,
+        http=HttpProtocol,
         ws="none",
         lifespan="on",
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,

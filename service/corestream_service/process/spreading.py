@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import uvicorn
 
-from corestream_service.web.protocol import Protocol
+from corestream_service.web.protocol import HttpProtocol
 
 log = logging.getLogger("corestream")
 
@@ -66,7 +66,7 @@ class LeastConnectionsServer(uvicorn.Server):
         slot = self._slot
         state = self.server_state
 
-        class CountedProtocol(Protocol):
+        class CountedProtocol(HttpProtocol):
             def connection_lost(self, exc: Exception | None) -> None:
                 super().connection_lost(exc)
                 slot.set_count(len(state.connections))

@@ -186,7 +186,7 @@ class Connection:
             server.ping()  # Unlike INFO, it fails while the data is being loaded.
             info = server.info()
             if self._disk:
-                self._disk.note(info)
+                self._disk.update(info)
             return health.find_defect(server, info, self._assumed_policy)
 
     def _connect(self) -> Any:

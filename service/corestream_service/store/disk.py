@@ -29,7 +29,7 @@ class Disk:
         self._copy_bytes = 0
         """The room that the next rewrite needs."""
 
-    def note(self, info: Mapping[str, Any]) -> None:
+    def update(self, info: Mapping[str, Any]) -> None:
         """Takes the data's size from Redis's INFO. During a rewrite it is 0: that room is being used."""
         self._copy_bytes = 0 if info["aof_rewrite_in_progress"] else info["used_memory"]
 
@@ -42,7 +42,7 @@ class Disk:
 
         if free >= needed():
             return
-        self.note(info := client.info())
+        self.update(info := client.info())
         if free >= needed():
             return
         if 0 < self._copy_bytes < min(free, info.get("aof_current_size", 0) / _WORTH_REWRITING):

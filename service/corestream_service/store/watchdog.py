@@ -39,14 +39,14 @@ class Watchdog:
 
     def pool(self, connection_class: Any = redis.Connection, **options: Any) -> redis.ConnectionPool:
         """A pool of connections to one server. While that is stalled, using them raises Unavailable."""
-        probe_options = options | {"socket_timeout": STALL_SECONDS, "retry": Retry(NoBackoff(), 0)}
-        server = _Server(self, redis.ConnectionPool(connection_class, **probe_options).make_connection)
+        impatient: dict[str, Any] = {"socket_timeout": STALL_SECONDS, "retry": Retry(NoBackoff(), 0)}
+        server = _Server(self, redis.ConnectionPool(connection_class, **options | impatient).make_connection)
 
         class WatchedConnection(connection_class):  # type: ignore[misc]
             def _connect(self) -> socket.socket:
                 return server.open_socket(super()._connect)
 
-        return redis.BlockingConnectionPool(connection_class=WatchedConnection, **options)
+        return redis.BlockingConnectionPool(connection_class=WatchedConnection, **options)  # type: ignore[no-untyped-call]
 
     def allow_for_write(self, size: int) -> None:
         """Call it before a write of this many bytes is sent."""

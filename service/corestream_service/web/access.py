@@ -23,9 +23,8 @@ _READING_POST = re.compile(r"/v1/streams/[^/]+/(evaluate|fit|trend)")
 _AUTHORITY = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::[0-9]+)?")
 
 
-def cross_origin(config: Config) -> list[Middleware]:
-    """What lets browsers show replies to the allowed origins. It must be outside `Access`, since a preflight
-    has no token."""
+def cors_middleware(config: Config) -> list[Middleware]:
+    """CORS for the allowed origins. It must come before `AccessMiddleware`: a preflight has no token."""
     cors = Middleware(
         CORSMiddleware,
         allow_origins=config.allowed_origins,
@@ -37,26 +36,28 @@ def cross_origin(config: Config) -> list[Middleware]:
     return [cors] if config.allowed_origins else []
 
 
-class Access:
+class AccessMiddleware:
     def __init__(self, app: ASGIApp, config: Config) -> None:
-        self._app, self._local, self._allowed = app, config.local, config.allowed_hosts
+        self._app = app
+        self._local = config.local
+        self._allowed_hosts = config.allowed_hosts
         self._token = None if config.token is None else config.token.encode()
         self._read_token = None if config.read_token is None else config.read_token.encode()
-        self._origins = config.allowed_origins
+        self._allowed_origins = config.allowed_origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = None
         if scope["type"] == "http":
             headers = dict(scope["headers"])
-            refusal = self._foreign(scope, headers) or self._unauthorized(scope, headers)
+            refusal = self._refuse_other_sites(scope, headers) or self._refuse_bad_token(scope, headers)
         await (refusal or self._app)(scope, receive, send)
 
-    def _foreign(self, scope: Scope, headers: dict[bytes, bytes]) -> Response | None:
-        """A page from elsewhere shows in Origin or, if it has pointed its own name here, in Host."""
+    def _refuse_other_sites(self, scope: Scope, headers: dict[bytes, bytes]) -> Response | None:
+        """Stops cross-site requests by their Origin, and DNS rebinding by its Host."""
         if not self._local:
             return None
         host = headers.get(b"host", b"").decode("latin-1").lower()
-        if not _is_local(host) and _host_name(host) not in self._allowed:
+        if not _is_local(host) and _host_name(host) not in self._allowed_hosts:
             return problem(
                 403,
                 f"the Host {shown(host)} is not this machine; use localhost, or add it to --allowed-hosts",
@@ -64,9 +65,9 @@ class Access:
         if b"origin" in headers:
             origin = headers[b"origin"].decode("latin-1").lower()
             authority = origin.partition("://")[2]
-            if authority == host or _host_name(authority) in self._allowed:
+            if authority == host or _host_name(authority) in self._allowed_hosts:
                 return None
-            if origin not in self._origins:
+            if origin not in self._allowed_origins:
                 return problem(
                     403, f"the Origin {shown(origin)} is another site, and not in --allowed-origins"
                 )
@@ -74,7 +75,7 @@ class Access:
                 return problem(403, f"the Origin {shown(origin)} can only read, as the service has no token")
         return None
 
-    def _unauthorized(self, scope: Scope, headers: dict[bytes, bytes]) -> Response | None:
+    def _refuse_bad_token(self, scope: Scope, headers: dict[bytes, bytes]) -> Response | None:
         path = scope["path"]
         if self._token is None or path in OPEN_PATHS or path.startswith(OPEN_FOLDERS):
             return None

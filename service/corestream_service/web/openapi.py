@@ -47,7 +47,7 @@ def request_body(
     return {"requestBody": {"required": True, "content": {JSON: content, **(others or {})}}}
 
 
-def describe(app: FastAPI, secured: bool) -> None:
+def complete_openapi(app: FastAPI, secured: bool) -> None:
     """Completes the app's document when it is first asked for."""
     generated = app.openapi
     error = {"description": "An error", "content": {MEDIA_TYPE: {"schema": schema_of(Problem)}}}

@@ -23,22 +23,23 @@ ON_SHUTDOWN = "on_shutdown"
 
 
 @dataclass
-class _Outlet:
-    """What a response uses of its transport."""
+class _ResponseTransport:
+    """The methods that uvicorn's response calls on its transport, so that `close` can be replaced."""
 
     write: Callable[[bytes], None]
     is_closing: Callable[[], bool]
     close: Callable[[], None]
 
 
-class Protocol(HttpToolsProtocol):
-    _in_head = _in_body = False
+class HttpProtocol(HttpToolsProtocol):
+    _in_head = False
+    _in_body = False
     _head_bytes = 0
     _stall_watch: asyncio.Task[None] | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self._limit_silence()
+        self._start_idle_timer()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._end_stall_watch()
@@ -60,20 +61,20 @@ class Protocol(HttpToolsProtocol):
         self._head_bytes = self._head_bytes + len(data) if self._in_head else 0
         try:
             while data:
-                data = self._fed(data)
+                data = self._feed_parser(data)
         except httptools.HttpParserError:
             self.send_400_response("The request is not valid HTTP/1.1.")
             return
         if self._in_head and self._head_bytes > MAX_HEAD_BYTES:
             self.send_400_response(f"The request's URL and headers are longer than {MAX_HEAD_BYTES} bytes.")
-        self._limit_silence()
+        self._start_idle_timer()
 
     def shutdown(self) -> None:
         self.app_state[ON_SHUTDOWN]()
         super().shutdown()
 
     def on_message_begin(self) -> None:
-        self._in_head, self._head_bytes = True, 0
+        self._begin_head()
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
@@ -82,11 +83,13 @@ class Protocol(HttpToolsProtocol):
             super().on_headers_complete()
             self._in_body = True
             if not self.cycle.keep_alive:
-                outlet = _Outlet(self.transport.write, self.transport.is_closing, self._close_gently)
-                self.cycle.transport = cast(asyncio.Transport, outlet)
+                transport = _ResponseTransport(
+                    self.transport.write, self.transport.is_closing, self._lingering_close
+                )
+                self.cycle.transport = cast(asyncio.Transport, transport)
 
     def on_chunk_header(self) -> None:
-        self._in_head, self._head_bytes = True, 0  # Trailers follow the last one.
+        self._begin_head()  # Trailers follow the last chunk, and have the same limit as a head.
 
     def on_body(self, body: bytes) -> None:
         self._in_head = False
@@ -101,21 +104,25 @@ class Protocol(HttpToolsProtocol):
         if self._stall_watch is not None:
             self._stall_watch.cancel()
 
-    def _limit_silence(self) -> None:
+    def _begin_head(self) -> None:
+        self._in_head = True
+        self._head_bytes = 0
+
+    def _start_idle_timer(self) -> None:
         if self.cycle is None or self.cycle.response_complete:
             self.timeout_keep_alive_task = self.loop.call_later(
                 self.timeout_keep_alive, self.timeout_keep_alive_handler
             )
 
-    def _close_gently(self) -> None:
-        """A client that is still sending can finish, and then read the reply (RFC 9112, section 9.6)."""
+    def _lingering_close(self) -> None:
+        """Closes only our side while the client still sends, so it can read the reply (RFC 9112, 9.6)."""
         if self._in_body and self.cycle.response_complete and not self.transport.is_closing():
             self.transport.write_eof()
         else:
             self.transport.close()
 
-    def _fed(self, data: bytes) -> bytes:
-        """What is left to parse: after an offer to upgrade, the same request without the offer."""
+    def _feed_parser(self, data: bytes) -> bytes:
+        """Returns the bytes to parse next: none, or after an offer to upgrade, the request without it."""
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as offer:

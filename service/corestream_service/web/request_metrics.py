@@ -7,13 +7,13 @@ from http import HTTPMethod
 from prometheus_client import Counter, Histogram
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from corestream_service.metrics import IN_PROGRESS, REQUESTS, SECONDS
+from corestream_service.metrics import IN_PROGRESS, REQUEST_SECONDS, REQUESTS
 
 _METHODS = frozenset(HTTPMethod)
 _OTHER = "other"
 
 
-class Measured:
+class MetricsMiddleware:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -49,4 +49,4 @@ class Measured:
 
 @cache
 def _series(method: str, route: str, status: int) -> tuple[Counter, Histogram]:
-    return REQUESTS.labels(method, route, status), SECONDS.labels(method, route)
+    return REQUESTS.labels(method, route, status), REQUEST_SECONDS.labels(method, route)
