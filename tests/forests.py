@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from corestream.trees import codec
-from corestream.trees.arrivals import reader_of
+from corestream.trees.export_reader import reader_of
 from corestream.trees.tree import keys_in
 
 # Leaves of 8,192 items and nodes of 1,024.
@@ -39,7 +39,7 @@ def records_in(export):
 
 
 def export_with(records):
-    return b"".join(codec.label_for(framed) + framed for framed in map(codec._framed, records))
+    return b"".join(codec.label_for(framed) + framed for framed in map(codec._encode, records))
 
 
 def kmeans_cost(points, weights, centers):
@@ -80,6 +80,6 @@ def assert_tight(stream):
     """The stream stores every part that its head leads to, and no other."""
     forest = stream._view().forest
     needed = {key for tree in forest.trees() for key in keys_in(forest.source, tree)}
-    assert set(forest.source.stored) == needed | ({forest.head.shelf} - {""})
-    assert sum(tree.waiting for tree in forest.trees()) == forest.head.pending
-    assert sum(map(len, forest.source.pending())) == forest.head.pending
+    assert set(forest.source.stored) == needed | set(forest.manifest)
+    assert sum(tree.buffered for tree in forest.trees()) == forest.head.buffered
+    assert sum(map(len, forest.source.buffer())) == forest.head.buffered

@@ -63,7 +63,7 @@ def export(arguments: Arguments) -> None:
 
 def merge(arguments: Arguments) -> None:
     from corestream import Settings
-    from corestream.trees.arrivals import settings_of
+    from corestream.trees.export_reader import settings_of
     from corestream_client import NotFound, RemoteStream
     from corestream_client.exports import mapped
 

@@ -20,9 +20,9 @@ from corestream.methods.scheme import Scheme, scheme_for
 from corestream.results import Receipt
 from corestream.settings import Settings, parse_settings
 from corestream.stream import Stream
-from corestream.trees.forest import Draft
 from corestream.trees.head import OWN, Head, Tree
 from corestream.trees.ingest import prepare
+from corestream.trees.transaction import Transaction
 from corestream.trees.tree import epoch_of
 
 Reader = Callable[[Scheme], Iterable[Batch]]
@@ -83,15 +83,15 @@ class _Partial:
     count: int
     nodes: Sequence[Node]
 
-    def apply(self, draft: Draft) -> Receipt:
-        entries = tuple(draft.shop.entry(OWN, node, 0, 0) for node in self.nodes)
-        draft.put(
+    def apply(self, transaction: Transaction) -> Receipt:
+        entries = tuple(transaction.write_buffer.put_node(OWN, node, 0, 0) for node in self.nodes)
+        transaction.put(
             Tree(count=self.count, weight=math.fsum(entry.weight for entry in entries), entries=entries)
         )
-        draft.update(next_index=self.count)
-        draft.stamp()
-        draft.recount()
-        return draft.receipt(self.count)
+        transaction.update(next_index=self.count)
+        transaction.advance_stamp()
+        transaction.recount()
+        return transaction.receipt(self.count)
 
 
 def _array_parts(data: Any, *columns: Any) -> list[tuple[Any, ...]]:
@@ -137,8 +137,8 @@ def _result(stream: Stream) -> _Partial | bytes:
     if _needs_whole_trees(stream.settings):
         return stream.export()
     held = stream.snapshot()
-    waiting = [held.scheme.leaf(held.pending, len(held.pending))] if len(held.pending) else []
-    return _combined(stream.settings, _Partial(held.head.count, [*held.nodes, *waiting]))
+    buffered = [held.scheme.leaf(held.unreduced, len(held.unreduced))] if len(held.unreduced) else []
+    return _combined(stream.settings, _Partial(held.head.count, [*held.nodes, *buffered]))
 
 
 def _combined(settings: Settings, *partials: _Partial) -> _Partial:

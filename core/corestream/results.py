@@ -116,7 +116,7 @@ class Trend(Ranged):
 class NodeInfo(Reply):
     epoch: int
     level: int
-    """-1 for the pending items."""
+    """-1 for the buffer."""
     items: int
     weight: float
     bytes: int

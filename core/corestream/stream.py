@@ -19,16 +19,18 @@ from corestream.reprs import short_repr
 from corestream.results import Coreset, Deleted, Evaluation, Info, Receipt, Summary, Trend
 from corestream.settings import Settings, Window, parse_settings
 from corestream.trees import codec
-from corestream.trees.arrivals import reader_of, settings_of
+from corestream.trees.aging import is_maintenance_due
+from corestream.trees.clock import WatchedClock
 from corestream.trees.deletion import deletion_for
-from corestream.trees.exports import exported
+from corestream.trees.export_reader import reader_of, settings_of
+from corestream.trees.exports import export_bytes
 from corestream.trees.forest import Forest
 from corestream.trees.head import Head
 from corestream.trees.ingest import prepare
-from corestream.trees.memory import Memory
+from corestream.trees.memory_store import MemoryStore
 from corestream.trees.merging import merge_for
 from corestream.trees.step import Write, step
-from corestream.trees.windows import is_untidy, span_of
+from corestream.trees.windows import kept_span, span_of
 from corestream.validation.times import Moment
 
 Clock = Callable[[], float]
@@ -97,7 +99,8 @@ class Stream:
         settings = {name: value for name, value in locals().items() if name in Settings.model_fields}
         self._scheme = scheme_for(parse_settings(settings | unknown))
         self._clock = clock
-        self._memory = Memory(Head(secrets.token_hex(12)))
+        self._watched_clock = WatchedClock(clock)
+        self._memory = MemoryStore(Head(secrets.token_hex(12)))
         self._lock = threading.Lock()
         self._branch = secrets.token_bytes(12)
         self._cache = Scope(Cache(_CACHE_BYTES))
@@ -133,12 +136,12 @@ class Stream:
         )
 
     def __setstate__(self, state: _Pickled) -> None:
-        settings, head, parts, pending, clock = state
+        settings, head, parts, buffer, clock = state
         Stream.__init__(self, clock=clock, **codec.decode_settings(settings).model_dump(exclude_none=True))
         # Copies of an unused stream each keep a new identity, so that merging takes them for separate ones.
         if (found := codec.decode_head(head)).version:
             stored = {key: codec.decode_part(data) for key, data in parts.items()}
-            self._memory = Memory(found, stored, list(map(codec.decode_items, pending)))
+            self._memory = MemoryStore(found, stored, list(map(codec.decode_items, buffer)))
 
     @property
     def settings(self) -> Settings:
@@ -176,7 +179,9 @@ class Stream:
                 is refused. With this, it replaces the first.
         """
         exports = [reader_of(each.export() if isinstance(each, Exportable) else each) for each in sources]
-        return self.apply(merge_for(self._scheme, exports, self._memory.head, self._clock(), overwrite))[0]
+        return self.apply(
+            merge_for(self._scheme, exports, self._memory.head, self._watched_clock.read(), overwrite)
+        )[0]
 
     def delete_items(self, ids: Any = None, indices: Any = None) -> Deleted:
         """Deletes every item with one of these ids, or indices. The stream must have `retain`.
@@ -188,8 +193,12 @@ class Stream:
         return Deleted.of(self.apply(deletion_for(self.settings, ids, indices))[0])
 
     def tidy(self) -> None:
-        """Frees expired buckets and shrinks old ones now. Each write does so too, and no read needs it."""
-        while is_untidy(self.settings.window, self._memory.head, self._clock()):
+        """Frees expired buckets and compacts old ones now. Each write does so too, and no read needs it.
+
+        After a jump of the clock, this waits until the clock has run on for five minutes.
+        """
+        self.apply()
+        while is_maintenance_due(self.settings.window, self._memory.head, self._watched_clock.read()):
             self.apply()
 
     def apply(self, *writes: Write) -> tuple[Receipt, ...]:
@@ -197,7 +206,7 @@ class Stream:
         with self._lock:
             before = self._memory.head
             branch = b"%s %d" % (self._branch, os.getpid())  # A fork copies the object too.
-            change = step(self._scheme, before, self._memory, writes, self._clock(), branch)
+            change = step(self._scheme, before, self._memory, writes, self._watched_clock.read(), branch)
             self._memory.apply(change)
             if change.head.deletions != before.deletions:
                 self._cache = Scope(Cache(_CACHE_BYTES))
@@ -281,8 +290,8 @@ class Stream:
 
     def export(self) -> bytes:
         """The stream's whole state, for `merge` and `restore`."""
-        view = self._view()
-        return exported(view.forest, view.span)
+        forest = self._view().forest
+        return export_bytes(forest, kept_span(self.settings.window, forest.head, self._watched_clock.read()))
 
     def snapshot(self, *, since: Moment = None, until: Moment = None) -> Snapshot:
         """The stream as it is now. Later batches do not change its reads.

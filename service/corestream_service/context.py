@@ -48,6 +48,7 @@ class Context:
         self._throttle = ReadThrottle(usable_cores())
         self.reads = Reads(self.trees, self.pools.reads, self._throttle, replies)
         budget.add_cache(self.reads.cache)
+        budget.add_cache(self.trees.cache)
         self._deletions: Cache[str, tuple[bytes, int]] = Cache(MEGABYTE)
         self.export_places = Places(_EXPORTS_AT_ONCE, budget)
         self.warm = threading.Event()

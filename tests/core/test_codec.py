@@ -14,10 +14,21 @@ from corestream.data.node import Cover, Node
 from corestream.data.statistics import Statistics
 from corestream.errors import NewerFormat
 from corestream.trees import codec
-from corestream.trees.head import Entry, Head, Kept, Ledger, Origin, Page, Shelf, Tree
+from corestream.trees.head import (
+    Entry,
+    Head,
+    IdPage,
+    LeafIndex,
+    LoggedDeletions,
+    Manifest,
+    Origin,
+    Segment,
+    StoredLeaf,
+    Tree,
+)
 
-# Written by format version 1. A later version adds files; these never change.
-GOLDEN = Path(__file__).parent / "golden" / "v1"
+# A folder for each format version, with the records that it changed. The files never change.
+GOLDEN = Path(__file__).parent / "golden"
 
 ITEMS = Items(
     np.array([[0.1, -0.0], [5e-324, 1e100], [3.0, np.nan], [-4.0, 7.0]]),
@@ -45,11 +56,22 @@ RECORDS = {
             high=np.array([2e9, 8.0]),
         ),
     ),
-    "head": Head("5e" * 12, 10**15, 9, 2**40, 30.5, 2**40 + 1, 2, 1, 7, (TREE,), "c3" * 16),
-    "shelf": Shelf((TREE,), (Origin("7d" * 12, 10**15, 5, ((0, 9, 4), (4, 20, 1)), (2,)),)),
-    "ledger": Ledger(7, False, (Kept("b2" * 16, 0, 9, ("d4" * 16,), TREE.entries), Kept())),
-    "page": Page("b2" * 16 + "/0", bytes(range(8))),
+    "head": Head("5e" * 12, 10**15, 9, 2**40, 30.5, 2**40 + 1, 2, 1, (TREE,), "c3" * 16),
+    "shelf": Manifest((TREE,), (Origin("7d" * 12, 10**15, 5, ((0, 9, 4), (4, 20, 1)), (2,)),)),
+    "ledger": LeafIndex(7, False, (StoredLeaf("b2" * 16, 0, 9, ("d4" * 16,), TREE.entries), StoredLeaf())),
+    "page": IdPage("b2" * 16 + "/0", bytes(range(8))),
     "settings": Settings(columns=["km", "minutes"], size=50, k=3, method="uniform", seed=11),
+}
+SEGMENTED = Tree(
+    7,
+    count=3,
+    entries=(Entry("0f" * 16, 1, 0, 512, 4, 20.5, 9, 12),),
+    segments=(Segment("e5" * 16, 99, 2, 1.5, 10, 11, ("d4" * 16,)),),
+)
+RECORDS_OF_VERSION_2 = {
+    "items": replace(ITEMS, buckets=np.full(4, -7)),
+    "head": Head("5e" * 12, trees=(SEGMENTED,), chunks=3, due=12, clock=1.5e9, jump=1.6e9),
+    "shelf": Manifest(deletion_log=(LoggedDeletions(7, "7d" * 12, bytes(8)),), pages=("c3" * 16,)),
 }
 
 
@@ -70,7 +92,7 @@ def exactly(value):
     return value
 
 
-def framed(record, version=1):
+def framed(record, version=2):
     """The frame as docs/format.md gives it."""
     payload = msgspec.msgpack.encode(record)
     return b"CSTR" + version.to_bytes(2, "little") + xxhash.xxh3_128_digest(payload) + payload
@@ -88,15 +110,17 @@ def items_record(**changes):
     } | changes
 
 
-@pytest.mark.parametrize("name", RECORDS)
-def test_the_golden_files_keep_their_meaning(name):
-    assert exactly(decoded(name, (GOLDEN / f"{name}.bin").read_bytes())) == exactly(RECORDS[name])
+@pytest.mark.parametrize(("version", "records"), [("v1", RECORDS), ("v2", RECORDS_OF_VERSION_2)])
+def test_the_golden_files_keep_their_meaning(version, records):
+    for name, value in records.items():
+        assert exactly(decoded(name, (GOLDEN / version / f"{name}.bin").read_bytes())) == exactly(value)
 
 
 @pytest.mark.parametrize(
     ("name", "value"),
     [
         *RECORDS.items(),
+        *RECORDS_OF_VERSION_2.items(),
         ("items", no_items((3, 2, 2))),
         ("items", replace(ITEMS, buckets=np.array([-1, 0, 2**40, 0]))),
         ("head", Head()),

@@ -24,7 +24,7 @@ from forests import (
 from corestream import Incompatible, InvalidInput, Stream
 from corestream.trees import codec, lineage, numbering
 
-GOLDEN = Path(__file__).parent / "golden" / "v1" / "export.bin"
+GOLDEN = Path(__file__).parent / "golden"
 
 
 def filled(points, settings=QUICK, **more):
@@ -156,7 +156,7 @@ def test_a_forked_process_has_a_copy():
 
 
 def test_a_stream_that_goes_on_from_pickle_to_pickle_stays_one_source_as_far_as_it_remembers(monkeypatch):
-    monkeypatch.setattr(lineage, "_MOST_MARKS", 4)
+    monkeypatch.setattr(lineage, "_MOST_BRANCHES", 4)
     edge, often, seldom = filled(rows(1)), Stream(**QUICK), Stream(**QUICK)
     seldom.merge(edge)
     for turn in range(1, 10):
@@ -189,7 +189,7 @@ def test_copies_of_an_unused_stream_are_separate_sources_even_with_equal_rows():
     assert_tight(centre)
 
 
-def test_sources_that_take_turns_for_long_are_renumbered_so_that_the_shelf_stays_small(monkeypatch):
+def test_sources_that_take_turns_for_long_are_renumbered_so_that_the_manifest_stays_small(monkeypatch):
     monkeypatch.setattr(numbering, "MOST_RUNS", 4)
     edges, centre = [Stream(**QUICK), Stream(**QUICK)], Stream(**QUICK)
     for turn in range(40):
@@ -224,7 +224,8 @@ def test_sixteen_shards_are_about_as_accurate_as_one_stream(apart):
 def test_many_sources_are_read_through_few_nodes():
     parts, centre = [rows(300, i, i / 10) for i in range(70)], Stream(**QUICK)
     centre.merge(*map(filled, parts))
-    assert len(centre.snapshot().nodes) == 7
+    assert len(centre.snapshot().nodes) == 1
+    assert len(centre.snapshot().unreduced) == 6 * 300
     assert_holds(centre, np.vstack(parts))
 
 
@@ -282,16 +283,17 @@ def test_an_export_that_is_cut_anywhere_or_has_an_item_twice_is_refused():
     for end in range(len(data)):
         with pytest.raises(InvalidInput, match="cut off"):
             Stream(**QUICK).merge(data[:end])
-    first, origin, _, loose, node, leaf = records_in(data)
+    first, origin, tree, segment = records_in(data)
     origin["runs"] = [[0, 0, 10]]
-    twice = export_with([first, origin, loose | {"loose": False}, node, leaf, loose, node, leaf])
+    twice = export_with([first | {"trees": 2}, origin, tree | {"loose": True}, segment, tree, segment])
     for retain in (False, True):
         with pytest.raises(InvalidInput, match="an item is there twice"):
             Stream(**QUICK, retain=retain).merge(twice)
 
 
-def test_the_golden_export_keeps_its_meaning():
-    stream = Stream.restore(GOLDEN.read_bytes(), Clock())
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_the_golden_export_keeps_its_meaning(version):
+    stream = Stream.restore((GOLDEN / version / "export.bin").read_bytes(), Clock())
     coreset = stream.coreset(since="-1m")
     assert (stream.info().count, stream.settings.retain) == (3, True)
     assert (coreset.points.tolist(), coreset.weights.tolist()) == ([[3, 4], [7, 8]], [2, 0.5])
@@ -328,7 +330,16 @@ def test_a_forged_export_is_refused_or_else_gives_a_stream_that_works(kind, reta
     values = rows(6) if kind == "points" else data.values
     query = {"type": "kcenter", "centers": [[0, 0]]} if kind == "points" else data.query(rng, type="kcenter")
     refused = 0
-    for forged in map(export_with, _forgeries(records_in(filled(values, settings).export()), rng)):
+    source = filled(values, settings)
+    records = records_in(source.export())
+    if not retain:  # The same items again, as a node that stands for more than it has.
+        scheme, items = source.snapshot().scheme, source.snapshot().items()
+        node = codec.encode_node(scheme.leaf(items.shifted(6), 4))
+        records[1] |= {"runs": [[0, 0, 12]]}
+        records[2] |= {"count": 12, "nodes": [[1, 0]]}
+        records.insert(3, records_in(codec.label_for(node) + node)[0])
+    assert Stream.restore(export_with(records)).info().count == (6 if retain else 12)
+    for forged in map(export_with, _forgeries(records, rng)):
         centre = Stream(**settings)
         try:
             centre.merge(forged)

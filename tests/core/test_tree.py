@@ -8,6 +8,7 @@ import pytest
 from corestream.data.items import Items, joined
 from corestream.methods.scheme import scheme_for
 from corestream.settings import parse_settings
+from corestream.trees.clock import Reading
 from corestream.trees.codec import (
     checksum_of,
     decode_items,
@@ -47,7 +48,7 @@ class Store:
     def node(self, key):
         return decode_node(self.nodes[key])
 
-    def parts(self, keys, keep=True):
+    def parts(self, keys, cache=True):
         self.reads += keys
         return [decode_part(self.nodes[key]) for key in keys]
 
@@ -55,15 +56,15 @@ class Store:
     def entries(self):
         return self.head.trees[0].entries
 
-    def pending(self):
-        self.reads.append("pending")
+    def buffer(self):
+        self.reads.append("buffer")
         return [decode_items(chunk) for chunk in self.chunks]
 
     def add(self, *batches, seen=None):
         prepared = [
             prepare(self.scheme, self.scheme.batch(*batch), seen or self.head, 0) for batch in batches
         ]
-        change = step(self.scheme, self.head, self, prepared, 0)
+        change = step(self.scheme, self.head, self, prepared, Reading(0))
         self.head = change.head
         for key in change.dropped:
             del self.nodes[key]
@@ -75,7 +76,7 @@ class Store:
         return change.receipts
 
     def state(self):
-        return self.head, self.nodes, encode_items(joined(self.pending())) if self.chunks else None
+        return self.head, self.nodes, encode_items(joined(self.buffer())) if self.chunks else None
 
     def tree(self):
         return [(entry.epoch, entry.level, self.nodes[entry.key]) for entry in self.entries]
@@ -136,12 +137,12 @@ def test_a_large_batch_gives_the_tree_of_its_leaves():
 
 
 @pytest.mark.parametrize("n", [LEAF, 2 * LEAF - 1, 2 * LEAF, 7 * LEAF + 13])
-def test_a_large_batch_goes_whole_into_leaves_and_leaves_the_pending_items_alone(n):
+def test_a_large_batch_goes_whole_into_leaves_and_leaves_the_buffer_alone(n):
     store, items = Store(small_scheme()), weighted_items(5 + n)
     store.add((items.values[:5],))
     store.add((items.values[5:],))
     nodes = [decode_node(data) for data in store.nodes.values()]
-    assert (store.head.pending, store.head.trees[0].leaves, store.reads) == (5, n // LEAF, [])
+    assert (store.head.buffered, store.head.trees[0].leaves, store.reads) == (5, n // LEAF, [])
     assert sum(node.statistics.count for node in nodes) == n
     for kept in [node.items for node in nodes] + [node.cover.items for node in nodes]:
         np.testing.assert_array_equal(kept.values, items.values[kept.indices])
@@ -173,8 +174,8 @@ def test_a_store_that_follows_the_changes_holds_just_what_the_head_lists():
         sent += np.count_nonzero(batch[1])
         listed = {entry.key: entry.bytes for tree in store.head.trees for entry in tree.entries}
         assert {checksum_of(data): len(data) for data in store.nodes.values()} == listed
-        assert sum(map(len, store.pending())) == store.head.pending < LEAF
-        assert sum(store.node(key).statistics.count for key in listed) + store.head.pending == sent
+        assert sum(map(len, store.buffer())) == store.head.buffered < LEAF
+        assert sum(store.node(key).statistics.count for key in listed) + store.head.buffered == sent
 
 
 def test_a_step_reads_only_what_it_merges():
@@ -184,7 +185,7 @@ def test_a_step_reads_only_what_it_merges():
     assert store.reads == []
     newest = store.entries[-1].key
     store.add((rows[-1:],))
-    assert store.reads == ["pending", newest]
+    assert store.reads == ["buffer", newest]
 
 
 def test_inclusion_is_multiplied_over_every_reduction():

@@ -92,8 +92,9 @@ def test_old_buckets_shrink_and_keep_their_statistics_and_bounds():
     clock.now += 180
     stream.tidy()
     assert [node.items for node in stream.summary().nodes] == [2048]
-    clock.now += 120 * 60
-    stream.tidy()
+    for _ in range(24):
+        clock.now += 299
+        stream.tidy()
     assert [node.items for node in stream.summary().nodes] == [512]
     stream.add(late := rows(LEAF, 1, 4), time=NOON)
     assert_holds(stream, np.vstack([points, late]), until=NOON + 60)
@@ -116,9 +117,9 @@ def test_hundreds_of_buckets_are_read_through_few_nodes_and_a_write_leaves_their
     inside = np.flatnonzero((times >= NOON - 200 * 60) & (times < NOON - 7 * 60))
     assert_holds(stream, points[inside], indices=inside, since="-200m", until="-7m")
     stream.tidy()
-    shelf = stream.snapshot().head.shelf
+    manifest = stream.snapshot().head.manifest
     stream.add(rows(2), time=[clock.now, clock.now - 6000])
-    assert stream.snapshot().head.shelf == shelf
+    assert stream.snapshot().head.manifest == manifest
     assert len(codec.encode_head(stream.snapshot().head)) < 600
 
 

@@ -29,7 +29,18 @@ STREAMS = [
     ({"kind": "point_sets", "set_size": 2}, (2,)),
     ({"kind": "line_sets", "set_size": 1}, (1, 2)),
 ]
-TREES = ["arrivals", "merging", "lineage", "numbering", "forest", "tree", "windows", "deletion"]
+TREES = [
+    "export_reader",
+    "merging",
+    "lineage",
+    "numbering",
+    "forest",
+    "transaction",
+    "segments",
+    "tree",
+    "windows",
+    "deletion",
+]
 
 
 def filled(choice, seed):

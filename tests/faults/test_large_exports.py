@@ -72,7 +72,7 @@ def half_sent(own, target, export):
 def test_a_large_export_is_restored_once_and_leaves_no_spare_part(own, target, source):
     twin, export = Stream.restore(source.export()), source.export()
     forest = twin._view().forest
-    needed = 1 + sum(len(keys_in(forest.source, tree)) for tree in forest.trees())
+    needed = len(forest.manifest) + sum(len(keys_in(forest.source, tree)) for tree in forest.trees())
     for key, accepted in (("a", COUNT), ("a", COUNT), ("b", 0)):
         chunks = (export[start : start + 70_000] for start in range(0, len(export), 70_000))
         reply = checked(merged(target, chunks, **{"Idempotency-Key": key}))

@@ -14,7 +14,7 @@ from corestream import InvalidInput, Settings, Stream
 from corestream.io.json.batches import read_batch
 from corestream.io.json.documents import read_document
 from corestream.methods.scheme import scheme_for
-from corestream.trees import arrivals
+from corestream.trees import export_reader
 
 POINTS, SETS = Settings(dim=2), Settings(dim=2, kind="point_sets", set_size=3)
 
@@ -73,9 +73,14 @@ def repeated(value, count=2_000_000):
     return msgspec.Raw(b"\xdd" + count.to_bytes(4) + msgspec.msgpack.encode(value) * count)
 
 
-def one_item():
-    """The records of an export: the first, the origin, two trees and a node."""
-    (stream := Stream(dim=2)).add([[1, 2]], ids=["a"])
+EMPTY = {"count": 0, "nodes": [], "segments": 0}
+
+
+def small_export():
+    """The records of an export: the first, the origin, a tree, its node and its segment."""
+    stream = Stream(dim=2, size=1, method="uniform")
+    stream.add(np.arange(2 * 8192).reshape(-1, 2))
+    stream.add([[1, 2]], ids=["a"])
     return records_in(stream.export())
 
 
@@ -87,32 +92,32 @@ def one_item():
         (0, lambda _: {"settings": {str(c): repeated("ab", 1000) for c in range(2000)}}),
         (1, lambda _: {"runs": repeated([0, 0, 1])}),
         (1, lambda _: {"erased": repeated(1)}),
-        (3, lambda _: {"nodes": repeated([0, 0])}),
-        (4, lambda node: {"items": node["items"] | {"ids": repeated("ab")}}),
-        (4, lambda node: {"items": node["items"] | COMPACT | {"ids": repeated("ab")}}),
+        (2, lambda _: {"nodes": repeated([0, 0])}),
+        (3, lambda node: {"items": node["items"] | {"ids": repeated("ab")}}),
+        (3, lambda node: {"items": node["items"] | COMPACT | {"ids": repeated("ab")}}),
+        (4, lambda _: {"ids": repeated("ab")}),
+        (4, lambda _: COMPACT | {"ids": repeated("ab")}),
     ],
 )
 def test_an_export_with_many_tiny_values_is_refused_before_they_become_objects(record, change):
-    records = one_item()
-    assert Stream(dim=2).merge(export_with(records)).count == 1
+    records = small_export()
+    assert Stream.restore(export_with(records)).info().count == 8193
     records[record] |= change(records[record])
-    assert_refused_cheaply(Stream(dim=2).merge, export_with(records), "not a sound export")
+    assert_refused_cheaply(Stream.restore, export_with(records), "not a sound export")
 
 
 @pytest.mark.parametrize("filler", ["trees", "origins", "erased"])
 def test_an_export_of_nothing_but_outline_is_refused_within_a_few_times_the_limit(filler, monkeypatch):
-    monkeypatch.setattr(arrivals, "MAX_OUTLINE_BYTES", 2**20)
-    first, origin, tree, *_ = one_item()
+    monkeypatch.setattr(export_reader, "MAX_OUTLINE_BYTES", 2**20)
+    first, origin, tree, *_ = small_export()
     runs, erased = [[1000 * i, 1000 * i, 999] for i in range(1, 250)], np.arange(1000, 9000).tobytes()
     if filler == "trees":
-        many = [origin | {"first": -(10**6)}, *(tree | {"bucket": -i} for i in range(20_000))]
+        many = [origin | {"first": -(10**6)}, *(tree | EMPTY | {"bucket": -i} for i in range(20_000))]
     else:
         more = {"runs": runs} if filler == "origins" else {"erased": erased}
         many = [origin | more | {"identity": f"{i:024}"} for i in range(100)]
     counts = {"trees": 20_000} if filler == "trees" else {"origins": 100}
-    assert_refused_cheaply(
-        Stream(dim=2).merge, export_with([first | counts, *many]), "limit of 1 MB", 4 * 2**20
-    )
+    assert_refused_cheaply(Stream.restore, export_with([first | counts, *many]), "limit of 1 MB", 4 * 2**20)
 
 
 def test_no_race_makes_more_streams_than_the_limit(own):

@@ -134,7 +134,7 @@ def test_a_transaction_is_not_sent_on_a_new_connection_that_watches_nothing(outs
 
         monkeypatch.setattr(Pipeline, "multi", multi)
         assert writer.add("a", [batch(20_000)])[0].version == 2
-        pending = Trees(other, 0).read("a", Span(), lambda _, view: view.forest.source.pending())
+        pending = Trees(other, 0).read("a", Span(), lambda _, view: view.forest.source.buffer())
         assert list(map(len, pending)) == [1, 20_000]
 
 

@@ -88,8 +88,7 @@ def test_reads_take_a_range_and_state_it(new_stream):
 
 def test_a_tag_holds_only_while_the_range_does(new_stream):
     stream = new_stream(**QUICK, window={"bucket_seconds": 10**7, "keep_buckets": 5})
-    for _ in range(2):  # After just one, the sweeper would make a commit of its own.
-        stream.add(rows(3))
+    stream.add(rows(3))
     tag = stream.http.get(f"{stream.path}/coreset?since=-1s").headers["ETag"]
     for query, status in (("since=-1s", 304), ("since=-2s", 304), ("since=-1s&size=2", 200), ("", 200)):
         response = stream.http.get(f"{stream.path}/coreset?{query}", headers={"If-None-Match": tag})

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from make_released_files import BUFFERED, FITS, KEYED_BATCH, LEAF, SETTINGS, YEAR_2021, query, rows
-from processes import Remote, Service, checked, refusal
+from processes import Remote, Service, checked, eventually, refusal
 
 from corestream import Fitted, Settings, Stream
 from corestream_client import Client
@@ -125,6 +125,22 @@ def test_a_stream_of_the_data_directory_opens_whole_and_carries_on(released, cli
     assert_items_are_as_sent(stream.coreset(), name)
     assert Stream.restore(stream.export()).info().count == expected["summary"]["count"]
     assert_writes_carry_on(stream, name)
+
+
+def test_nodes_of_a_single_row_are_unpacked_in_a_pickle_an_export_and_the_data_directory(released, client):
+    def is_small(stream):
+        sizes = [node.bytes for node in stream.summary().nodes if node.weight == 1]
+        return len(sizes) >= 1 and max(sizes) < 1000
+
+    pickled = unpickled(released / "sparse_window.pickle")
+    assert not is_small(pickled)
+    pickled.tidy()
+    for stream in (pickled, Stream.restore((released / "sparse_window.export").read_bytes())):
+        assert is_small(stream)
+        assert_same_answers(
+            stream, SETTINGS["sparse_window"], recorded(released / "library.json")["sparse_window"]
+        )
+    eventually(lambda: is_small(client.stream("sparse_window")))  # By the sweeper.
 
 
 def test_the_data_directory_lists_every_stream(client):

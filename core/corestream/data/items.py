@@ -16,7 +16,7 @@ class Items:
     values: Floats
     """(n, *item shape), as sent."""
     weights: Floats
-    """(n,), positive. With `retain`, waiting items and raw leaves also have 0, for deletions to find."""
+    """(n,), positive. With `retain`, items outside nodes may have 0, so that deletions find them."""
     indices: Ints
     """(n,) arrival positions."""
     ids: Objects | None = None
@@ -32,8 +32,7 @@ class Items:
         buckets = None if self.buckets is None else self.buckets[rows]
         return Items(self.values[rows], self.weights[rows], self.indices[rows], ids, buckets)
 
-    def weighty(self) -> "Items":
-        """Those of positive weight."""
+    def with_positive_weight(self) -> "Items":
         return self if self.weights.all() else self.take(np.flatnonzero(self.weights))
 
     def copied(self) -> "Items":
@@ -73,10 +72,12 @@ def by_bucket(items: Items) -> Iterator[tuple[int, Items]]:
     if items.buckets is None:
         yield 0, items
         return
-    buckets, bare = items.buckets, replace(items, buckets=None)
+    buckets = items.buckets
+    bare = replace(items, buckets=None)
     if (np.diff(buckets) < 0).any():
         order = np.argsort(buckets, kind="stable")
-        buckets, bare = buckets[order], bare.take(order)
+        buckets = buckets[order]
+        bare = bare.take(order)
     for start, end in pairwise([0, *(np.flatnonzero(np.diff(buckets)) + 1).tolist(), len(buckets)]):
         yield int(buckets[start]), bare.take(slice(start, end))
 

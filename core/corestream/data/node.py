@@ -12,11 +12,11 @@ from corestream.data.statistics import Statistics
 
 @dataclass(frozen=True, eq=False)
 class Cover:
-    """Real items, each with a bound on how far from it the items that it stands for can lie."""
+    """Regions, such as balls, that together contain every item below a node, and one real item of each."""
 
     items: Items
     radii: Floats
-    """(m, …), in the form that the kind of item gives them."""
+    """(m, …) the regions, in a form that depends on the kind. For points: a radius, then a centre."""
 
     def __len__(self) -> int:
         return len(self.items)
@@ -29,13 +29,13 @@ def joined_covers(covers: Sequence[Cover]) -> Cover:
 @dataclass(frozen=True, eq=False)
 class Node:
     items: Items
-    """The weighted sample, in sampling order, which answers sums."""
+    """The weighted sample, in the order of sampling. It estimates costs that are sums."""
     inclusion: Floats
-    """Each sampled item's chance of having been kept, multiplied over all its reductions."""
+    """Each sampled item's inclusion probability: the product over all the reductions that it survived."""
     groups: Ints
-    """(m, v) each item's group in each of the v partitions that its last reduction raked it to, if any."""
+    """(m, v) each item's group in each of v partitions. The last reduction matched those groups' moments."""
     cover: Cover
-    """Answers maxima."""
+    """Bounds the largest distance, for k-center."""
     statistics: Statistics
 
     @property

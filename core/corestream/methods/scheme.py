@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from corestream.data.items import Batch, Items, joined
 from corestream.data.node import Node, joined_covers
 from corestream.data.statistics import merged_statistics
 from corestream.kinds import Kind, kind_for
+from corestream.limits import MAX_COVARIANCE_DIM
 from corestream.methods import Method, Reduction, method_for
 from corestream.methods.schedule import Schedule, schedule_for
 from corestream.numerics.compiled import serial_blas
@@ -26,6 +27,13 @@ from corestream.validation.times import checked_times
 
 # A smaller share of the weight would underflow in the methods' products.
 _LEAST_SHARE = 1e-60
+# A sampled item also has an inclusion probability and groups. With them, it takes at most this many times
+# the bytes of a raw item.
+_SAMPLED_PER_RAW = 1.5
+# The cover of a leaf takes about as much as this many items: 256 regions, each with a centre and an item.
+_COVER_ITEMS = 512
+# With `retain`, nodes are stored beside the raw items. Items are reduced once that adds about 1 / this.
+_RETAINED_PER_NODE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +43,30 @@ class Scheme:
     method: Method
     schedule: Schedule
 
+    @cached_property
+    def item_bytes(self) -> int:
+        """What a raw item takes with its weight and its index."""
+        return 8 * (math.prod(self.kind.item_shape) + 2)
+
+    def break_even(self, size: int) -> int:
+        """How many raw items take as many bytes as a node of this size, with its cover and covariance."""
+        dim = self.settings.dim
+        return math.ceil(_SAMPLED_PER_RAW * size) + _COVER_ITEMS + (dim if dim <= MAX_COVARIANCE_DIM else 0)
+
+    @cached_property
+    def fewest_to_reduce(self) -> int:
+        """Fewer items of one bucket than this are stored as they were sent, and not as a leaf."""
+        factor = _RETAINED_PER_NODE if self.settings.retain else 1
+        return min(factor * self.break_even(self.schedule.node(1)), self.schedule.leaf)
+
     def batch(self, data: Any, weights: Any = None, ids: Any = None, time: Any = None) -> Batch:
         """A user's input, checked. The batch may share memory with it."""
         values = self.kind.values(data)
         count = len(values)
         items = Items(values, checked_weights(weights, count), np.arange(count), checked_ids(ids, count))
-        return Batch(items if self.settings.retain else items.weighty(), count, checked_times(time, count))
+        return Batch(
+            items if self.settings.retain else items.with_positive_weight(), count, checked_times(time, count)
+        )
 
     @serial_blas()
     def leaf(self, items: Items, size: int) -> Node:
@@ -70,6 +96,16 @@ class Scheme:
             self.kind.thinned(joined_covers([node.cover for node in nodes])),
             merged_statistics([node.statistics for node in nodes]),
         )
+
+    def combined(self, parts: Sequence[Node | Items], size: int) -> Node:
+        """One node for some nodes and some raw items of positive weight."""
+        nodes = [part for part in parts if isinstance(part, Node)]
+        raw = [part for part in parts if isinstance(part, Items)]
+        if not nodes:
+            return self.leaf(joined(raw), size)
+        if raw:
+            nodes.append(self.leaf(joined(raw), sum(map(len, raw))))
+        return self.merged(nodes, size)
 
     @serial_blas()
     def served(self, items: Items, size: int) -> Items:

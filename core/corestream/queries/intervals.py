@@ -109,7 +109,7 @@ def weight_errors(retained: Retained, rng: np.random.Generator) -> Floats:
     """Random errors of the kind that sampling gave the weights of `retained.items()`."""
     picks = defaultdict[int, int](lambda: int(rng.integers(_REPLICAS)))
     errors = [node.items.weights * _doubt(node).replicas[picks[_doubt(node).draw]] for node in retained.nodes]
-    return np.concatenate([*errors, np.zeros(len(retained.pending))])
+    return np.concatenate([*errors, np.zeros(len(retained.unreduced))])
 
 
 def _doubt(node: Node) -> _Doubt:

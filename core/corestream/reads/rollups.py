@@ -1,7 +1,8 @@
-"""Keeping reads over many trees quick: runs of them are reduced to one node, which is cached.
+"""Keeping reads over many trees quick: runs of trees are reduced to one roll-up, which is cached.
 
-Trees stand at positions: buckets, or without a window, origins. A roll-up covers an aligned block of 8, 64,
-512… positions, so any range needs a few dozen nodes, and a write or a moving range leaves most of them valid.
+Each tree has a position: its bucket, or without a window, the rank of its origin. A roll-up covers an aligned
+block of 8, 64, 512… positions. So any range needs a few dozen roll-ups, and a write or a moving range leaves
+most of them valid. A read first makes a plan from the manifest alone, and then loads what is not cached.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,122 +12,157 @@ from itertools import groupby
 import xxhash
 
 from corestream.cache import Scope
-from corestream.data.items import Items
+from corestream.data.items import Items, joined
 from corestream.data.node import Node
 from corestream.methods.schedule import LONE_PER_NODE
 from corestream.trees.forest import Forest
-from corestream.trees.head import OWN, Entry, Origin, Tree
-from corestream.trees.parts import fetched, node_bytes
+from corestream.trees.head import OWN, Entry, Origin, Segment, Tree
+from corestream.trees.parts import bytes_in_memory, fetch, fetch_readable
 from corestream.trees.windows import Span
+from corestream.work import checkpoint
 
-_FAN = 8
-# Up to this many nodes are read as they are.
-_FEW_NODES = 32
+_FAN_IN = 8
+# Up to this many stored parts are read as they are.
+_FEW_PARTS = 32
+# Up to this many raw items stay raw, as a node of them would be mostly its cover and its covariance. More
+# become a node, so that their statistics are computed once and not by every read.
+_MOST_RAW_ITEMS = 1024
 
 
 @dataclass(frozen=True, eq=False)
-class _Piece:
-    """A node that a read needs: a stored one, or the roll-up of several pieces."""
+class _Input:
+    """One input of a read: a stored node or segment, or the roll-up of several inputs."""
 
     name: str
-    """The same name always stands for the same node."""
+    """Its key in the cache. The same name always stands for the same items."""
     epoch: int
-    key: str = ""
+    raw_items: int | None
+    """The number of its items, if they are all in segments."""
+    stored: Entry | Segment | None = None
     origin: Origin | None = None
-    children: Sequence["_Piece"] = ()
+    children: Sequence["_Input"] = ()
 
 
-def nodes_of(forest: Forest, trees: Sequence[Tree], span: Span, cache: Scope) -> tuple[Node, ...]:
-    """Nodes that together stand for the trees, with the indices that their items have in this stream."""
-    pieces = _plan(forest, trees, span)
-    # Stored nodes come first, as a writer may replace them while roll-ups are made.
-    own = [piece for piece in pieces if piece.key and piece.origin is None]
-    nodes = dict(zip(own, fetched(forest.source, Node, [piece.key for piece in own]), strict=True))
-    others = [piece for piece in pieces if piece not in nodes]
-    nodes.update(zip(others, _made(forest, others, cache, 0), strict=True))
-    return tuple(nodes[piece] for piece in pieces)
+def load_trees(forest: Forest, trees: Sequence[Tree], span: Span, cache: Scope) -> list[Node | Items]:
+    """Nodes and raw items that together stand for the trees, with the indices that they have here."""
+    inputs = _plan(forest, trees, span)
+    # The stream's own nodes are fetched first, as a writer may replace them while roll-ups are made.
+    own = {each: each.stored.key for each in inputs if isinstance(each.stored, Entry) and each.origin is None}
+    loaded: dict[_Input, Node | Items] = dict(
+        zip(own, fetch(forest.source, Node, [*own.values()]), strict=True)
+    )
+    others = [each for each in inputs if each not in loaded]
+    loaded.update(zip(others, _load(forest, others, cache, depth=0), strict=True))
+    return [loaded[each] for each in inputs]
 
 
-def _plan(forest: Forest, trees: Sequence[Tree], span: Span) -> list[_Piece]:
-    def stored(some: Sequence[Tree]) -> list[_Piece]:
-        return [_stored(entry, forest.origins.get(tree.origin)) for tree in some for entry in tree.roots]
+def _plan(forest: Forest, trees: Sequence[Tree], span: Span) -> list[_Input]:
+    def stored(some: Sequence[Tree]) -> list[_Input]:
+        return [_stored(each, forest.origins.get(tree.origin)) for tree in some for each in tree.readable]
 
-    if sum(len(tree.entries) for tree in trees) <= _FEW_NODES:
+    if sum(len(tree.entries) + len(tree.segments) for tree in trees) <= _FEW_PARTS:
         return stored(trees)
+    # Blocks end before `newest`, the position that the writes go to.
     if forest.scheme.settings.window is None:
         ranks = {identity: rank for rank, identity in enumerate([*forest.origins, OWN])}
-        positions, first, stop = [ranks[tree.origin] for tree in trees], 0, ranks[OWN]
-    else:  # Blocks end before the newest bucket, where the writes go.
-        positions, first, stop = [tree.bucket for tree in trees], span.first, trees[-1].bucket
-    at: dict[int, list[_Piece]] = {}
+        positions = [ranks[tree.origin] for tree in trees]
+        first = 0
+        newest = ranks[OWN]
+    else:
+        positions = [tree.bucket for tree in trees]
+        first = span.first
+        newest = trees[-1].bucket
+    by_position: dict[int, list[_Input]] = {}
     for position, group in groupby(zip(positions, trees, strict=True), lambda pair: pair[0]):
         here = [tree for _, tree in group]
-        others = _bundled(stored([tree for tree in here if tree.origin != OWN]))
-        at[position] = others + stored([tree for tree in here if tree.origin == OWN])
-    blocks = [_block(at, start, width) for start, width in _aligned(max(first, min(at)), stop)]
-    return [piece for block in blocks for piece in block] + at.get(stop, [])
+        merged_in = _limit_to_fan_in(stored([tree for tree in here if tree.origin != OWN]))
+        by_position[position] = merged_in + stored([tree for tree in here if tree.origin == OWN])
+    blocks = _aligned_blocks(max(first, min(by_position)), newest)
+    older = [each for start, width in blocks for each in _block(by_position, start, width)]
+    return older + by_position.get(newest, [])
 
 
-def _aligned(start: int, stop: int) -> Iterator[tuple[int, int]]:
+def _aligned_blocks(start: int, stop: int) -> Iterator[tuple[int, int]]:
     """(start, width) of the fewest aligned blocks that make up a range."""
     while start < stop:
         width = 1
-        while start % (width * _FAN) == 0 and start + width * _FAN <= stop:
-            width *= _FAN
+        while start % (width * _FAN_IN) == 0 and start + width * _FAN_IN <= stop:
+            width *= _FAN_IN
         yield start, width
         start += width
 
 
-def _block(at: Mapping[int, list[_Piece]], start: int, width: int) -> list[_Piece]:
+def _block(by_position: Mapping[int, list[_Input]], start: int, width: int) -> list[_Input]:
+    """The inputs of one position, or the one roll-up of a wider block."""
     if width == 1:
-        return at.get(start, [])
-    step = width // _FAN
-    pieces = [piece for first in range(start, start + width, step) for piece in _block(at, first, step)]
-    return [_rolled(_bundled(pieces))] if pieces else []
+        return by_position.get(start, [])
+    step = width // _FAN_IN
+    inputs = [
+        each for first in range(start, start + width, step) for each in _block(by_position, first, step)
+    ]
+    return [_roll_up(_limit_to_fan_in(inputs))] if inputs else []
 
 
-def _bundled(pieces: list[_Piece]) -> list[_Piece]:
-    """At most 8 pieces for the same items."""
-    while len(pieces) > _FAN:
-        pieces = [_rolled(pieces[start : start + _FAN]) for start in range(0, len(pieces), _FAN)]
-    return pieces
+def _limit_to_fan_in(inputs: list[_Input]) -> list[_Input]:
+    """At most _FAN_IN inputs for the same items."""
+    while len(inputs) > _FAN_IN:
+        inputs = [_roll_up(inputs[start : start + _FAN_IN]) for start in range(0, len(inputs), _FAN_IN)]
+    return inputs
 
 
-def _stored(entry: Entry, origin: Origin | None) -> _Piece:
-    last = entry.last if origin is None else origin.index_here(entry.last)
-    return _Piece(f"{entry.key}@{last}", entry.epoch, entry.key, origin)
+def _stored(stored: Entry | Segment, origin: Origin | None) -> _Input:
+    # A merged part keeps its key when its items get other indices here, so its name includes one of those.
+    name = f"{stored.key}@{stored.last if origin is None else origin.index_here(stored.last)}"
+    if isinstance(stored, Segment):
+        return _Input(name, 1, stored.items, stored, origin)
+    return _Input(name, stored.epoch, None, stored, origin)
 
 
-def _rolled(pieces: Sequence[_Piece]) -> _Piece:
-    if len(pieces) == 1:
-        return pieces[0]
-    name = xxhash.xxh3_128_hexdigest(" ".join(piece.name for piece in pieces).encode())
-    return _Piece(f"roll-up {name}", max(1, *(piece.epoch for piece in pieces)), children=pieces)
+def _roll_up(inputs: Sequence[_Input]) -> _Input:
+    if len(inputs) == 1:
+        return inputs[0]
+    name = "roll-up " + xxhash.xxh3_128_hexdigest(" ".join(each.name for each in inputs).encode())
+    counts = [each.raw_items for each in inputs if each.raw_items is not None]
+    raw_items = sum(counts) if len(counts) == len(inputs) else None
+    if raw_items is not None and raw_items <= _MOST_RAW_ITEMS:  # So that one round trip fetches them all.
+        inputs = [segment for each in inputs for segment in each.children or [each]]
+    return _Input(name, max(1, *(each.epoch for each in inputs)), raw_items, children=inputs)
 
 
-def _made(forest: Forest, pieces: Sequence[_Piece], cache: Scope, depth: int) -> list[Node]:
-    nodes = {piece: node for piece in pieces if (node := cache.get(piece.name)) is not None}
-    lacking = [piece for piece in pieces if piece not in nodes]
-    stored = iter(fetched(forest.source, Node, [piece.key for piece in lacking if piece.key], keep=False))
-    for piece in lacking:
-        if piece.key:
-            nodes[piece] = _renumbered(next(stored), piece.origin)
+def _load(forest: Forest, inputs: Sequence[_Input], cache: Scope, depth: int) -> list[Node | Items]:
+    """Those at depth 0 are what the read uses. Deeper ones are the children of a roll-up."""
+    scheme = forest.scheme
+    loaded = {each: part for each in inputs if (part := cache.get(each.name)) is not None}
+    missing = [each for each in inputs if each not in loaded]
+    stored = iter(fetch_readable(forest.source, [each.stored for each in missing if each.stored]))
+    for each in missing:
+        if each.stored:
+            part = _with_indices_here(next(stored), each.origin)
         else:
-            children = _made(forest, piece.children, cache, depth + 1)
-            nodes[piece] = forest.scheme.merged(
-                children, LONE_PER_NODE * forest.scheme.schedule.node(piece.epoch)
-            )
-        # Below the top, only those that are dear to make again are kept, or they would fill the cache.
-        if depth == 0 or (depth == 1 and any(child.children for child in piece.children)):
-            cache.put(piece.name, nodes[piece], node_bytes(nodes[piece]))
-    return [nodes[piece] for piece in pieces]
+            checkpoint()
+            children = _load(forest, each.children, cache, depth + 1)
+            raw = [child for child in children if isinstance(child, Items)]
+            if len(raw) == len(children) and sum(map(len, raw)) <= _MOST_RAW_ITEMS:
+                part = joined(raw)
+            else:
+                part = scheme.combined(children, LONE_PER_NODE * scheme.schedule.node(each.epoch))
+        if depth == 0 and isinstance(part, Items) and len(part) > _MOST_RAW_ITEMS:
+            part = scheme.leaf(part, len(part))
+        # Below the top, only roll-ups of roll-ups are cached. The others are cheap, and would fill the cache.
+        if depth == 0 or (depth == 1 and any(child.children for child in each.children)):
+            cache.put(each.name, part, bytes_in_memory(part))
+        loaded[each] = part
+    return [loaded[each] for each in inputs]
 
 
-def _renumbered(node: Node, origin: Origin | None) -> Node:
+def _with_indices_here(part: Node | Items, origin: Origin | None) -> Node | Items:
     if origin is None:
-        return node
+        return part
 
-    def here(items: Items) -> Items:
+    def renumbered(items: Items) -> Items:
         return replace(items, indices=origin.indices_here(items.indices))
 
-    return replace(node, items=here(node.items), cover=replace(node.cover, items=here(node.cover.items)))
+    if isinstance(part, Items):
+        return renumbered(part)
+    cover = replace(part.cover, items=renumbered(part.cover.items))
+    return replace(part, items=renumbered(part.items), cover=cover)

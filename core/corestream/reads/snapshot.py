@@ -1,17 +1,18 @@
 """The reads of one version of a stream. None of them changes anything."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 
 from corestream.arrays import Floats
+from corestream.data.items import Items
 from corestream.errors import InvalidInput
 from corestream.methods.scheme import Scheme
 from corestream.numerics.compiled import serial_blas
 from corestream.queries import Fitted, parse_fit, parse_query
 from corestream.reprs import short_repr
 from corestream.results import Coreset, Evaluation, NodeInfo, Summary
-from corestream.trees.head import Tree
+from corestream.trees.head import Entry, Tree
 from corestream.trees.retained import Retained
 from corestream.trees.tree import epoch_of
 from corestream.validation.checks import shown
@@ -32,14 +33,17 @@ def checked_size(scheme: Scheme, size: object) -> int:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Snapshot(Retained):
-    trees: tuple[Tree, ...] = ()
-    """As they are stored. Where there are many, `nodes` has roll-ups of them."""
+    trees: tuple[Tree, ...] = field(kw_only=True)
+    """The trees as they are stored. Where there are many, `nodes` has roll-ups of them."""
+    buffered: Items = field(kw_only=True)
+    """Those of the `unreduced` items that are in the buffer."""
 
     def __repr__(self) -> str:
         return short_repr("Snapshot", self.totals.items())
 
     def coreset(self, size: int | None = None) -> Coreset:
-        size, items = checked_size(self.scheme, size), self.items()
+        size = checked_size(self.scheme, size)
+        items = self.items()
         kept = self.scheme.served(items, size)
         return Coreset(
             **self.totals,
@@ -56,7 +60,8 @@ class Snapshot(Retained):
         exact = self.statistics
         if exact is None:
             return Summary(**self.totals, nodes=[])
-        covariance, known = exact.covariance, exact.known
+        covariance = exact.covariance
+        known = exact.known
 
         def columns(values: Floats) -> list[float | None]:
             return [value if known is None or known[c] else None for c, value in enumerate(values.tolist())]
@@ -82,21 +87,19 @@ class Snapshot(Retained):
         return parse_fit(request).run(self, Work(stop))
 
     def _node_infos(self) -> list[NodeInfo]:
-        infos = [
-            NodeInfo(
-                epoch=entry.epoch,
-                level=entry.level,
-                items=entry.items,
-                weight=entry.weight,
-                bytes=entry.bytes,
-            )
-            for tree in self.trees
-            for entry in tree.roots
-        ]
-        if len(items := self.pending):
-            epoch = epoch_of(max(tree.leaves for tree in self.trees if tree.waiting))
-            size = items.values.nbytes + items.weights.nbytes + items.indices.nbytes
-            infos.append(
-                NodeInfo(epoch=epoch, level=-1, items=len(items), weight=items.weights.sum(), bytes=size)
-            )
+        """A segment is listed as a leaf of its tree's current epoch, and the buffer at level -1."""
+        infos = []
+        for tree in self.trees:
+            for each in tree.readable:
+                epoch, level = (
+                    (each.epoch, each.level) if isinstance(each, Entry) else (epoch_of(tree.leaves), 0)
+                )
+                infos.append(
+                    NodeInfo(epoch=epoch, level=level, items=each.items, weight=each.weight, bytes=each.bytes)
+                )
+        if count := len(self.buffered):
+            epoch = epoch_of(max(tree.leaves for tree in self.trees if tree.buffered))
+            weight = self.buffered.weights.sum()
+            size = count * self.scheme.item_bytes
+            infos.append(NodeInfo(epoch=epoch, level=-1, items=count, weight=weight, bytes=size))
         return infos

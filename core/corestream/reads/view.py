@@ -1,6 +1,7 @@
 """One state of a stream over a range of buckets: where every read starts."""
 
 import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -17,17 +18,18 @@ from corestream.errors import InvalidInput
 from corestream.numerics.compiled import serial_blas
 from corestream.queries import parse_query
 from corestream.queries.base import SumQuery, checked_cost
-from corestream.reads.rollups import nodes_of
+from corestream.reads.rollups import load_trees
 from corestream.reads.snapshot import Snapshot
 from corestream.results import BucketCost, Trend
 from corestream.trees.forest import Forest
-from corestream.trees.head import Head, Tree
-from corestream.trees.parts import fetched
+from corestream.trees.head import Entry, Head, Segment, Tree
+from corestream.trees.parts import fetch_readable
 from corestream.trees.retained import Retained
 from corestream.trees.windows import Span
 from corestream.validation.times import as_datetime
 
-_NODES_PER_TRIP = 32
+# A trend fetches parts in groups of about this many bytes.
+_BYTES_PER_FETCH = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,55 +37,57 @@ class View:
     forest: Forest
     span: Span
     cache: Scope
-    """For what is derived from this stream's nodes."""
+    """For roll-ups and costs that are derived from this stream's parts."""
 
     @cached_property
     def head(self) -> Head:
-        """With the totals of the range."""
+        """The stream's head, with the totals of the range."""
         if self.forest.scheme.settings.window is None:
             return self.forest.head
-        count, weight = (
-            sum(tree.count for tree in self._trees),
-            math.fsum(tree.weight for tree in self._trees),
-        )
+        count = sum(tree.count for tree in self._trees)
+        weight = math.fsum(tree.weight for tree in self._trees)
         return msgspec.structs.replace(self.forest.head, count=count, total_weight=weight)
 
     def snapshot(self) -> Snapshot:
-        nodes = nodes_of(self.forest, self._trees, self.span, self.cache)
-        pending = replace(self._pending(), buckets=None)
-        return Snapshot(self.forest.scheme, self.head, nodes, pending, self._covered(), tuple(self._trees))
+        parts = load_trees(self.forest, self._trees, self.span, self.cache)
+        buffered = replace(self._buffered(), buckets=None)
+        return Snapshot(
+            self.forest.scheme,
+            self.head,
+            nodes=tuple(part for part in parts if isinstance(part, Node)),
+            unreduced=joined([*(part for part in parts if isinstance(part, Items)), buffered]),
+            covered=self._covered(),
+            trees=tuple(self._trees),
+            buffered=buffered,
+        )
 
     @serial_blas()
     def trend(self, query: object) -> Trend:
-        """A query's cost on each bucket that has items."""
-        model, scheme = parse_query(query), self.forest.scheme
+        """A query's cost on each bucket that has weight."""
+        model = parse_query(query)
+        scheme = self.forest.scheme
         if scheme.settings.window is None:
             raise InvalidInput("a trend needs a stream with the setting window, and this one has none")
         if not isinstance(model, SumQuery):
             raise InvalidInput("a trend needs a query whose cost is a sum; evaluate k-center on each range")
-        pending = self._pending()
+        buffered = self._buffered()
+        stored = [each for tree in self._trees for each in tree.readable]
         empty = Retained(scheme, self.head, (), no_items(scheme.kind.item_shape), self._covered())
-        count = len(pending) + sum(entry.items for tree in self._trees for entry in tree.roots)
+        count = len(buffered) + sum(each.items for each in stored)
         price = model.bounded_pricing(empty, count, "a shorter range")
 
         def cost_of(items: Items) -> float:
             with np.errstate(over="ignore", invalid="ignore"):
                 return float(items.weights @ price(items).each)
 
-        name = xxhash.xxh3_128_hexdigest(model.model_dump_json().encode())
-        costs = {entry.key: self.cache.get((name, entry.key)) for tree in self._trees for entry in tree.roots}
-        lacking = [key for key in reversed(costs) if costs[key] is None]
-        for start in range(0, len(lacking), _NODES_PER_TRIP):
-            keys = lacking[start : start + _NODES_PER_TRIP]
-            for key, node in zip(keys, fetched(self.forest.source, Node, keys, keep=False), strict=True):
-                costs[key] = cost_of(node.items)
-                self.cache.put((name, key), costs[key], 0)
-        waiting, buckets = {bucket: cost_of(items) for bucket, items in by_bucket(pending)}, []
+        query_name = xxhash.xxh3_128_hexdigest(model.model_dump_json().encode())
+        stored_costs = self._costs_by_key(stored, query_name, cost_of)
+        buffered_costs = {bucket: cost_of(items) for bucket, items in by_bucket(buffered)}
+        buckets = []
         for bucket, group in groupby(self._trees, lambda tree: tree.bucket):
             trees = list(group)
-            cost = checked_cost(
-                sum((costs[e.key] for tree in trees for e in tree.roots), waiting.get(bucket, 0))
-            )
+            costs = (stored_costs[each.key] for tree in trees for each in tree.readable)
+            cost = checked_cost(sum(costs, buffered_costs.get(bucket, 0)))
             if weight := math.fsum(tree.weight for tree in trees):
                 buckets.append(
                     BucketCost(
@@ -97,14 +101,27 @@ class View:
                 )
         return Trend(**empty.totals, buckets=buckets)
 
+    def _costs_by_key(
+        self, stored: Sequence[Entry | Segment], query_name: str, cost_of: Callable[[Items], float]
+    ) -> dict[str, float]:
+        """Each part's cost is cached, so a repeated trend reads only what is new."""
+        costs = {each.key: self.cache.get((query_name, each.key)) for each in stored}
+        # Newest first, as writers replace those parts soonest.
+        for group in _groups_to_fetch([each for each in reversed(stored) if costs[each.key] is None]):
+            for each, part in zip(group, fetch_readable(self.forest.source, group), strict=True):
+                costs[each.key] = cost_of(part.items if isinstance(part, Node) else part)
+                self.cache.put((query_name, each.key), costs[each.key], 0)
+        return costs
+
     @cached_property
     def _trees(self) -> list[Tree]:
         return [tree for tree in self.forest.trees() if tree.bucket in self.span]
 
-    def _pending(self) -> Items:
-        if not any(tree.waiting for tree in self._trees):
+    def _buffered(self) -> Items:
+        """The buffer's items of positive weight that lie in the range."""
+        if not any(tree.buffered for tree in self._trees):
             return no_items(self.forest.scheme.kind.item_shape)
-        items = joined(self.forest.source.pending()).weighty()
+        items = joined(self.forest.source.buffer()).with_positive_weight()
         if items.buckets is None:
             return items
         return items.take(
@@ -120,3 +137,16 @@ class View:
     def _start_of(self, bucket: int) -> datetime:
         assert self.forest.scheme.settings.window is not None
         return as_datetime(bucket * self.forest.scheme.settings.window.bucket_seconds)
+
+
+def _groups_to_fetch(stored: Sequence[Entry | Segment]) -> Iterator[list[Entry | Segment]]:
+    group = []
+    size = 0
+    for each in stored:
+        group.append(each)
+        size += each.bytes
+        if size >= _BYTES_PER_FETCH:
+            yield group
+            group = []
+            size = 0
+    yield group

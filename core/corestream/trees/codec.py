@@ -20,25 +20,26 @@ from corestream.data.statistics import Statistics
 from corestream.errors import DamagedData, NewerFormat
 from corestream.limits import MAX_DIM, MAX_LEVELS
 from corestream.settings import Settings, parse_settings
-from corestream.trees.head import Head, Ledger, Page, Shelf
+from corestream.trees.head import Head, IdPage, LeafIndex, Manifest
 from corestream.trees.numbering import MOST_RUNS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 MAGIC = b"CSTR"
-_LAST_FIRST = 2**62  # So that counting up from an index cannot overflow.
+_MAX_FIRST_INDEX = 2**62  # So that counting up from it cannot overflow.
 _FRAME = struct.Struct("<4sH16s")  # Magic, format version, XXH3-128 of the payload.
 
 _LABEL = struct.Struct("<4sHQ")  # Before each record of an export: magic, format version, length.
 
 # An export comes from outside. Its fields are bounded so that a few bytes cannot become a large object.
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+_Bucket = Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)]
 _Level = Annotated[int, msgspec.Meta(ge=0, lt=64)]
 _Identity = Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Za-z]{24}\Z")]
 _FEW = msgspec.Meta(max_length=MAX_DIM)
 _Fields = Annotated[dict[str, msgspec.Raw], _FEW]
 _Setting = str | int | float | bool | None | Annotated[list[str], _FEW] | dict[str, int | list[float]]
-_LONGEST_NUMBERS = 9 * MAX_LEVELS + 5 * MAX_DIM  # In MessagePack, with the head of each column's list.
+_MAX_LEVELS_BYTES = 9 * MAX_LEVELS + 5 * MAX_DIM  # In MessagePack: 9 for a float, and 5 to begin a list.
 _NIL = msgspec.Raw(msgspec.msgpack.encode(None))
 
 
@@ -51,10 +52,11 @@ class _Items(msgspec.Struct, tag="items", omit_defaults=True):
     values: _Array
     weights: _Array | float
     """One number if all have it."""
-    indices: _Array | Annotated[int, msgspec.Meta(ge=0, le=_LAST_FIRST)]
+    indices: _Array | Annotated[int, msgspec.Meta(ge=0, le=_MAX_FIRST_INDEX)]
     """The first, if the others count up from it."""
     ids: msgspec.Raw
-    buckets: _Array | None = None
+    buckets: _Array | _Bucket | None = None
+    """One number if all have it."""
 
 
 class _Statistics(msgspec.Struct):
@@ -91,34 +93,45 @@ class Export(msgspec.Struct, tag="export"):
     stamp: _Count
     origins: _Count
     trees: _Count
+    deletions: _Count = 0
+    """The numbers of ExportedOrigin, ExportedTree and ExportedDeletions records."""
 
 
 class ExportedOrigin(msgspec.Struct, tag="origin"):
     identity: _Identity
     stamp: _Count
-    first: Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)]
+    first: _Bucket
     runs: Annotated[tuple[tuple[_Count, _Count, _Count], ...], msgspec.Meta(max_length=MOST_RUNS)]
-    erased: bytes
+    tombstones: bytes = msgspec.field(name="erased")
     """As int64."""
     lineage: bytes
 
 
+class ExportedDeletions(msgspec.Struct, tag="deletions"):
+    """An entry of the deletion log."""
+
+    bucket: _Bucket
+    origin: _Identity
+    indices: bytes
+
+
 class ExportedTree(msgspec.Struct, tag="tree"):
-    """The records of its nodes follow it, and then those of its leaves."""
+    """The records of its nodes follow it, then those of its leaves, and then those of its segments."""
 
     bucket: int
     origin: _Identity
-    loose: bool
+    from_buffer: bool = msgspec.field(name="loose")
     count: _Count
     nodes: Annotated[list[tuple[_Level, _Level]], msgspec.Meta(max_length=128)]
     """The epoch and the level of each root."""
     leaves: _Count
+    segments: _Count = 0
 
 
-Outline = Export | ExportedOrigin | ExportedTree
+Outline = Export | ExportedOrigin | ExportedDeletions | ExportedTree
 """The records of an export other than its parts."""
 
-Part = Node | Items | Shelf | Ledger | Page
+Part = Node | Items | Manifest | LeafIndex | IdPage
 """What is stored under a key of its own."""
 
 Data = bytes | bytearray | memoryview
@@ -126,7 +139,7 @@ Read = Callable[[int], Data]
 """Gives the next so many bytes, and fewer only at the end."""
 Record = TypeVar("Record")
 
-_Part = _Node | _Items | Shelf | Ledger | Page
+_Part = _Node | _Items | Manifest | LeafIndex | IdPage
 
 
 def checksum_of(data: bytes) -> str:
@@ -135,46 +148,62 @@ def checksum_of(data: bytes) -> str:
 
 
 def encode_items(items: Items) -> bytes:
-    return _framed(_items_record(items))
+    return _encode(_items_record(items))
 
 
 def decode_items(data: Data, most_items: float = math.inf) -> Items:
-    record = _unframed(data, _Items)
+    record = _decode(data, _Items)
     _check_count(record, most_items)
     return _items(record)
 
 
 def encode_node(node: Node) -> bytes:
-    exact = node.statistics
-    arrays = (exact.origin, exact.offset, exact.spread, exact.low, exact.high, exact.known)
-    return _framed(
+    statistics = node.statistics
+    arrays = (
+        statistics.origin,
+        statistics.offset,
+        statistics.spread,
+        statistics.low,
+        statistics.high,
+        statistics.known,
+    )
+    return _encode(
         _Node(
             _items_record(node.items),
             _array_record(node.inclusion),
             _array_record(node.groups, "<u2"),
             _items_record(node.cover.items),
             _array_record(node.cover.radii),
-            _Statistics(exact.count, exact.weight, *(_array_record(a) for a in arrays if a is not None)),
+            _Statistics(
+                statistics.count, statistics.weight, *(_array_record(a) for a in arrays if a is not None)
+            ),
         )
     )
 
 
 def decode_node(data: Data, most_items: float = math.inf) -> Node:
-    record = _unframed(data, _Node)
+    record = _decode(data, _Node)
     _check_count(record.items, most_items)
     _check_count(record.cover, most_items)
     return _node(record)
 
 
 def _node(record: _Node) -> Node:
-    exact = record.statistics
-    arrays = (exact.origin, exact.offset, exact.spread, exact.low, exact.high, exact.known)
+    statistics = record.statistics
+    arrays = (
+        statistics.origin,
+        statistics.offset,
+        statistics.spread,
+        statistics.low,
+        statistics.high,
+        statistics.known,
+    )
     node = Node(
         _items(record.items),
         _array(record.inclusion),
         _array(record.groups, "<u2").astype(np.int64),
         Cover(_items(record.cover), _array(record.radii)),
-        Statistics(exact.count, exact.weight, *(_array(a) for a in arrays if a is not None)),
+        Statistics(statistics.count, statistics.weight, *(_array(a) for a in arrays if a is not None)),
     )
     _check_shapes(node.items.weights.shape, node.inclusion.shape, node.groups.shape[:1])
     _check_shapes(node.cover.items.weights.shape, node.cover.radii.shape[:1])
@@ -184,30 +213,30 @@ def _node(record: _Node) -> Node:
 def encode_part(part: Part) -> bytes:
     if isinstance(part, Node):
         return encode_node(part)
-    return encode_items(part) if isinstance(part, Items) else _framed(part)
+    return encode_items(part) if isinstance(part, Items) else _encode(part)
 
 
 def decode_part(data: Data) -> Part:
-    record = _unframed(data, cast(type[_Part], _Part))
+    record = _decode(data, cast(type[_Part], _Part))
     if isinstance(record, _Node):
         return _node(record)
     return _items(record) if isinstance(record, _Items) else record
 
 
 def encode_head(head: Head) -> bytes:
-    return _framed(head)
+    return _encode(head)
 
 
 def decode_head(data: Data) -> Head:
-    return _unframed(data, Head)
+    return _decode(data, Head)
 
 
 def encode_outline(record: Outline) -> bytes:
-    return _framed(record)
+    return _encode(record)
 
 
 def decode_outline(data: Data, record: type[Record]) -> Record:
-    return _unframed(data, record)
+    return _decode(data, record)
 
 
 def label_for(record: Data) -> bytes:
@@ -234,7 +263,7 @@ def packed_settings(settings: Settings) -> msgspec.Raw:
 def unpacked_settings(data: msgspec.Raw) -> Settings:
     fields = _record(data, _Fields)
     for name, value in fields.items():
-        if _is_map(value) and sum(map(len, _record(value, _Fields).values())) > _LONGEST_NUMBERS:
+        if _is_map(value) and sum(map(len, _record(value, _Fields).values())) > _MAX_LEVELS_BYTES:
             raise DamagedData(f"the setting {name} has too many values")
     if fields.keys() - Settings.model_fields.keys():
         raise DamagedData("it has unknown settings")
@@ -242,18 +271,19 @@ def unpacked_settings(data: msgspec.Raw) -> Settings:
 
 
 def encode_settings(settings: Settings) -> bytes:
-    return _framed(_Settings(settings.model_dump(exclude_none=True)))
+    return _encode(_Settings(settings.model_dump(exclude_none=True)))
 
 
 def decode_settings(data: bytes) -> Settings:
-    return parse_settings(_unframed(data, _Settings).settings)
+    return parse_settings(_decode(data, _Settings).settings)
 
 
 def payload_of(data: Data) -> memoryview:
     """Raises DamagedData unless the frame is sound."""
     if len(data) < _FRAME.size or data[: len(MAGIC)] != MAGIC:
         raise DamagedData("the bytes are not in corestream's format")
-    (_, version, checksum), payload = _FRAME.unpack_from(data), memoryview(data)[_FRAME.size :]
+    _, version, checksum = _FRAME.unpack_from(data)
+    payload = memoryview(data)[_FRAME.size :]
     _check_version(version)
     if xxhash.xxh3_128_digest(payload) != checksum:
         raise DamagedData("the bytes do not match their checksum")
@@ -269,12 +299,12 @@ def _check_version(version: int) -> None:
         raise DamagedData("the bytes have no format version")
 
 
-def _framed(record: msgspec.Struct) -> bytes:
+def _encode(record: msgspec.Struct) -> bytes:
     payload = msgspec.msgpack.encode(record)
     return _FRAME.pack(MAGIC, FORMAT_VERSION, xxhash.xxh3_128_digest(payload)) + payload
 
 
-def _unframed(data: Data, record: type[Record]) -> Record:
+def _decode(data: Data, record: type[Record]) -> Record:
     return cast(Record, _record(payload_of(data), record))
 
 
@@ -291,7 +321,7 @@ def _is_map(value: msgspec.Raw) -> bool:
 
 
 def _list_length(value: msgspec.Raw) -> int:
-    """From MessagePack's marker, and without decoding the list. Any number if it is no list."""
+    """The length in a MessagePack list's header. For any other value, the result has no meaning."""
     data = memoryview(value)
     width = {0xDC: 2, 0xDD: 4}.get(data[0])
     return data[0] & 0xF if width is None else int.from_bytes(data[1 : 1 + width])
@@ -311,14 +341,20 @@ def _array(record: _Array, dtype: str = "<f8") -> NDArray[Any]:
 
 def _items_record(items: Items) -> _Items:
     ids = _NIL if items.ids is None else msgspec.Raw(msgspec.msgpack.encode(items.ids.tolist()))
-    buckets = None if items.buckets is None else _array_record(items.buckets, "<i8")
-    alike = len(items) > 1 and items.weights.min() == items.weights.max()
+    buckets = None if items.buckets is None else _buckets_record(items.buckets)
+    equal_weights = len(items) > 1 and items.weights.min() == items.weights.max()
     consecutive = (
-        len(items) > 1 and 0 <= items.indices[0] <= _LAST_FIRST and (np.diff(items.indices) == 1).all()
+        len(items) > 1 and 0 <= items.indices[0] <= _MAX_FIRST_INDEX and (np.diff(items.indices) == 1).all()
     )
-    weights = float(items.weights[0]) if alike else _array_record(items.weights)
+    weights = float(items.weights[0]) if equal_weights else _array_record(items.weights)
     indices = int(items.indices[0]) if consecutive else _array_record(items.indices, "<i8")
     return _Items(_array_record(items.values), weights, indices, ids, buckets)
+
+
+def _buckets_record(buckets: NDArray[np.int64]) -> _Array | int:
+    return (
+        int(buckets[0]) if len(buckets) and buckets.min() == buckets.max() else _array_record(buckets, "<i8")
+    )
 
 
 def _items(record: _Items) -> Items:
@@ -327,7 +363,11 @@ def _items(record: _Items) -> Items:
     weights = _array(record.weights) if isinstance(record.weights, _Array) else np.full(count, record.weights)
     first = record.indices
     indices = _array(first, "<i8") if isinstance(first, _Array) else np.arange(count) + first
-    buckets = None if record.buckets is None else _array(record.buckets, "<i8")
+    buckets: NDArray[Any] | None
+    if isinstance(record.buckets, int):
+        buckets = np.full(count, record.buckets)
+    else:
+        buckets = None if record.buckets is None else _array(record.buckets, "<i8")
     _check_shapes(values.shape[:1], *(each.shape for each in (weights, indices, buckets) if each is not None))
     if record.ids == _NIL:
         return Items(values, weights, indices, None, buckets)
@@ -337,7 +377,7 @@ def _items(record: _Items) -> Items:
 
 
 def _check_count(record: _Items, most: float) -> None:
-    """An item can take ten times its bytes once it is decoded."""
+    """Checked before the items are decoded, when each can take ten times its stored bytes."""
     if not 0 <= (count := sum(record.values.shape[:1])) <= most:
         raise DamagedData(f"a record has {count} items")
 

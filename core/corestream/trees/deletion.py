@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from corestream.arrays import Ints
 from corestream.data.items import Items, by_bucket
@@ -15,101 +16,131 @@ from corestream.errors import Incompatible, InvalidInput, TooLarge
 from corestream.limits import MAX_DELETIONS
 from corestream.results import Receipt
 from corestream.settings import Settings
-from corestream.trees.forest import Draft
-from corestream.trees.head import OWN, Ledger, Tree
-from corestream.trees.id_pages import Hashes, hashes_of, leaves_with
-from corestream.trees.parts import fetched
-from corestream.trees.tree import kept_leaves, rebuilt
+from corestream.trees.deletion_log import log_deletions
+from corestream.trees.head import OWN, LeafIndex, Segment, StoredLeaf, Tree
+from corestream.trees.id_pages import Hashes, hashes_of, positions_with_ids
+from corestream.trees.parts import WriteBuffer, bytes_in_memory, fetch, reserve_for_rewrite
+from corestream.trees.segments import put_segment, unpack_leaves
+from corestream.trees.transaction import Transaction
+from corestream.trees.tree import replace_leaves, stored_leaves
 from corestream.validation.checks import checked_ids, shown
 
 
 @dataclass(frozen=True, eq=False)
 class Deletion:
-    """Of every item that has one of these indices or ids."""
+    """The deletion of every item that has one of these indices or ids."""
 
     indices: Ints
     """Sorted."""
     ids: frozenset[str | int] = frozenset()
 
-    def apply(self, draft: Draft) -> Receipt:
-        trees = draft.trees()
-        fetched(draft.shop, Ledger, [tree.ledger for tree in trees if tree.ledger])  # In one trip.
-        of_origin: dict[str, list[Tree]] = {}
+    def apply(self, transaction: Transaction) -> Receipt:
+        trees = transaction.trees()
+        # One round trip brings all the leaf indexes into the store's cache.
+        fetch(transaction.source, LeafIndex, [tree.leaf_index for tree in trees if tree.leaf_index])
+        by_origin: dict[str, list[Tree]] = {}
         for tree in trees:
-            of_origin.setdefault(tree.origin, []).append(tree)
-        own = self._from_trees(draft, of_origin.pop(OWN, []), self.indices) + self._from_pending(draft)
-        deleted = len(own)
-        if own:
-            draft.stamp()
-        for identity, held in of_origin.items():
-            origin = draft.origins[identity]
-            gone = self._from_trees(draft, held, origin.indices_there(self.indices))
-            draft.origins[identity] = replace(origin, erased=tuple(sorted({*origin.erased, *gone})))
-            deleted += len(gone)
+            by_origin.setdefault(tree.origin, []).append(tree)
+        deleted = len(self.delete_from(transaction, by_origin.pop(OWN, []), self.indices))
+        deleted += self._delete_from_buffer(transaction)
         if deleted:
-            draft.recount()
-        return draft.receipt(deleted, deleted > 0)
+            transaction.advance_stamp()
+        for identity, merged in by_origin.items():
+            origin = transaction.origins[identity]
+            found = self.delete_from(transaction, merged, origin.indices_there(self.indices))
+            tombstones = tuple(sorted({*origin.tombstones, *found}))
+            transaction.origins[identity] = replace(origin, tombstones=tombstones)
+            deleted += len(found)
+        if deleted:
+            transaction.recount()
+        return transaction.receipt(deleted, deleted > 0)
 
-    def erase(self, draft: Draft, identity: str) -> int:
-        """Takes `indices` as an origin's own, and deletes them from its trees. Returns how many it found."""
-        return len(self._from_trees(draft, [t for t in draft.trees() if t.origin == identity], self.indices))
+    def delete_from(self, transaction: Transaction, trees: Sequence[Tree], indices: Ints) -> list[int]:
+        """Deletes from raw leaves and segments, and returns the indices of the items that it found.
+
+        The trees are of one origin, and both `indices` and the result are that origin's own.
+        """
+        return [index for tree in trees for index in self._delete_from_tree(transaction, tree, indices)]
 
     @cached_property
     def _hashes(self) -> Hashes:
         return hashes_of(self.ids)
 
-    def _split(self, items: Items, indices: Ints) -> tuple[Items, list[int]]:
-        """The items that stay, and the indices of the others."""
-        hit = np.isin(items.indices, indices)
+    def _matches(self, items: Items, indices: Ints) -> NDArray[np.bool_]:
+        """For each item, whether it is to be deleted."""
+        matches = np.isin(items.indices, indices)
         if self.ids and items.ids is not None:
-            hit |= np.fromiter(map(self.ids.__contains__, items.ids.tolist()), bool, len(items))
-        return items.take(np.flatnonzero(~hit)), items.indices[hit].tolist()
+            matches |= np.fromiter(map(self.ids.__contains__, items.ids.tolist()), bool, len(items))
+        return matches
 
-    def _from_trees(self, draft: Draft, trees: Sequence[Tree], indices: Ints) -> list[int]:
-        return [index for tree in trees for index in self._from_tree(draft, tree, indices)]
+    def _search(
+        self, write_buffer: WriteBuffer, candidates: Sequence[StoredLeaf | Segment], indices: Ints
+    ) -> tuple[dict[int, Items], list[int]]:
+        """The items that remain in each candidate that loses some, by position; and the others' indices."""
+        starts = indices.searchsorted([candidate.first for candidate in candidates])
+        ends = indices.searchsorted([candidate.last for candidate in candidates], "right")
+        in_range = np.flatnonzero(starts < ends).tolist()
+        remaining = {}
+        found = []
+        rewritten_bytes = write_buffer.made_bytes
+        for position in sorted({*in_range, *positions_with_ids(write_buffer, candidates, self._hashes)}):
+            (items,) = fetch(write_buffer, Items, [candidates[position].key], cache=False)
+            if (matches := self._matches(items, indices)).any():
+                remaining[position] = items.take(np.flatnonzero(~matches))
+                rewritten_bytes += bytes_in_memory(items)
+                reserve_for_rewrite(rewritten_bytes)
+                found += items.indices[matches].tolist()
+        return remaining, found
 
-    def _from_tree(self, draft: Draft, tree: Tree, indices: Ints) -> list[int]:
-        leaves = kept_leaves(draft.shop, tree)
-        starts = indices.searchsorted([kept.first for kept in leaves])
-        ends = indices.searchsorted([kept.last for kept in leaves], "right")
-        suspects = {*np.flatnonzero(starts < ends).tolist(), *leaves_with(draft.shop, leaves, self._hashes)}
-        changed, gone = {}, []
-        for number in sorted(suspects):
-            rest, found = self._split(
-                fetched(draft.shop, Items, [leaves[number].key], keep=False)[0], indices
+    def _delete_from_tree(self, transaction: Transaction, tree: Tree, indices: Ints) -> list[int]:
+        scheme = transaction.scheme
+        write_buffer = transaction.write_buffer
+        leaves, in_leaves = self._search(write_buffer, stored_leaves(write_buffer, tree), indices)
+        if leaves and tree.from_buffer:  # Its leaf was never reduced, and must not be now.
+            transaction.put(tree := unpack_leaves(scheme, write_buffer, tree))
+            return self._delete_from_tree(transaction, tree, indices)
+        if leaves:
+            tree = replace_leaves(scheme, write_buffer, tree, leaves)
+        changed, in_segments = self._search(write_buffer, tree.segments, indices)
+        segments = [
+            put_segment(scheme, write_buffer, tree.origin, changed[i]) if i in changed else segment
+            for i, segment in enumerate(tree.segments)
+            if i not in changed or len(changed[i])
+        ]
+        if found := in_leaves + in_segments:
+            _put_tree_without(transaction, replace(tree, segments=tuple(segments)), np.array(found))
+        return found
+
+    def _delete_from_buffer(self, transaction: Transaction) -> int:
+        if not transaction.head.buffered:
+            return 0
+        matches = self._matches(transaction.buffered_items(), self.indices)
+        if not matches.any():
+            return 0
+        items = transaction.take_buffer()
+        if not matches.all():
+            transaction.append_to_buffer(items.take(np.flatnonzero(~matches)))
+        for bucket, deleted in by_bucket(items.take(np.flatnonzero(matches))):
+            tree = transaction.tree((bucket, OWN, False))
+            _put_tree_without(
+                transaction, replace(tree, buffered=tree.buffered - len(deleted)), deleted.indices
             )
-            if found:
-                changed[number] = rest
-                gone += found
-        if changed:
-            _settle(draft, rebuilt(draft.scheme, draft.shop, tree, changed), len(gone))
-        return gone
-
-    def _from_pending(self, draft: Draft) -> list[int]:
-        if not draft.head.pending:
-            return []
-        rest, gone = self._split(draft.pending(), self.indices)
-        if gone:
-            draft.clear_pending()
-            if len(rest):
-                draft.hold(rest)
-            left = {bucket: len(items) for bucket, items in by_bucket(rest)}
-            for tree in draft.trees():
-                if tree.waiting > (waiting := left.get(tree.bucket, 0)):
-                    _settle(draft, replace(tree, waiting=waiting), tree.waiting - waiting)
-        return gone
+        return int(matches.sum())
 
 
-def _settle(draft: Draft, tree: Tree, deleted: int) -> None:
-    """Stores a tree that has lost items, with the weight of those that remain."""
-    weights = [entry.weight for entry in tree.entries]
-    if tree.waiting:
-        pending = draft.pending()
-        weights.append(
-            pending.weights[... if pending.buckets is None else pending.buckets == tree.bucket].sum()
+def _put_tree_without(transaction: Transaction, tree: Tree, deleted: Ints) -> None:
+    """Stores a tree that has lost the items with these indices, with the totals of those that remain."""
+    weights = [each.weight for each in tree.readable]
+    if tree.buffered:
+        buffered = transaction.buffered_items()
+        own = ... if buffered.buckets is None else buffered.buckets == tree.bucket
+        weights.append(buffered.weights[own].sum())
+    transaction.put(replace(tree, count=tree.count - len(deleted), weight=math.fsum(weights)))
+    transaction.update(deletions=transaction.head.deletions + 1)
+    if transaction.scheme.settings.window is not None:
+        log_deletions(
+            transaction.deletion_log, tree.bucket, tree.origin or transaction.head.identity, deleted
         )
-    draft.put(replace(tree, count=tree.count - deleted, weight=math.fsum(weights)))
-    draft.update(deletions=draft.head.deletions + 1)
 
 
 def deletion_for(settings: Settings, ids: Any = None, indices: Any = None) -> Deletion:

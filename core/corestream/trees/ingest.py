@@ -1,4 +1,4 @@
-"""Adding a batch."""
+"""Adding a batch. A batch smaller than a leaf joins the buffer, and any other goes straight to the trees."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,63 +10,82 @@ from corestream.data.items import Batch, Items, by_bucket
 from corestream.methods.scheme import Scheme
 from corestream.numerics.threads import together
 from corestream.results import Receipt
-from corestream.trees.forest import Draft
 from corestream.trees.head import OWN, Head
-from corestream.trees.tree import Leaf, epoch_of, leaves_of, pushed
-from corestream.trees.windows import bucketed
+from corestream.trees.transaction import Transaction
+from corestream.trees.tree import Leaf, epoch_of, push_leaf, split_into_leaves
+from corestream.trees.windows import assign_buckets
 
 
 class _Share(msgspec.Struct, frozen=True):
-    """A batch's items of one bucket."""
+    """What a batch adds to the tree of one bucket."""
 
     bucket: int
     count: int
     weight: float = 0.0
-    waiting: int = 0
+    buffered: int = 0
     leaves: tuple[Leaf, ...] = ()
+    unreduced: Items | None = None
+    """In place of leaves, if a large batch has few items in this bucket."""
 
 
 class Prepared(msgspec.Struct, frozen=True):
-    """A batch, with the work done that does not depend on its place in the stream."""
+    """A batch, with the work done that does not depend on its place in the stream. Indices count from 0."""
 
     count: int
     shares: tuple[_Share, ...]
-    small: Items | None
-    """A large batch goes whole into leaves. A small one joins the pending items."""
+    to_buffer: Items | None
 
-    def apply(self, draft: Draft) -> Receipt:
-        head = draft.head
+    def apply(self, transaction: Transaction) -> Receipt:
+        scheme = transaction.scheme
+        head = transaction.head
         for share in self.shares:
-            tree = draft.tree((share.bucket, OWN, False))
-            count, weight = tree.count + share.count, tree.weight + share.weight
-            draft.put(tree := replace(tree, count=count, weight=weight, waiting=tree.waiting + share.waiting))
-            for leaf in share.leaves:
-                draft.put(tree := pushed(draft.scheme, draft.shop, tree, leaf, head.next_index))
-        if self.small is not None:
-            draft.hold(self.small.shifted(head.next_index))
-            if draft.head.pending >= draft.scheme.schedule.leaf:
-                draft.flush()
-        draft.update(
+            _add_share(transaction, share, head.next_index)
+        few = {s.bucket: s.unreduced.shifted(head.next_index) for s in self.shares if s.unreduced is not None}
+        if few:
+            transaction.add_to_own_trees(few, scheme.fewest_to_reduce)
+        if self.to_buffer is not None:
+            transaction.append_to_buffer(self.to_buffer.shifted(head.next_index))
+            if transaction.head.buffered >= scheme.schedule.leaf:
+                transaction.flush_buffer(scheme.fewest_to_reduce)
+        transaction.update(
             count=head.count + self.count,
             total_weight=head.total_weight + sum(share.weight for share in self.shares),
             next_index=head.next_index + self.count,
         )
-        draft.stamp()
-        return draft.receipt(self.count)
+        transaction.advance_stamp()
+        return transaction.receipt(self.count)
+
+
+def _add_share(transaction: Transaction, share: _Share, first_index: int) -> None:
+    tree = transaction.tree((share.bucket, OWN, False))
+    tree = replace(
+        tree,
+        count=tree.count + share.count,
+        weight=tree.weight + share.weight,
+        buffered=tree.buffered + share.buffered,
+    )
+    transaction.put(tree)
+    for leaf in share.leaves:
+        tree = push_leaf(transaction.scheme, transaction.write_buffer, tree, leaf, first_index)
+        transaction.put(tree)  # After each leaf, which frees the nodes that its carry has merged.
 
 
 def prepare(scheme: Scheme, batch: Batch, head: Head, now: float) -> Prepared:
     """Reduces a large batch's leaves. `head` may be stale: that can cost time, but changes no result."""
-    items, counts = bucketed(scheme.settings.window, batch, now)
-    large = len(items) >= scheme.schedule.leaf
+    items, counts = assign_buckets(scheme.settings.window, batch, now)
+    is_small = len(items) < scheme.schedule.leaf
     shares = {bucket: _Share(bucket, count) for bucket, count in counts.items()}
     reductions: list[Callable[[], object]] = []
     for bucket, own in by_bucket(items):
-        leaves = leaves_of(scheme, own) if large else []
-        if leaves:
+        share = _Share(bucket, counts[bucket], float(own.weights.sum()))
+        if is_small:
+            shares[bucket] = replace(share, buffered=len(own))
+        elif len(own) < scheme.fewest_to_reduce:
+            shares[bucket] = replace(share, unreduced=own)
+        else:
+            leaves = split_into_leaves(scheme, own)
             earlier = sum(tree.leaves for tree in head.trees if tree.place == (bucket, OWN, False))
             reductions += [partial(leaf.node, scheme, epoch_of(i)) for i, leaf in enumerate(leaves, earlier)]
-        weight, waiting = float(own.weights.sum()), 0 if large else len(own)
-        shares[bucket] = _Share(bucket, counts[bucket], weight, waiting, tuple(leaves))
+            shares[bucket] = replace(share, leaves=tuple(leaves))
     together(reductions)
-    return Prepared(batch.count, tuple(shares.values()), items if len(items) and not large else None)
+    return Prepared(batch.count, tuple(shares.values()), items if len(items) and is_small else None)

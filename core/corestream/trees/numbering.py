@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from corestream.trees.head import Origin
 
 Run = tuple[int, int, int]
+"""(first index at the origin, first index here, length)"""
 
 # An origin that is merged again and again, between others, gains a run each time. Past this many, all its
-# items move to one new run, so that the shelf does not grow with the number of merges.
+# items move to one new run, so that the manifest does not grow with the number of merges.
 MOST_RUNS = 256
 
 
@@ -18,14 +19,14 @@ def own_runs(next_index: int, others: Iterable[Origin]) -> tuple[Run, ...]:
     return runs if len(runs) <= MOST_RUNS else ((0, 0, next_index),)
 
 
-def numbered(
+def assign_indices(
     arriving: Sequence[Origin], held: Mapping[str, Origin], next_index: int
 ) -> tuple[dict[str, tuple[Run, ...]], int]:
     """The runs of each arriving origin here, and the next free index. New items keep their order."""
     runs = {
         each.identity: list(held[each.identity].runs) if each.identity in held else [] for each in arriving
     }
-    new = [
+    new = [  # (index in the export, origin, index at the origin, length) of each run that is not yet held
         (sent + start - there, origin.identity, start, gap)
         for origin in arriving
         for there, sent, length in origin.runs
@@ -39,7 +40,8 @@ def numbered(
         result[identity] = fewest = _coalesced(own)
         if len(fewest) > MOST_RUNS:
             extent = fewest[-1][0] + fewest[-1][2]
-            result[identity], next_index = ((0, next_index, extent),), next_index + extent
+            result[identity] = ((0, next_index, extent),)
+            next_index += extent
     return result, next_index
 
 

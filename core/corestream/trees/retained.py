@@ -21,8 +21,10 @@ class Retained:
     head: Head
     """With the totals of the range that is read."""
     nodes: tuple[Node, ...]
-    pending: Items
+    unreduced: Items
+    """The items that are in no node: those of the buffer, and of small segments."""
     covered: tuple[datetime, datetime] | None = None
+    """With a window, the start and the end of the buckets that are read."""
 
     @property
     def exact(self) -> bool:
@@ -31,8 +33,8 @@ class Retained:
 
     @property
     def parts(self) -> list[Items]:
-        """The weighted items of each node, then the pending ones."""
-        return [*(node.items for node in self.nodes), self.pending]
+        """The weighted items of each node, then the unreduced ones."""
+        return [*(node.items for node in self.nodes), self.unreduced]
 
     @property
     def totals(self) -> dict[str, Any]:
@@ -49,13 +51,13 @@ class Retained:
 
     @cached_property
     def inclusion(self) -> Floats:
-        """The chance that each of `items()` had of being kept."""
-        return np.concatenate([*(node.inclusion for node in self.nodes), np.ones(len(self.pending))])
+        """The inclusion probability of each of `items()`."""
+        return np.concatenate([*(node.inclusion for node in self.nodes), np.ones(len(self.unreduced))])
 
     @cached_property
     def statistics(self) -> Statistics | None:
         """Exact, over the whole stream. None while no item has weight."""
         parts = [node.statistics for node in self.nodes]
-        if len(self.pending):
-            parts.append(self.scheme.kind.statistics(self.pending))
+        if len(self.unreduced):
+            parts.append(self.scheme.kind.statistics(self.unreduced))
         return merged_statistics(parts) if parts else None

@@ -1,6 +1,5 @@
 """Exporting a stream, and merging exports or other streams into one."""
 
-import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AsyncExitStack
 from typing import Annotated
@@ -24,7 +23,7 @@ from corestream_service.routes.headers import WRITE_PARAMETERS, write_request
 from corestream_service.store import demands
 from corestream_service.store.spool import Spool
 from corestream_service.store.staging import Staging
-from corestream_service.store.state import State
+from corestream_service.store.state import CLOCK, State
 from corestream_service.web.bodies import Upload
 from corestream_service.web.media import body_type
 from corestream_service.web.openapi import BINARY, request_body, schema_of
@@ -113,7 +112,7 @@ async def merge(
         reserve(demands.merging(scheme, state.head))
         names = parsed(_SOURCES, read_document(body)).streams if by_name else None
         exports = [upload.read] if names is None else _exports(context, dict.fromkeys(names))
-        return merge_for(scheme, exports, state.head, time.time(), overwrite, stage)
+        return merge_for(scheme, exports, state.head, CLOCK.read(), overwrite, stage)
 
     # An export's first record differs between any two states, so its start is enough for a fingerprint.
     write = write_request(request, upload.start, read, "overwrite" if overwrite else "")

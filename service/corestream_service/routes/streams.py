@@ -1,6 +1,5 @@
 """Making, describing, listing and deleting streams."""
 
-import time
 from contextlib import suppress
 from typing import Annotated
 
@@ -10,7 +9,6 @@ from corestream import DamagedData, Settings
 from corestream.io.json.documents import SETTINGS_VALUES, read_document
 from corestream.results import Bookmark, StreamInfo, StreamList
 from corestream.settings import parse_settings
-from corestream.trees.windows import is_untidy
 from corestream_service.context import Context, context_of
 from corestream_service.errors import UnknownStream
 from corestream_service.routes.common import (
@@ -41,7 +39,7 @@ _EXAMPLES = {
 
 async def _info(context: Context, state: State) -> StreamInfo:
     head = state.head
-    if is_untidy(state.scheme.settings.window, head, time.time()):  # Its totals may include expired buckets.
+    if not state.has_current_totals:
         with suppress(UnknownStream, DamagedData):
             head = await context.pools.lookups.run(
                 context.trees.read, state.name, state.span(), lambda _, view: view.head

@@ -92,9 +92,15 @@ class Catalog:
             pipeline = client.pipeline(transaction=False)
             for name in listed:
                 pipeline.hmget(keys_of(name).state, FIELDS)
-            records = pipeline.execute()
+            records = pipeline.execute(raise_on_error=False)
+            for failure in (each for each in records if isinstance(each, Exception)):
+                if not str(failure).startswith("WRONGTYPE"):  # Any other is Redis's, and not one stream's.
+                    raise failure
         page = Listing([], [], cursor)
         for name, fields in zip(listed, records, strict=True):
+            if isinstance(fields, Exception):
+                page.damaged.append(name)
+                continue
             try:
                 page.states.append(decoded_state(name, fields))
             except UnknownStream:

@@ -95,23 +95,23 @@ def committing(scheme: Scheme, head: Head, writes: Sequence[Write], compacts: bo
     # Each new part is held as arrays, as a record and as a command.
     stored = buffered + bulk * (scheme.settings.retain + scheme.schedule.node(1) / scheme.schedule.leaf)
     demand = _COPY.of(3 * stored, scheme)
-    only_appends = len(batches) == len(writes) and head.pending + buffered < scheme.schedule.leaf
+    only_appends = len(batches) == len(writes) and head.buffered + buffered < scheme.schedule.leaf
     if bulk or compacts or not only_appends:
-        leaf = max(head.pending + buffered, min(head.count + bulk, scheme.schedule.leaf))
+        leaf = max(head.buffered + buffered, min(head.count + bulk, scheme.schedule.leaf))
         demand += _FETCH.of(leaf, scheme) + _REDUCE.of(leaf, scheme)
     return demand
 
 
 def merging(scheme: Scheme, head: Head) -> Demand:
     """Of checking an export, whose records the body's own reservation covers."""
-    return _MERGE + _FETCH.of(head.pending, scheme) + _FETCH.of(2 * scheme.schedule.node(1), scheme)
+    return _MERGE + _FETCH.of(head.buffered, scheme) + _FETCH.of(2 * scheme.schedule.node(1), scheme)
 
 
 def exporting(scheme: Scheme, head: Head) -> Demand:
     """It holds the buffered items, and one node or leaf at a time."""
     largest = min(head.count, 2 * scheme.schedule.leaf if scheme.settings.retain else scheme.schedule.node(1))
     spool = Demand(memory=min(_FETCH.of(head.count, scheme).memory, 32 * MEGABYTE))
-    return spool + _FETCH.of(2 * head.pending + largest, scheme)
+    return spool + _FETCH.of(2 * head.buffered + largest, scheme)
 
 
 def is_small_export(scheme: Scheme, head: Head) -> bool:
@@ -128,16 +128,16 @@ class ReadSize:
     """Items that the stream has taken."""
     nodes: int
     stored: int
-    """Items in its nodes and in the buffer."""
+    """Items in its nodes, its segments and its buffer."""
     held: int
     """The most of those that it holds at once."""
 
     @classmethod
     def of(cls, view: View) -> "ReadSize":
         forest = view.forest
-        sizes = [entry.items for tree in forest.trees() if tree.bucket in view.span for entry in tree.roots]
+        sizes = [each.items for tree in forest.trees() if tree.bucket in view.span for each in tree.readable]
         held = min(sum(sizes), _MAX_NODES_HELD * max([*sizes, forest.scheme.schedule.node(1)]))
-        buffered = forest.head.pending
+        buffered = forest.head.buffered
         return cls(forest.scheme, forest.head.count, len(sizes), sum(sizes) + buffered, held + buffered)
 
     def summary(self) -> Demand:

@@ -8,7 +8,8 @@ from typing import Self
 
 from corestream.reads.view import View
 from corestream.trees.codec import label_for
-from corestream.trees.exports import Piece, pieces_of, record_of
+from corestream.trees.exports import RecordOrKey, export_records, load_record
+from corestream.work import checkpoint
 from corestream_service.config import MEGABYTE
 from corestream_service.errors import Unavailable
 from corestream_service.store.state import State
@@ -20,13 +21,14 @@ _SPARE_BYTES = 64 * MEGABYTE
 
 
 class Spool:
-    """Past a few megabytes it is a temporary file that has no name."""
+    """Holds an export in memory, or past a few megabytes in a temporary file that has no name."""
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._places: dict[str, range] = {}
+        """Where each stored part lies in the file, by key."""
         self._unread: list[range] = []
-        """Where the export lies in the file, last part first."""
+        """Where the records that are still to be sent lie in the file, last first."""
         self.size = 0
 
     def __enter__(self) -> Self:
@@ -37,9 +39,9 @@ class Spool:
             self._file.close()
 
     def fill(self, trees: Trees, state: State) -> None:
-        """With the stream's newest state. If that changes meanwhile, only new parts are fetched."""
+        """Copies the stream's newest state. If that changes meanwhile, only new parts are fetched."""
         try:
-            self._unread = trees.read(state.name, state.span(), self._copied)[::-1]
+            self._unread = trees.read(state.name, state.kept_span(), self._copy)[::-1]
             self._file.flush()
         except OSError as error:
             raise _no_room(error.strerror) from None
@@ -56,24 +58,25 @@ class Spool:
             self._unread += [place[size:]] if size < len(place) else []
             size -= len(piece)
 
-    def _copied(self, _: State, view: View) -> list[range]:
-        def written(piece: Piece) -> range:
-            record, start = record_of(view.forest.source, piece), self._file.tell()
-            end = start + len(record)
-            if (
-                end > _IN_MEMORY_BYTES
-                and shutil.disk_usage(tempfile.gettempdir()).free < len(record) + _SPARE_BYTES
-            ):
+    def _copy(self, _: State, view: View) -> list[range]:
+        """Stored parts go first: if a writer cuts this short, the next attempt can reuse all of them."""
+
+        def write(record: RecordOrKey) -> range:
+            checkpoint()
+            data = load_record(view.forest.source, record)
+            start = self._file.tell()
+            is_on_disk = start + len(data) > _IN_MEMORY_BYTES
+            if is_on_disk and shutil.disk_usage(tempfile.gettempdir()).free < len(data) + _SPARE_BYTES:
                 raise _no_room("the disk is full")
-            self._file.write(label_for(record))
-            self._file.write(record)
+            self._file.write(label_for(data))
+            self._file.write(data)
             return range(start, self._file.tell())
 
-        pieces = pieces_of(view.forest, view.span)
-        for piece in pieces:
-            if isinstance(piece, str) and piece not in self._places:
-                self._places[piece] = written(piece)
-        return [self._places[piece] if isinstance(piece, str) else written(piece) for piece in pieces]
+        records = export_records(view.forest, view.span)
+        for record in records:
+            if isinstance(record, str) and record not in self._places:
+                self._places[record] = write(record)
+        return [self._places[record] if isinstance(record, str) else write(record) for record in records]
 
 
 def _no_room(cause: str | None) -> Unavailable:

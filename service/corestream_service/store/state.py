@@ -1,22 +1,26 @@
 """The small record that says where a stream stands."""
 
 import secrets
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from corestream import DamagedData
+from corestream import DamagedData, InvalidInput
 from corestream.cache import Cache
 from corestream.methods.scheme import Scheme, scheme_for
+from corestream.trees.aging import has_current_totals, is_maintenance_due
+from corestream.trees.clock import WatchedClock
 from corestream.trees.codec import decode_head, decode_settings
 from corestream.trees.head import Head
-from corestream.trees.windows import Span, span_of
+from corestream.trees.windows import Span, kept_span, span_of
 from corestream.validation.times import Moment
 from corestream_service.config import MEGABYTE
 from corestream_service.errors import UnknownStream
 
 FIELDS = ("identity", "revision", "settings", "head")
+
+CLOCK = WatchedClock()
+"""The process's clock, which windows follow."""
 
 _schemes: Cache[bytes, Scheme] = Cache(8 * MEGABYTE)
 
@@ -33,7 +37,20 @@ class State:
 
     def span(self, since: Moment = None, until: Moment = None) -> Span:
         """The buckets of the window, as it stands now, that overlap the range."""
-        return span_of(self.scheme.settings.window, time.time(), since, until)
+        return span_of(self.scheme.settings.window, CLOCK.read().now, since, until)
+
+    def kept_span(self) -> Span:
+        """The buckets that an export has."""
+        return kept_span(self.scheme.settings.window, self.head, CLOCK.read())
+
+    @property
+    def is_maintenance_due(self) -> bool:
+        return is_maintenance_due(self.scheme.settings.window, self.head, CLOCK.read())
+
+    @property
+    def has_current_totals(self) -> bool:
+        """If not, the totals of the window must be summed from the trees."""
+        return has_current_totals(self.scheme.settings.window, self.head, CLOCK.read().now)
 
 
 def new_token() -> bytes:
@@ -46,19 +63,25 @@ def decoded_state(name: str, fields: Sequence[bytes | None]) -> State:
     if not any(fields):
         raise UnknownStream(name)
     identity, revision, settings, head = (value or b"" for value in fields)
-    with blaming(name, "its state"):
+    with locating_damage(name, "its state"):
         if not (identity and revision):
             raise DamagedData("a field is missing")
-        scheme = _schemes.get(settings)
-        if scheme is None:
+        return State(name, identity, revision, _scheme_of(settings), decode_head(head))
+
+
+def _scheme_of(settings: bytes) -> Scheme:
+    if (scheme := _schemes.get(settings)) is None:
+        try:
             scheme = scheme_for(decode_settings(settings))
-            _schemes.put(settings, scheme, len(settings))
-        return State(name, identity, revision, scheme, decode_head(head))
+        except InvalidInput as error:  # As a later release's method. It is no fault of the request.
+            raise DamagedData(f"this release cannot use its settings: {error}") from None
+        _schemes.put(settings, scheme, len(settings))
+    return scheme
 
 
 @contextmanager
-def blaming(name: str, part: str) -> Iterator[None]:
-    """Adds the place to a report of damage."""
+def locating_damage(name: str, part: str) -> Iterator[None]:
+    """Adds the stream and the part to any DamagedData."""
     try:
         yield
     except DamagedData as error:

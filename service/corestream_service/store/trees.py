@@ -1,4 +1,4 @@
-"""Reading a stream's parts and pending items. Only what this process has not seen is fetched."""
+"""Reading a stream's parts and its buffer from Redis. Only what this process has not cached is fetched."""
 
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -11,23 +11,24 @@ from corestream.data.items import Items, joined
 from corestream.data.node import Node
 from corestream.reads.view import View
 from corestream.trees.codec import Part, checksum_of, decode_items, decode_part
-from corestream.trees.forest import Change, Forest
-from corestream.trees.head import Page
-from corestream.trees.parts import bytes_in_memory, node_bytes
+from corestream.trees.forest import Forest
+from corestream.trees.head import IdPage
+from corestream.trees.parts import bytes_in_memory
+from corestream.trees.transaction import Change
 from corestream.trees.windows import Span
 from corestream_service.errors import Busy
 from corestream_service.store.connection import Connection
 from corestream_service.store.keys import keys_of
-from corestream_service.store.state import State, blaming, decoded_state
+from corestream_service.store.state import State, decoded_state, locating_damage
 
 T = TypeVar("T")
 
-# Pending chunks are joined past this number, as a chunk of one row is mostly overhead.
-_MOST_PARTS = 64
-# Decoded, a shelf or a ledger takes about this many times its stored bytes.
+# Cached chunks of a buffer are joined past this number, as a chunk of one row is mostly overhead.
+_MOST_CHUNKS = 64
+# Decoded, a manifest or a leaf index takes about this many times its stored bytes.
 _RECORD_GROWTH = 6
 _PATIENCE_SECONDS = 120
-_PENDING = "pending"
+_BUFFER = "buffer"
 
 
 class Outdated(Exception):
@@ -35,23 +36,24 @@ class Outdated(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class _Pending:
-    """The items of the first `chunks` chunks of the pending list."""
+class _CachedBuffer:
+    """The items of the first `chunks` chunks of a stream's buffer, which is a list in Redis."""
 
     parts: tuple[Items, ...] = ()
     chunks: int = 0
-    mark: bytes = b""
+    last_added_by: bytes = b""
+    """The revision that added the last of those chunks. While Redis agrees, all of them are still there."""
     revision: bytes = b""
-    """A revision at which these were all the pending items."""
+    """A revision at which these were the whole buffer."""
     items: int = 0
     size: int = 0
 
-    def extended(self, parts: Sequence[Items], mark: bytes, revision: bytes) -> "_Pending":
+    def extended(self, parts: Sequence[Items], last_added_by: bytes, revision: bytes) -> "_CachedBuffer":
         every = (*self.parts, *parts)
-        return _Pending(
-            (joined(every),) if len(every) > _MOST_PARTS else every,
+        return _CachedBuffer(
+            (joined(every),) if len(every) > _MOST_CHUNKS else every,
             self.chunks + len(parts),
-            mark,
+            last_added_by,
             revision,
             self.items + sum(map(len, parts)),
             self.size + sum(map(bytes_in_memory, parts)),
@@ -59,12 +61,14 @@ class _Pending:
 
 
 class Trees:
+    """The trees of all streams, behind one cache of `budget` bytes."""
+
     def __init__(self, redis: Connection, budget: int) -> None:
         self._redis = redis
-        self._cache: Cache[tuple[str, Hashable], object] = Cache(budget)
+        self.cache: Cache[tuple[str, Hashable], object] = Cache(budget)
 
     def read(self, name: str, span: Span, use: Callable[[State, View], T]) -> T:
-        """What `use` makes of the stream's newest state.
+        """Calls `use` on the stream's newest state, and returns its result.
 
         Parts never change, so a reader that finds all those of its head has seen exactly one commit. If a
         writer has dropped one meanwhile, it starts again, with the parts that it has fetched still cached.
@@ -72,105 +76,114 @@ class Trees:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline:
             try:
-                state, pending = self._state_and_pending(name)
-                return use(state, self.view(state, span, pending))
+                state, buffer = self._state_and_buffer(name)
+                return use(state, self.view(state, span, buffer))
             except Outdated:
                 continue
         raise Busy(f"the stream {name} has changed faster than it could be read for {_PATIENCE_SECONDS} s")
 
-    def view(self, state: State, span: Span, pending: Sequence[Items] | None = None) -> View:
+    def view(self, state: State, span: Span, buffer: Sequence[Items] | None = None) -> View:
         """Its reads raise Outdated if they need a part that is gone."""
-        forest = Forest(state.scheme, state.head, StoredSource(self, state, pending))
+        forest = Forest(state.scheme, state.head, StoredSource(self, state, buffer))
         return View(forest, span, self._scope(state.name))
 
-    def parts(self, state: State, keys: Sequence[str], keep: bool) -> Sequence[Part]:
-        cache, names = self._scope(state.name), keys_of(state.name)
-        found = {key: cache.get(key) for key in keys}
-        if lacking := [key for key, part in found.items() if part is None]:
+    def parts(self, state: State, keys: Sequence[str], cache: bool) -> Sequence[Part]:
+        scope = self._scope(state.name)
+        found = {key: scope.get(key) for key in keys}
+        if missing := [key for key, part in found.items() if part is None]:
+            names = keys_of(state.name)
             with self._redis.client() as client:
-                values = client.hmget(names.parts, lacking)
-                moved_on = None in values and client.hget(names.state, "revision") != state.revision
-            for key, data in zip(lacking, values, strict=True):
-                if data is not None or not moved_on:
-                    found[key] = _decoded(state.name, key, data)
-                    if keep:
-                        _keep(cache, key, found[key], data)
-            if moved_on:
+                values = client.hmget(names.parts, missing)
+                is_outdated = None in values and client.hget(names.state, "revision") != state.revision
+            for key, data in zip(missing, values, strict=True):
+                if data is not None or not is_outdated:
+                    found[key] = _decode(state.name, key, data)
+                    if cache:
+                        _cache_part(scope, key, found[key], data)
+            if is_outdated:
                 raise Outdated
         return [found[key] for key in keys]
 
-    def pending(self, state: State) -> Sequence[Items]:
-        known: _Pending | None = self._scope(state.name).get(_PENDING)
-        if known is not None and known.revision == state.revision:
-            return known.parts
-        current, pending = self._state_and_pending(state.name)
+    def buffer(self, state: State) -> Sequence[Items]:
+        cached: _CachedBuffer | None = self._scope(state.name).get(_BUFFER)
+        if cached is not None and cached.revision == state.revision:
+            return cached.parts
+        current, buffer = self._state_and_buffer(state.name)
         if current.revision != state.revision:
             raise Outdated
-        return pending
+        return buffer
 
     def committed(self, before: State, change: Change, revision: bytes) -> None:
-        """Keeps what this process has just written, so that it is never read back."""
-        cache = self._scope(before.name)
+        """Caches what this process has just written, so that it need not be read back."""
+        scope = self._scope(before.name)
         for key in change.dropped:
-            cache.pop(key)
-        for key, made in change.made.items():
-            _keep(cache, key, made.part, made.data)
-        starts_anew = change.flushed or not before.head.pending
-        pending = _Pending() if starts_anew else cache.get(_PENDING) or _Pending()
-        if starts_anew or pending.revision == before.revision:
-            parts, mark = ([], pending.mark) if change.appended is None else ([change.appended], revision)
-            pending = pending.extended(parts, mark, revision)
-            cache.put(_PENDING, pending, pending.size)
+            scope.pop(key)
+        for key, new in change.made.items():
+            _cache_part(scope, key, new.part, new.data)
+        starts_empty = change.flushed or not before.head.buffered
+        buffer = _CachedBuffer() if starts_empty else scope.get(_BUFFER) or _CachedBuffer()
+        if starts_empty or buffer.revision == before.revision:
+            if change.appended is None:
+                buffer = buffer.extended([], buffer.last_added_by, revision)
+            else:
+                buffer = buffer.extended([change.appended], revision, revision)
+            scope.put(_BUFFER, buffer, buffer.size)
 
     def forget(self, name: str) -> None:
         self._scope(name).clear()
 
     def _scope(self, name: str) -> Scope:
-        return Scope(self._cache, name)
+        return Scope(self.cache, name)
 
-    def _state_and_pending(self, name: str) -> tuple[State, Sequence[Items]]:
-        cache = self._scope(name)
-        known = cache.get(_PENDING) or _Pending()
-        fields, valid_chunks, count, mark = self._redis.run("read", name, known.chunks, known.mark)
+    def _state_and_buffer(self, name: str) -> tuple[State, Sequence[Items]]:
+        scope = self._scope(name)
+        cached = scope.get(_BUFFER) or _CachedBuffer()
+        fields, valid, count, last_added_by = self._redis.run(
+            "read", name, cached.chunks, cached.last_added_by
+        )
         state = decoded_state(name, fields)
-        chunks = self._chunks(name, valid_chunks, count, mark) if valid_chunks < count else []
-        with blaming(name, "its pending items"):
+        chunks = self._fetch_chunks(name, valid, count, last_added_by) if valid < count else []
+        with locating_damage(name, "its buffer"):
             parts = list(map(decode_items, chunks))
-            pending = (known if valid_chunks else _Pending()).extended(parts, mark or b"", state.revision)
-            if pending.items != state.head.pending:
-                raise DamagedData(f"there are {pending.items} where there should be {state.head.pending}")
-        cache.put(_PENDING, pending, pending.size)
-        return state, pending.parts
+            buffer = (cached if valid else _CachedBuffer()).extended(
+                parts, last_added_by or b"", state.revision
+            )
+            if buffer.items != state.head.buffered:
+                raise DamagedData(
+                    f"there are {buffer.items} items where there should be {state.head.buffered}"
+                )
+        scope.put(_BUFFER, buffer, buffer.size)
+        return state, buffer.parts
 
-    def _chunks(self, name: str, start: int, stop: int, mark: bytes) -> list[bytes]:
-        """Fetched outside Lua, which would hash them. They are right if the last still has `mark`."""
+    def _fetch_chunks(self, name: str, start: int, stop: int, last_added_by: bytes) -> list[bytes]:
+        """Outside the script, since Lua hashes every string. So it must check that the list is the same."""
         keys = keys_of(name)
         with self._redis.client() as client:
             pipeline = client.pipeline(transaction=False)
             pipeline.lrange(keys.pending, start, stop - 1).lindex(keys.marks, stop - 1)
             chunks, found = pipeline.execute()
-        if found != mark:
+        if found != last_added_by:
             raise Outdated
         return list(chunks)
 
 
 @dataclass(frozen=True)
 class StoredSource:
-    """The parts of one state. Raises Outdated if they are gone."""
+    """The parts and the buffer of one state. Raises Outdated if they are gone."""
 
     trees: Trees
     state: State
-    known_pending: Sequence[Items] | None = None
+    known_buffer: Sequence[Items] | None = None
 
-    def parts(self, keys: Sequence[str], keep: bool = True) -> Sequence[Part]:
-        return self.trees.parts(self.state, keys, keep)
+    def parts(self, keys: Sequence[str], cache: bool = True) -> Sequence[Part]:
+        return self.trees.parts(self.state, keys, cache)
 
-    def pending(self) -> Sequence[Items]:
-        return self.trees.pending(self.state) if self.known_pending is None else self.known_pending
+    def buffer(self) -> Sequence[Items]:
+        return self.trees.buffer(self.state) if self.known_buffer is None else self.known_buffer
 
 
-def _decoded(name: str, key: str, data: bytes | None) -> Part:
-    with blaming(name, f"the part {key}"):
+def _decode(name: str, key: str, data: bytes | None) -> Part:
+    with locating_damage(name, f"the part {key}"):
         if data is None:
             raise DamagedData("it is missing from Redis")
         part = decode_part(data)
@@ -179,7 +192,7 @@ def _decoded(name: str, key: str, data: bytes | None) -> Part:
         return part
 
 
-def _keep(cache: Scope, key: str, part: Part, data: bytes) -> None:
-    """Raw leaves and their pages are large, and only deletions and exports read them."""
-    if not isinstance(part, Items | Page):
-        cache.put(key, part, node_bytes(part) if isinstance(part, Node) else _RECORD_GROWTH * len(data))
+def _cache_part(scope: Scope, key: str, part: Part, data: bytes) -> None:
+    """Raw items and id pages are left out. Reads cache what they make of segments, and need no raw leaf."""
+    if not isinstance(part, Items | IdPage):
+        scope.put(key, part, bytes_in_memory(part) if isinstance(part, Node) else _RECORD_GROWTH * len(data))

@@ -8,10 +8,9 @@ from itertools import chain
 from corestream import InvalidInput, Receipt
 from corestream.trees.codec import encode_head, encode_items
 from corestream.trees.deletion import Deletion
-from corestream.trees.forest import Change
 from corestream.trees.ingest import Prepared
 from corestream.trees.step import Idle, Write, step
-from corestream.trees.windows import is_untidy
+from corestream.trees.transaction import Change
 from corestream.work import reserve
 from corestream_service import metrics
 from corestream_service.config import Config
@@ -22,7 +21,7 @@ from corestream_service.store.branches import Branches
 from corestream_service.store.connection import Command, Connection, Value
 from corestream_service.store.keys import keys_of
 from corestream_service.store.lease import WriterLease
-from corestream_service.store.state import State, decoded_state, new_token
+from corestream_service.store.state import CLOCK, State, decoded_state, new_token
 from corestream_service.store.trees import Outdated, StoredSource, Trees
 from corestream_service.store.write_request import WriteRequest
 
@@ -210,15 +209,15 @@ class Writer:
 
     def _step(self, start: _Start, writes: Sequence[Write]) -> Change:
         state = start.state
-        compacts = is_untidy(state.scheme.settings.window, state.head, time.time())
+        compacts = state.is_maintenance_due
         reserve(demands.committing(state.scheme, state.head, writes, compacts))
         added = sum(write.count for write in writes if isinstance(write, Prepared))
-        fills_leaf = state.head.pending + added >= state.scheme.schedule.leaf
+        fills_leaf = state.head.buffered + added >= state.scheme.schedule.leaf
         if fills_leaf and not self._lease.acquire_for_leaf(state):
             raise Outdated
         started = time.monotonic()
         source = StoredSource(self._trees, state)
-        change = step(state.scheme, state.head, source, writes, time.time(), start.branch)
+        change = step(state.scheme, state.head, source, writes, CLOCK.read(), start.branch)
         if change.made:
             self._lease.note_leaf(state.name, time.monotonic() - started)
         return change

@@ -19,15 +19,15 @@ from corestream.limits import MAX_MAGNITUDE, MAX_OUTLINE_BYTES, MAX_WEIGHT
 from corestream.methods.scheme import Scheme
 from corestream.settings import Settings
 from corestream.trees import codec, lineage
-from corestream.trees.codec import Data, Export, ExportedOrigin, ExportedTree, Read, Record
-from corestream.trees.head import Origin
+from corestream.trees.codec import Data, Export, ExportedDeletions, ExportedOrigin, ExportedTree, Read, Record
+from corestream.trees.head import LoggedDeletions, Origin
 from corestream.validation.checks import check_range, checked_ids
 
 # Far more than any stream has seen, and far enough below 2^63 that merges cannot overflow an index.
 _MOST_INDICES = 2**50
 _MOST_PARTITIONS = 16
 _LAST_EPOCH = 64
-# Toward the limit on an outline, which so holds memory to a few times itself.
+# Each part and each run counts this much toward MAX_OUTLINE_BYTES, as it takes memory beyond its own bytes.
 _BYTES_PER_PART = 64
 _BYTES_PER_RUN = 64
 
@@ -47,11 +47,11 @@ def reader_of(data: Data) -> Read:
 
 def settings_of(data: Data) -> Settings:
     """The settings of the stream that was exported."""
-    return Arriving(reader_of(data)).settings
+    return ExportReader(reader_of(data)).settings
 
 
 @contextmanager
-def _distrusted() -> Iterator[None]:
+def _as_invalid_input() -> Iterator[None]:
     """Reports any fault in an export as bad input."""
     try:
         yield
@@ -61,75 +61,95 @@ def _distrusted() -> Iterator[None]:
         raise InvalidInput(f"this is not a sound export of a stream: {error}") from None
 
 
-class Arriving:
-    """An export. It is sound only once `trees` has come to its end."""
+class ExportReader:
+    """Reads an export in order. The export is known to be sound only once `trees` has come to its end."""
 
-    @_distrusted()
+    @_as_invalid_input()
     def __init__(self, read: Read) -> None:
-        self._read, self._outline_bytes, self._unread = read, 0, 0
-        self._indices: defaultdict[str, _Ranges] = defaultdict(_Ranges)
+        self._read = read
+        self._outline_bytes = 0
+        self._unread = 0
+        """The parts of the current tree that are still to come."""
+        self._room = 0
+        """How many more items its count allows."""
+        self._indices: defaultdict[str, _IndexRanges] = defaultdict(_IndexRanges)
         export = self._outline(Export)
-        self.settings, self.identity = codec.unpacked_settings(export.settings), export.identity
+        self.settings = codec.unpacked_settings(export.settings)
+        self.identity = export.identity
         self._trees = export.trees
         self.origins = {each.identity: each for each in (self._origin() for _ in range(export.origins))}
         _require(len(self.origins) == export.origins, "an origin is listed twice")
         _require(self.identity in self.origins, "its own origin is missing")
         extents = (each.runs[-1][0] + each.runs[-1][2] for each in self.origins.values() if each.runs)
         _require(sum(extents) <= _MOST_INDICES, "it has too many indices")
+        self.deletion_log = [self._deletions() for _ in range(export.deletions)]
 
     def trees(self) -> Iterator[ExportedTree]:
-        """After each, call `nodes`, `leaves` or neither."""
+        """After each, call `nodes` or `leaves`, and then `segments`. What is not read is skipped."""
         room = {identity: sum(run[2] for run in origin.runs) for identity, origin in self.origins.items()}
         places = set()
-        with _distrusted():
+        with _as_invalid_input():
             for _ in range(self._trees):
                 tree = self._outline(ExportedTree)
-                _require(
-                    (place := (tree.bucket, tree.origin, tree.loose)) not in places, "a tree is there twice"
-                )
+                place = (tree.bucket, tree.origin, tree.from_buffer)
+                _require(place not in places, "a tree is there twice")
                 _require(tree.count <= room.get(tree.origin, -1), "a tree's origin or count is wrong")
                 _require(tree.bucket >= self.origins[tree.origin].first, "a tree is older than its origin")
-                _require(tree.leaves <= 1 or not tree.loose, "a loose tree has several leaves")
+                _require(tree.leaves <= 1 or not tree.from_buffer, "a buffer has several leaves")
                 places.add(place)
                 room[tree.origin] -= tree.count
-                self._unread = len(tree.nodes) + tree.leaves
+                self._unread = len(tree.nodes) + tree.leaves + tree.segments
+                self._room = tree.count
                 self._charge(_BYTES_PER_PART * self._unread)
                 yield tree
                 self._skip(self._unread)
             _require(not self._read(1), "it goes on after its last record")
-            _require(all(each.are_apart() for each in self._indices.values()), "an item is there twice")
+            _require(all(each.are_disjoint() for each in self._indices.values()), "an item is there twice")
 
     def nodes(self, scheme: Scheme, tree: ExportedTree) -> Iterator[Node]:
-        room = tree.count
-        with _distrusted():
+        with _as_invalid_input():
             for _ in tree.nodes:
                 node = codec.decode_node(self._part(), _most_items(scheme))
                 _check_node(scheme, self.origins[tree.origin], node)
-                _require((room := room - node.statistics.count) >= 0, "a tree has more items than it counts")
-                self._indices[tree.origin].add(node.items.indices)
+                self._count(tree, node.statistics.count, node.items.indices)
                 yield node
 
     def leaves(self, scheme: Scheme, tree: ExportedTree) -> Iterator[Items]:
-        room = tree.count
-        with _distrusted():
+        with _as_invalid_input():
             _require(tree.leaves > 0 or not tree.nodes, "a tree lacks its leaves")
             self._skip(len(tree.nodes))
-            for _ in range(tree.leaves):
-                items = codec.decode_items(self._part(), _most_items(scheme))
-                _check_items(scheme, self.origins[tree.origin], items, 0)
-                _require((room := room - len(items)) >= 0, "a tree has more items than it counts")
-                self._indices[tree.origin].add(items.indices)
-                yield items
+            yield from (self._items(scheme, tree) for _ in range(tree.leaves))
+
+    def segments(self, scheme: Scheme, tree: ExportedTree) -> Iterator[Items]:
+        with _as_invalid_input():
+            self._skip(self._unread - tree.segments)
+            yield from (self._items(scheme, tree) for _ in range(tree.segments))
+
+    def _items(self, scheme: Scheme, tree: ExportedTree) -> Items:
+        items = codec.decode_items(self._part(), _most_items(scheme))
+        _check_items(scheme, self.origins[tree.origin], items, 0)
+        self._count(tree, len(items), items.indices)
+        return items
+
+    def _count(self, tree: ExportedTree, count: int, indices: Ints) -> None:
+        self._room -= count
+        _require(self._room >= 0, "a tree has more items than it counts")
+        self._indices[tree.origin].add(indices)
 
     def _origin(self) -> Origin:
         sent = self._outline(ExportedOrigin)
-        self._charge(_BYTES_PER_RUN * len(sent.runs) + len(sent.erased))
+        self._charge(_BYTES_PER_RUN * len(sent.runs) + len(sent.tombstones))
         ordered = all(a[0] + a[2] <= b[0] for a, b in pairwise(sent.runs))
         _require(ordered and all(run[2] for run in sent.runs), "its indices are in disorder")
-        _require(lineage.is_sound(sent.lineage) and len(sent.erased) % 8 == 0, "an origin is malformed")
-        erased = np.frombuffer(sent.erased, "<i8")
-        _require(bool(((erased >= 0) & (erased <= _MOST_INDICES)).all()), "an index is out of range")
-        return Origin(sent.identity, sent.stamp, sent.first, sent.runs, tuple(erased.tolist()), sent.lineage)
+        _require(lineage.is_sound(sent.lineage), "an origin is malformed")
+        tombstones = tuple(_checked_indices(sent.tombstones).tolist())
+        return Origin(sent.identity, sent.stamp, sent.first, sent.runs, tombstones, sent.lineage)
+
+    def _deletions(self) -> LoggedDeletions:
+        sent = self._outline(ExportedDeletions)
+        self._charge(_BYTES_PER_PART + len(sent.indices))
+        _checked_indices(sent.indices)
+        return LoggedDeletions(sent.bucket, sent.origin, sent.indices)
 
     def _outline(self, record: type[Record]) -> Record:
         self._charge(size := codec.labelled_size(self._read))
@@ -156,11 +176,12 @@ class Arriving:
             )
 
 
-class _Ranges:
-    """Indices, as their unbroken ranges. A retained leaf is often just one."""
+class _IndexRanges:
+    """A set of indices, kept as ranges of consecutive ones. A raw leaf is often a single range."""
 
     def __init__(self) -> None:
-        self._firsts, self._lasts = array("q"), array("q")
+        self._firsts = array("q")
+        self._lasts = array("q")
 
     def add(self, indices: Ints) -> None:
         ordered = np.sort(indices)
@@ -168,55 +189,67 @@ class _Ranges:
         self._firsts.frombytes(ordered[:1].tobytes() + ordered[breaks + 1].tobytes())
         self._lasts.frombytes(ordered[breaks].tobytes() + ordered[-1:].tobytes())
 
-    def are_apart(self) -> bool:
-        firsts, lasts = np.asarray(self._firsts), np.asarray(self._lasts)
+    def are_disjoint(self) -> bool:
+        firsts = np.asarray(self._firsts)
+        lasts = np.asarray(self._lasts)
         firsts.sort()
         lasts.sort()
         return bool((firsts[1:] > lasts[:-1]).all())
 
 
+def _checked_indices(data: bytes) -> Ints:
+    _require(len(data) % 8 == 0, "a list of indices is malformed")
+    indices = np.frombuffer(data, "<i8")
+    _require(bool(((indices >= 0) & (indices <= _MOST_INDICES)).all()), "an index is out of range")
+    return indices
+
+
 def _most_items(scheme: Scheme) -> int:
-    """Twice what any leaf or node of such a stream has."""
+    """More than any leaf, segment or node of such a stream has."""
     return 4 * scheme.schedule.leaf + 2 * scheme.schedule.node(_LAST_EPOCH)
 
 
-def _check_items(scheme: Scheme, origin: Origin, items: Items, lightest: float = 5e-324) -> None:
+def _check_items(scheme: Scheme, origin: Origin, items: Items, least_weight: float = 5e-324) -> None:
     _require(items.values.shape[1:] == scheme.kind.item_shape, "items have the wrong shape")
     _require(items.buckets is None, "a tree's items have buckets")
     scheme.kind.values(items.values)
-    check_range("weights", items.weights, lightest, MAX_WEIGHT * _MOST_INDICES)
+    check_range("weights", items.weights, least_weight, MAX_WEIGHT * _MOST_INDICES)
     if items.ids is not None:
         texts = [each for each in items.ids.tolist() if isinstance(each, str)]
         checked_ids([max(texts, key=len, default="")], 1)
-    starts, _, lengths = np.array([(-(2**63), 0, 0), *origin.runs]).T
-    run = starts.searchsorted(items.indices, "right") - 1
-    _require(bool((items.indices < (starts + lengths)[run]).all()), "an index is out of range")
+    _require(bool(origin.has_indices(items.indices).all()), "an index is out of range")
 
 
 def _check_node(scheme: Scheme, origin: Origin, node: Node) -> None:
-    items, cover, exact = node.items, node.cover, node.statistics
+    items = node.items
+    cover = node.cover
+    statistics = node.statistics
     for each in (items, cover.items):
         _check_items(scheme, origin, each)
         _require(len(each) > 0, "a node is empty")
     check_range("inclusion", node.inclusion, 1e-300, 1)
     _require(node.groups.ndim == 2 and node.groups.shape[1] <= _MOST_PARTITIONS, "a node's groups are wrong")
     _require(scheme.kind.is_sound(cover), "a node's cover is wrong")
-    model = scheme.kind.statistics(items.take(slice(1)))
+    example = scheme.kind.statistics(items.take(slice(1)))
     for name in ("origin", "offset", "spread", "low", "high", "known"):
         _require(
-            np.shape(getattr(exact, name)) == np.shape(getattr(model, name)), f"a node's {name} is wrong"
+            np.shape(getattr(statistics, name)) == np.shape(getattr(example, name)),
+            f"a node's {name} is wrong",
         )
-    _require((exact.known is None) == (model.known is None), "a node's known is wrong")
+    _require((statistics.known is None) == (example.known is None), "a node's known is wrong")
     weight = float(items.weights.sum())
     _require(
-        exact.count >= len(items) and abs(exact.weight - weight) <= 1e-6 * weight, "a node's totals are wrong"
+        statistics.count >= len(items) and abs(statistics.weight - weight) <= 1e-6 * weight,
+        "a node's totals are wrong",
     )
-    if exact.known is not None:
-        check_range("known", exact.known, 0, 2 * weight)
-    seen = slice(None) if exact.known is None else exact.known > 0
-    columns = np.concatenate([exact.origin, exact.offset, exact.low[seen], exact.high[seen]])
+    if statistics.known is not None:
+        check_range("known", statistics.known, 0, 2 * weight)
+    seen = slice(None) if statistics.known is None else statistics.known > 0
+    columns = np.concatenate(
+        [statistics.origin, statistics.offset, statistics.low[seen], statistics.high[seen]]
+    )
     check_range("statistics", columns, -4 * MAX_MAGNITUDE, 4 * MAX_MAGNITUDE)
-    check_range("spread", exact.spread, -16 * MAX_MAGNITUDE**2, 16 * MAX_MAGNITUDE**2)
+    check_range("spread", statistics.spread, -16 * MAX_MAGNITUDE**2, 16 * MAX_MAGNITUDE**2)
 
 
 def _require(condition: bool, fault: str) -> None:
