@@ -12,6 +12,7 @@ import re
 import sys
 import time
 from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -26,7 +27,9 @@ FITTERS, EVALUATORS, DOWNLOADERS = 4, 4, 10
 CENTERS, QUERY_DIM = 10_000, 32
 LARGE_DIM, LARGE_SIZE = 512, 23_000  # A coreset of 94 MB.
 MOST_SLOWDOWN = 5
-PAUSE_SECONDS = 0.01
+PAUSE_SECONDS = 0.005
+# These wait in no queue of the service, so they show what the cores, the GIL and Redis add.
+FLOORS = ("/healthz", "PING to Redis")
 JSON, NPY = ["Content-Type: application/json"], ["Content-Type: application/x-npy"]
 
 
@@ -123,14 +126,19 @@ def small_stream_latencies(service, name, seconds):
         "coreset": request(f"GET {stream}/coreset?format=npz"),
     }
 
+    async def ping():
+        service.store.ping()
+
     async def measure():
         taken = defaultdict(list)
         deadline = time.perf_counter() + seconds
         async with connected(service) as ask:
+            probes = {kind: partial(ask, message) for kind, message in requests.items()}
+            probes |= dict(zip(FLOORS, [partial(ask, request("GET /healthz")), ping], strict=True))
             while time.perf_counter() < deadline:
-                for kind, message in requests.items():
+                for kind, probe in probes.items():
                     start = time.perf_counter()
-                    await ask(message)
+                    await probe()
                     taken[kind].append(1000 * (time.perf_counter() - start))
                     await asyncio.sleep(PAUSE_SECONDS)
         return taken
@@ -173,14 +181,15 @@ def main():
         service.http.get("/readyz").raise_for_status()
 
     table = Table("small stream, ms", "idle: median", "99%", "loaded: median", "99%", "worst", "ratio of 99%")
-    ratios = []
+    ratios = {}
     for kind in idle:
         before, after = np.percentile(idle[kind], [50, 99]), np.percentile(loaded[kind], [50, 99, 100])
-        ratios.append(after[1] / before[1])
-        table.row(kind, *before, *after, ratios[-1])
+        ratios[kind] = after[1] / before[1]
+        table.row(kind, *before, *after, ratios[kind])
     print(f"\nOutcomes of the neighbours: {outcomes}")
     print(f"The service's peak memory was {peak:.0f} MB of {options.memory_mb}.")
-    print(f"The 99th percentiles rose up to {max(ratios):.1f} times; the aim is {MOST_SLOWDOWN}.")
+    slowdown = max(ratio for kind, ratio in ratios.items() if kind not in FLOORS)
+    print(f"The 99th percentiles rose up to {slowdown:.1f} times; the aim is {MOST_SLOWDOWN}.")
     if peak > options.memory_mb:
         sys.exit("the service passed its memory cap")
     if {outcome for each in outcomes.values() for outcome in each} - {"200", "429", "stalled"}:
