@@ -21,6 +21,7 @@ from corestream_service import metrics
 from corestream_service.app import create_app
 from corestream_service.config import MEGABYTE, Config
 from corestream_service.errors import CannotStart
+from corestream_service.process.allocator import use_one_arena
 from corestream_service.process.embedded import embedded_redis
 from corestream_service.process.preflight import check_at_start
 from corestream_service.process.spreading import LeastConnectionsServer, WorkerSlot
@@ -78,6 +79,7 @@ def _redis_memory_bytes(config: Config) -> int:
 
 
 def _set_up_process() -> None:
+    use_one_arena()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
     # Uvicorn raises the signal again once it has drained. The default action would skip the clean-up.
