@@ -118,3 +118,43 @@ def test_a_long_backlog_expires_in_bounded_commits_and_is_not_counted_meanwhile(
     stream.tidy()
     assert len(commits) == 1 + 5
     assert len(pickle.dumps(stream)) < 1000
+
+
+def test_a_read_of_many_long_segments_holds_no_more_than_a_node_for_each():
+    stream, _ = windowed(retain=True)
+    stream.add(points := rows(20 * 7000), time=NOON - 60 * (np.arange(20 * 7000) % 20))
+    assert stream.coreset(since="now").count == len(stream.snapshot(since="now").items()) == 7000
+    assert len(stream.snapshot().items()) == 20 * 2048
+    assert_holds(stream, points)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_source_and_its_centre_hold_just_their_rows_through_any_mix_of_writes_time_and_jumps(seed):
+    rng, (edge, clock) = np.random.default_rng(seed), windowed(keep=40, retain=True)
+    centre = Stream(**QUICK, window={"keep_buckets": 150}, retain=True, clock=clock)
+    points, buckets, alive, at_centre = np.empty((0, 2)), np.empty(0), np.empty(0, bool), np.empty(0, bool)
+    for turn in range(25):
+        clock.now += rng.choice([0, 60, 240, 1500])
+        n = rng.choice([1, 50, 3000, LEAF + 500])
+        times = clock.now - 60 * rng.integers(rng.choice([1, 3, 40]), size=n)
+        edge.add(batch := rows(n, turn), ids=len(points) + np.arange(n), time=times)
+        points, buckets = np.vstack([points, batch]), np.append(buckets, times // 60)
+        alive, at_centre = np.append(alive, np.ones(n, bool)), np.append(at_centre, np.zeros(n, bool))
+        at_edge = buckets > clock.now // 60 - 40
+        doomed = rng.choice(np.flatnonzero(at_edge)[:-1], min(4, at_edge.sum() - 1))
+        edge.delete_items(**{rng.choice(["ids", "indices"]): doomed})
+        alive[doomed] = False
+        if rng.random() < 0.3:
+            clock.now += 10**5
+            edge.tidy()
+            clock.now -= 10**5
+        assert_holds(edge, points[alive & at_edge], indices=np.flatnonzero(alive & at_edge))
+        assert_tight(edge)
+        if rng.random() < 0.5:
+            centre.merge(edge)
+            assert_tight(centre)
+            # After a long step the export also has the buckets that the edge has not dared to remove.
+            held = centre.snapshot(since="-150m").items().ids.astype(int)
+            at_centre = (at_centre | at_edge) & alive & (buckets > clock.now // 60 - 150)
+            assert alive[held].all()
+            assert at_centre.sum() <= centre.info().count <= (alive & (buckets > clock.now // 60 - 150)).sum()

@@ -1,4 +1,4 @@
-"""Exact side statistics, which every node keeps beside its sample."""
+"""The exact count, mean, covariance and range of the columns, which every node keeps beside its sample."""
 
 import math
 from collections.abc import Sequence
@@ -14,20 +14,20 @@ from corestream.numerics.products import run_products
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Of at least one row of positive weight."""
+    """The statistics of one or more rows of positive weight."""
 
     count: int
     weight: float
     origin: Floats
-    """(d,) a point amid the rows, kept apart from `offset` so that it takes none of its digits."""
+    """(d,) a point near the mean. Kept apart from `offset`, it spares that the rounding of a large value."""
     offset: Floats
-    """(d,) the mean less `origin`."""
+    """(d,) mean - origin."""
     spread: Floats
-    """The weighted mean of products about the mean: (d, d), or its diagonal (d,) for wide rows."""
+    """The covariance (d, d), divided by the total weight; or only its diagonal (d,) for wide rows."""
     low: Floats
     high: Floats
     known: Floats | None = None
-    """(d,) where values can be missing: the weight of each column's known values, which the rest describe."""
+    """(d,) for incomplete points: the weight of each column's known values. The other fields are of those."""
 
     @property
     def mean(self) -> Floats:
@@ -43,15 +43,17 @@ class Statistics:
 
 
 def lift(weight: float) -> float:
-    """A power of two for weights of this total, so that their products with small values do not underflow."""
+    """A power of two that scales a total weight up to 2^160, so that weight × value² cannot underflow."""
     return 2.0 ** min(max(160 - math.frexp(weight)[1], 0), 1023)
 
 
 def statistics_of(rows: Floats, weights: Floats) -> Statistics:
     """The statistics of rows (n, d)."""
-    weight, first = float(weights.sum()), rows[weights.argmax()]
-    rough, low, high = _extents(rows, weights / weight, first)
-    origin, lifted = first + rough, weights * lift(weight)
+    weight = float(weights.sum())
+    heaviest = rows[weights.argmax()]
+    rough_offset, low, high = _extents(rows, weights / weight, heaviest)
+    origin = heaviest + rough_offset
+    lifted = weights * lift(weight)
     if rows.shape[1] <= MAX_COVARIANCE_DIM:
         products = run_products(rows, origin, lifted, np.array([0, len(rows)]))[0]
         products /= products[-1, -1]
@@ -65,12 +67,17 @@ def statistics_of(rows: Floats, weights: Floats) -> Statistics:
 
 def merged_statistics(parts: Sequence[Statistics]) -> Statistics:
     """The statistics of the union of the parts, by the formulas of Chan, Golub and LeVeque."""
-    d, weight = len(parts[0].origin), sum(part.weight for part in parts)
+    d = len(parts[0].origin)
+    weight = sum(part.weight for part in parts)
+    # (parts, d): each part's weight in each column. A column takes the origin of its heaviest part.
     weights = np.array([np.full(d, part.weight) if part.known is None else part.known for part in parts])
-    origin, known = np.array([part.origin for part in parts])[weights.argmax(0), np.arange(d)], weights.sum(0)
+    origin = np.array([part.origin for part in parts])[weights.argmax(0), np.arange(d)]
+    known = weights.sum(0)
     offsets = np.array([(part.origin - origin) + part.offset for part in parts])
-    weights, totals = weights * lift(weight), np.where(known > 0, known * lift(weight), 1)
+    weights = weights * lift(weight)
+    totals = np.where(known > 0, known * lift(weight), 1)
     offset = (weights / totals * offsets).sum(0)
+    # covariance = (Σ w_p covariance_p + Σ w_p (mean_p - mean)(mean_p - mean)ᵀ) / Σ w_p
     gaps = (offsets - offset) * np.sqrt(weights)
     between = gaps.T @ gaps if parts[0].spread.ndim == 2 else (gaps**2).sum(0)
     return Statistics(
@@ -88,11 +95,14 @@ def merged_statistics(parts: Sequence[Statistics]) -> Statistics:
 @vector_kernel
 def _extents(rows: Floats, shares: Floats, origin: Floats) -> tuple[Floats, Floats, Floats]:
     """The mean less `origin`, and each column's least and greatest value."""
-    offset, low, high = np.zeros(len(origin)), rows[0].copy(), rows[0].copy()
+    offset = np.zeros(len(origin))
+    low = rows[0].copy()
+    high = rows[0].copy()
     for i in range(len(rows)):
         for c in range(len(origin)):
             offset[c] += shares[i] * (rows[i, c] - origin[c])
-            low[c], high[c] = min(low[c], rows[i, c]), max(high[c], rows[i, c])
+            low[c] = min(low[c], rows[i, c])
+            high[c] = max(high[c], rows[i, c])
     return offset, low, high
 
 

@@ -8,23 +8,25 @@ from corestream.errors import InvalidInput
 from corestream.limits import MAX_CORESET_NUMBERS, MAX_SIZE
 from corestream.settings import DEFAULT_DELTA, DEFAULT_SIZE, Settings
 
-# Nodes are larger than the served coreset, so that the tree adds little to its error.
+# Nodes are larger than the served coreset, so that the tree adds little to its error:
+# node = max(size, min(max(NODE_PER_SERVED × size, SMALLEST_NODE), NODE_NUMBERS / numbers in an item)).
 NODE_PER_SERVED = 4
 SMALLEST_NODE = 1024
 NODE_NUMBERS = 400_000
-# A node that can be all that a read has, where a plain stream has several roots, is this much larger.
+# Roll-ups and compacted buckets get this multiple of the node size, because a read may rest on only one.
 LONE_PER_NODE = 2
-# Leaves are much larger than nodes, so that most rows are touched once and never stored.
+# Leaves are much larger than nodes, so that most rows are touched once and never stored:
+# leaf = max(2 × node, min(LEAF_PER_NODE × node, LEAF_NUMBERS / numbers in an item)).
 LEAF_PER_NODE = 8
 LEAF_NUMBERS = 3_200_000
 # A growing node stops here, so that it fits one Redis value even with the longest ids.
 LARGEST_NODE = 2 * MAX_SIZE
 
-# The constants were fitted on coresets of at least this size.
+# With `epsilon`, the coreset has at least this size, as SIZE_CONSTANTS were fitted on no smaller ones.
 SMALLEST_SERVED = 200
 # The c of Theorem B.5 for each method, from `benchmarks/epsilon.py --calibrate`.
 SIZE_CONSTANTS = {"cells": 0.16, "projective": 3.0, "dense": 4.0, "sensitivity": 16.0, "uniform": 16.0}
-# Good centres lie almost on most lines, so a few sets carry their cost, and small coresets err more.
+# A lower bound on c for some kinds. Good centres lie almost on most lines, so a few sets carry the cost.
 LEAST_CONSTANTS = {"line_sets": 0.75}
 
 
@@ -35,7 +37,7 @@ class Schedule(Protocol):
 
     @property
     def leaf(self) -> int:
-        """Items wait, as sent, until there are this many."""
+        """Items stay in the buffer, as sent, until there are this many."""
 
     def node(self, epoch: int) -> int:
         """The most items that a node of this epoch keeps: s(h) in Algorithm F.4."""
@@ -53,7 +55,7 @@ class FixedBudget:
 
 @dataclass(frozen=True)
 class Accuracy:
-    """An error, the chance of a larger one, and what the size for them depends on."""
+    """A relative error ε, the probability δ of a larger one, and what else the size for them depends on."""
 
     epsilon: float
     delta: float
@@ -63,7 +65,8 @@ class Accuracy:
     def size(self, epoch: int | None = None) -> float:
         """The size of Theorem B.5 for ε and δ, or for ε/h and δ/4^h in epoch h.
 
-        The theorem's total sensitivity is taken as k, and its dimension, k⁴d³, as 1.
+        The theorem's total sensitivity is taken as k, and its dimension, k⁴d³, as 1:
+        size = c (k + 1) (ln(k + 1) + ln(1 / δ)) / ε².
         """
         inverse_error = (epoch or 1) / self.epsilon
         log_inverse_delta = (epoch or 0) * math.log(4) - math.log(self.delta)

@@ -25,14 +25,14 @@ from corestream.settings import Settings
 from corestream.validation.checks import checked_ids, checked_weights
 from corestream.validation.times import checked_times
 
-# A smaller share of the weight would underflow in the methods' products.
+# An item's share of the total weight is raised to this, as a smaller one would underflow in the methods.
 _LEAST_SHARE = 1e-60
 # A sampled item also has an inclusion probability and groups. With them, it takes at most this many times
 # the bytes of a raw item.
 _SAMPLED_PER_RAW = 1.5
 # The cover of a leaf takes about as much as this many items: 256 regions, each with a centre and an item.
 _COVER_ITEMS = 512
-# With `retain`, nodes are stored beside the raw items. Items are reduced once that adds about 1 / this.
+# With `retain`, a node is stored beside its raw items, so it is made only for this many times its bytes.
 _RETAINED_PER_NODE = 4
 
 
@@ -64,9 +64,8 @@ class Scheme:
         values = self.kind.values(data)
         count = len(values)
         items = Items(values, checked_weights(weights, count), np.arange(count), checked_ids(ids, count))
-        return Batch(
-            items if self.settings.retain else items.with_positive_weight(), count, checked_times(time, count)
-        )
+        stored = items if self.settings.retain else items.with_positive_weight()
+        return Batch(stored, count, checked_times(time, count))
 
     @serial_blas()
     def leaf(self, items: Items, size: int) -> Node:
@@ -82,15 +81,16 @@ class Scheme:
     @serial_blas()
     def merged(self, nodes: Sequence[Node], size: int) -> Node:
         """The parent of these nodes."""
-        items, inclusion = (
-            joined([node.items for node in nodes]),
-            np.concatenate([n.inclusion for n in nodes]),
-        )
-        # Equal batches give equal leaves. Kept apart, the copies' errors would pass for independent ones.
+        items = joined([node.items for node in nodes])
+        inclusion = np.concatenate([node.inclusion for node in nodes])
+        # Equal batches give equal samples. Their rows are joined, or intervals would take their sampling
+        # errors for independent ones.
         if len(items) > size and (
-            once := without_repeats(items.values, items.weights, np.random.default_rng(0))
+            distinct := without_repeats(items.values, items.weights, np.random.default_rng(0))
         ):
-            items, inclusion = replace(items.take(once[0]), weights=once[1]), inclusion[once[0]]
+            rows, weights = distinct
+            items = replace(items.take(rows), weights=weights)
+            inclusion = inclusion[rows]
         return Node(
             *self._reduced(items, size, inclusion),
             self.kind.thinned(joined_covers([node.cover for node in nodes])),
@@ -116,8 +116,12 @@ class Scheme:
     def _reduced(
         self, items: Items, size: int, inclusion: Floats | None = None, served: bool = False
     ) -> tuple[Items, Floats, Ints]:
-        """At most `size` items in new arrays, with the same total weight; their inclusion; their groups."""
-        n, total = len(items), items.weights.sum()
+        """A sample of at most `size` items with the same total weight, in new arrays.
+
+        Returns the sample, its inclusion probabilities and its groups; see Node.
+        """
+        n = len(items)
+        total = items.weights.sum()
         if n <= size:
             sample = Sample(np.arange(n), items.weights.copy(), np.ones(n))
         else:
@@ -126,7 +130,8 @@ class Scheme:
                 Reduction(self.kind, items.values, shares, size, self.settings.k, self._rng(items), served)
             )
             kept = whole_weights(sample)
-            # An item whose share was raised takes its own weight back, unless it stands for heavier copies.
+            # A sampled weight is share × total. Where the share was raised, the item's own weight takes the
+            # place of _LEAST_SHARE × total, unless the item now also stands for far heavier copies of itself.
             raised = (shares[sample.rows] == _LEAST_SHARE) & (kept < _LEAST_SHARE * 1e20)
             weights = kept * np.where(raised, items.weights[sample.rows] / _LEAST_SHARE, total)
             sample = replace(sample, weights=np.maximum(weights, math.ulp(0)))

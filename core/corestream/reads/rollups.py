@@ -5,6 +5,7 @@ block of 8, 64, 512… positions. So any range needs a few dozen roll-ups, and a
 most of them valid. A read first makes a plan from the manifest alone, and then loads what is not cached.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -15,6 +16,7 @@ from corestream.cache import Scope
 from corestream.data.items import Items, joined
 from corestream.data.node import Node
 from corestream.methods.schedule import LONE_PER_NODE
+from corestream.methods.scheme import Scheme
 from corestream.trees.forest import Forest
 from corestream.trees.head import OWN, Entry, Origin, Segment, Tree
 from corestream.trees.parts import bytes_in_memory, fetch, fetch_readable
@@ -27,6 +29,8 @@ _FEW_PARTS = 32
 # Up to this many raw items stay raw, as a node of them would be mostly its cover and its covariance. More
 # become a node, so that their statistics are computed once and not by every read.
 _MOST_RAW_ITEMS = 1024
+# A window's segments are read exactly while they have no more items than this many leaves.
+_EXACT_LEAVES = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +61,11 @@ def load_trees(forest: Forest, trees: Sequence[Tree], span: Span, cache: Scope) 
 
 
 def _plan(forest: Forest, trees: Sequence[Tree], span: Span) -> list[_Input]:
+    longest = _longest_raw_segment(forest.scheme, trees)
+
     def stored(some: Sequence[Tree]) -> list[_Input]:
-        return [_stored(each, forest.origins.get(tree.origin)) for tree in some for each in tree.readable]
+        inputs = [_stored(each, forest.origins.get(tree.origin)) for tree in some for each in tree.readable]
+        return [_reduction_of([each]) if (each.raw_items or 0) > longest else each for each in inputs]
 
     if sum(len(tree.entries) + len(tree.segments) for tree in trees) <= _FEW_PARTS:
         return stored(trees)
@@ -80,6 +87,14 @@ def _plan(forest: Forest, trees: Sequence[Tree], span: Span) -> list[_Input]:
     blocks = _aligned_blocks(max(first, min(by_position)), newest)
     older = [each for start, width in blocks for each in _block(by_position, start, width)]
     return older + by_position.get(newest, [])
+
+
+def _longest_raw_segment(scheme: Scheme, trees: Sequence[Tree]) -> float:
+    """A read reduces longer segments. With `retain` each bucket can have nearly a leaf in segments."""
+    raw_items = sum(segment.items for tree in trees for segment in tree.segments)
+    if scheme.settings.window is None or raw_items <= _EXACT_LEAVES * scheme.schedule.leaf:
+        return math.inf
+    return LONE_PER_NODE * scheme.schedule.node(1)
 
 
 def _aligned_blocks(start: int, stop: int) -> Iterator[tuple[int, int]]:
@@ -119,8 +134,10 @@ def _stored(stored: Entry | Segment, origin: Origin | None) -> _Input:
 
 
 def _roll_up(inputs: Sequence[_Input]) -> _Input:
-    if len(inputs) == 1:
-        return inputs[0]
+    return inputs[0] if len(inputs) == 1 else _reduction_of(inputs)
+
+
+def _reduction_of(inputs: Sequence[_Input]) -> _Input:
     name = "roll-up " + xxhash.xxh3_128_hexdigest(" ".join(each.name for each in inputs).encode())
     counts = [each.raw_items for each in inputs if each.raw_items is not None]
     raw_items = sum(counts) if len(counts) == len(inputs) else None
