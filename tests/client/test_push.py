@@ -82,6 +82,45 @@ def test_a_file_adds_nothing_when_pushed_again_and_only_its_new_rows_when_grown(
     assert held(client, name) == list(range(47))
 
 
+def test_a_restored_stream_remembers_its_pushes_through_any_number_of_restores(run, client, name):
+    for count in (25, 25, 47):
+        Path("a.csv").write_text(csv(range(count)))
+        assert run("push", name, "a.csv", "--json").json["count"] == count
+        for words in (["export", name, "-o", "backup"], ["delete", name], ["merge", name, "backup"]):
+            assert run(*words).code == 0
+        assert run("push", name, "a.csv", "--json").json["added"] == 0
+    assert sorted(held(client, name)) == list(range(47))
+
+
+@pytest.mark.parametrize("order", [(10, 20), (20, 10)])
+def test_of_two_backups_the_newer_one_says_how_far_a_file_was_pushed(run, client, name, order):
+    for count in (10, 20):
+        Path("a.csv").write_text(csv(range(count)))
+        run("push", f"{name}-lost", "a.csv")
+        run("export", f"{name}-lost", "-o", count)
+    for count in order:
+        assert run("merge", name, count).code == 0
+    Path("a.csv").write_text(csv(range(30)))
+    assert run("push", name, "a.csv", "--json").json["added"] == 10
+    assert sorted(held(client, name)) == list(range(30))
+
+
+def test_a_merge_leaves_the_streams_own_memory_of_a_push_alone(run, client, name):
+    for target, numbers in ((name, range(5)), (f"{name}-edge", range(100, 120))):
+        assert run("push", target, "--source", "meter", stdin=csv(numbers)).code == 0
+    assert run("merge", name, "--from", f"{name}-edge").code == 0
+    assert run("push", name, "--source", "meter", "--json", stdin=csv(range(7))).json["added"] == 2
+
+
+def test_the_position_of_a_push_is_the_one_that_release_0_1_0_stored(run, client, name):
+    text = "x,y,w,key\n1.5,2,3,a\n4,5,0.5,7\n"
+    assert run("push", name, "--weight-column", "w", "--id-column", "key", stdin=text).code == 0
+    assert (
+        client.stream(name).bookmark("push.7658ed9bcb610f7a0202367b10f03feb")
+        == "2.4444dda0fee2568507f23b93cbc02fac"
+    )
+
+
 def test_the_memory_of_a_push_outlasts_the_idempotency_keys(run, client, service, name):
     Path("a.csv").write_text(csv(range(25)))
     run("push", name, "a.csv")
@@ -182,6 +221,27 @@ def test_what_is_appended_while_a_file_is_read_is_not_read(run, client, name, mo
     Path("a.csv").write_text(csv([1]))
     assert run("push", name, "a.csv").code == 0
     assert held(client, name) == [1]
+
+
+def test_a_late_row_stops_a_push_or_is_skipped_alone(run, client, name):
+    words = ["push", name, "a.csv", "--time-column", "t", "--bucket-seconds", 60]
+    Path("a.csv").write_text("x,t\n" + "".join(f"{i},{1e9 if i == 13 else time.time()}\n" for i in range(25)))
+    ran = run(*words)
+    assert ran.code == 3
+    assert "time[13]" in ran.err
+    assert "--skip-bad-rows" in ran.err
+    [report] = run(*words, "--skip-bad-rows", "--json").json["files"]
+    assert (report["added"], report["skipped_rows"]) == (14, 1)
+    assert run(*words, "--json").json["added"] == 0
+    assert held(client, name) == [i for i in range(25) if i != 13]
+
+
+@pytest.mark.parametrize(("offset", "cause"), [(-1e8, "every item is older"), (1e8, "in the future")])
+def test_skipping_hides_neither_a_file_of_late_rows_nor_a_row_from_the_future(run, name, offset, cause):
+    Path("a.csv").write_text(f"x,t\n1,{time.time() + offset}\n")
+    ran = run("push", name, "a.csv", "--time-column", "t", "--bucket-seconds", 60, "--skip-bad-rows")
+    assert ran.code == 3
+    assert cause in ran.err
 
 
 def test_other_weights_or_ids_count_as_a_change(run, name):

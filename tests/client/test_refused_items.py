@@ -58,6 +58,17 @@ def test_every_item_is_either_stored_once_or_handed_back_once(service, name, mon
     assert sorted(refused) == np.flatnonzero(offsets).tolist()
 
 
+def test_any_number_of_late_rows_takes_one_more_request(service, name):
+    with Client(service.url, transport=(gateway := Gateway())) as client:
+        writer = client.create(name, dim=1, window=WINDOW).writer(seconds=600)
+        for i in range(500):
+            writer.add([i], time=time.time() - 10_000 * i)
+        gateway.requests.clear()
+        with pytest.raises(ItemsRefused, match="499 of"):
+            writer.close()
+        assert len(gateway.requests) == 2
+
+
 def test_leaving_a_with_block_at_a_refusal_stores_all_that_was_added(client, name):
     def produce():
         with stream.writer(rows=2, seconds=600) as writer:

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 from forests import LEAF, QUICK, rows
-from processes import Remote, Service, eventually, redis_cluster, refusal
+from processes import Remote, Service, checked, eventually, redis_cluster, refusal
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +68,31 @@ def test_every_batch_counts_once_and_no_reader_sees_half_a_commit(services, wind
         assert sum(node["weight"] for node in summary["nodes"]) == pytest.approx(summary["count"])
         assert not summary["count"] or summary["mean"] == pytest.approx([0, 1], abs=1e-9)
     assert streams[0].get("/coreset")["indices"] == streams[1].get("/coreset")["indices"]
+
+
+def test_an_exports_bookmark_is_that_of_its_items_while_a_producer_goes_on(services):
+    def write(number):
+        """It is sent to both services at once."""
+        step = number // 2 + 1
+        headers = {"Producer": f"p {step}", "Bookmark": f"rows {step - 1 or '-'} {step}"}
+        stream = streams[number % 2]
+        return checked(stream.http.post(f"{stream.path}/batches", json={"points": [[0, 0]]}, headers=headers))
+
+    def produce():
+        return [list(pool.map(write, [number, number + 1])) for number in range(0, 80, 2)]
+
+    streams = through_each(services, "marked")
+    with ThreadPoolExecutor(3) as pool:
+        producing = pool.submit(produce)
+        copies = []
+        while not producing.done() and len(copies) < 10:
+            copies.append(Remote(streams[1].http, f"marked-{len(copies)}").create(**QUICK))
+            copies[-1].ask("/merge", {"streams": ["marked"]})
+    assert [(first["count"], second["count"]) for first, second in producing.result()] == [
+        (count, count) for count in range(1, 41)
+    ]
+    for copy in copies:
+        assert copy.get("/bookmarks/rows")["position"] == str(copy.get()["count"] or "-")
 
 
 def test_streams_spread_over_the_nodes_and_merge_across_them(nodes, services):

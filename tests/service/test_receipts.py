@@ -9,6 +9,7 @@ from processes import OutsideRedis, Service, checked, eventually, npy, refusal
 
 from corestream import Incompatible, InvalidInput, Receipt, Settings
 from corestream.io.npy import read_batch
+from corestream.trees.codec import ExportedBookmark
 from corestream.trees.deletion import deletion_for
 from corestream_service.errors import RedisFull, Unavailable
 from corestream_service.store import bookmarks, receipts
@@ -118,6 +119,14 @@ def test_new_bookmarks_stop_at_their_limit_and_old_ones_still_move(redis, monkey
     *stored, refused = (writer.add("a", [batch(1, move=bookmarks.parse_move(move))])[0] for move in moves)
     assert [receipt.count for receipt in stored] == [1, 2]
     assert "limit" in str(refused)
+
+
+def test_a_merge_brings_the_newest_bookmarks_that_fit_within_the_limit(redis, monkeypatch):
+    monkeypatch.setattr(bookmarks, "MAX_BOOKMARKS", 2)
+    arriving = [
+        ExportedBookmark(*each) for each in [("a", "new", 9), ("b", "1", 2), ("c", "1", 3), ("a", "old", 1)]
+    ]
+    assert bookmarks.merged_bookmarks(redis, "a", arriving) == {"a": "new 9", "c": "1 3"}
 
 
 def test_an_outage_within_a_group_fails_only_the_writes_that_were_not_committed(server, redis):

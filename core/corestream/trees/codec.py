@@ -23,6 +23,7 @@ from corestream.settings import Settings, parse_settings
 from corestream.trees.head import Head, IdPage, LeafIndex, Manifest
 from corestream.trees.numbering import MOST_RUNS
 
+BOOKMARKS_PER_RECORD = 1000
 FORMAT_VERSION = 2
 
 MAGIC = b"CSTR"
@@ -37,6 +38,7 @@ _Bucket = Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)]
 _Level = Annotated[int, msgspec.Meta(ge=0, lt=64)]
 _Identity = Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Za-z]{24}\Z")]
 _FEW = msgspec.Meta(max_length=MAX_DIM)
+_Word = Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Za-z._-]{1,128}\Z")]
 _Fields = Annotated[dict[str, msgspec.Raw], _FEW]
 _Setting = str | int | float | bool | None | Annotated[list[str], _FEW] | dict[str, int | list[float]]
 _MAX_LEVELS_BYTES = 9 * MAX_LEVELS + 5 * MAX_DIM  # In MessagePack: 9 for a float, and 5 to begin a list.
@@ -94,7 +96,8 @@ class Export(msgspec.Struct, tag="export"):
     origins: _Count
     trees: _Count
     deletions: _Count = 0
-    """The numbers of ExportedOrigin, ExportedTree and ExportedDeletions records."""
+    bookmarks: _Count = 0
+    """The numbers of ExportedOrigin, ExportedTree, ExportedDeletions and ExportedBookmarks records."""
 
 
 class ExportedOrigin(msgspec.Struct, tag="origin"):
@@ -115,6 +118,19 @@ class ExportedDeletions(msgspec.Struct, tag="deletions"):
     indices: bytes
 
 
+class ExportedBookmark(msgspec.Struct, frozen=True, array_like=True):
+    """How far a producer of a served stream had come."""
+
+    name: _Word
+    position: _Word
+    stamp: _Count
+    """Of the state that had it. Of two positions under one name, that with the later stamp is the newer."""
+
+
+class ExportedBookmarks(msgspec.Struct, tag="bookmarks"):
+    entries: Annotated[list[ExportedBookmark], msgspec.Meta(max_length=BOOKMARKS_PER_RECORD)]
+
+
 class ExportedTree(msgspec.Struct, tag="tree"):
     """The records of its nodes follow it, then those of its leaves, and then those of its segments."""
 
@@ -128,7 +144,7 @@ class ExportedTree(msgspec.Struct, tag="tree"):
     segments: _Count = 0
 
 
-Outline = Export | ExportedOrigin | ExportedDeletions | ExportedTree
+Outline = Export | ExportedOrigin | ExportedDeletions | ExportedBookmarks | ExportedTree
 """The records of an export other than its parts."""
 
 Part = Node | Items | Manifest | LeafIndex | IdPage

@@ -83,6 +83,8 @@ class ExportReader:
         extents = (each.runs[-1][0] + each.runs[-1][2] for each in self.origins.values() if each.runs)
         _require(sum(extents) <= _MOST_INDICES, "it has too many indices")
         self.deletion_log = [self._deletions() for _ in range(export.deletions)]
+        groups = (self._outline(codec.ExportedBookmarks) for _ in range(export.bookmarks))
+        self.bookmarks = [bookmark for group in groups for bookmark in group.entries]
 
     def trees(self) -> Iterator[ExportedTree]:
         """After each, call `nodes` or `leaves`, and then `segments`. What is not read is skipped."""

@@ -7,7 +7,14 @@ from msgspec.structs import replace
 
 from corestream.data.items import Items, by_bucket, joined, no_items
 from corestream.trees import codec
-from corestream.trees.codec import Export, ExportedDeletions, ExportedOrigin, ExportedTree
+from corestream.trees.codec import (
+    Export,
+    ExportedBookmark,
+    ExportedBookmarks,
+    ExportedDeletions,
+    ExportedOrigin,
+    ExportedTree,
+)
 from corestream.trees.forest import Forest
 from corestream.trees.head import Origin, Tree
 from corestream.trees.numbering import own_runs
@@ -28,8 +35,10 @@ def load_record(source: Source, record: RecordOrKey) -> bytes:
     return record if isinstance(record, bytes) else codec.encode_part(source.parts([record], cache=False)[0])
 
 
-def export_records(forest: Forest, live: Span) -> list[RecordOrKey]:
-    """The records of an export of the buckets in `live`, in order."""
+def export_records(
+    forest: Forest, live: Span, bookmarks: Sequence[ExportedBookmark] = ()
+) -> list[RecordOrKey]:
+    """The records of an export of the buckets in `live`, in order. Only a served stream has bookmarks."""
     head = forest.head
     buffered = dict(by_bucket(joined(forest.source.buffer()))) if head.buffered else {}
     trees = [
@@ -41,6 +50,8 @@ def export_records(forest: Forest, live: Span) -> list[RecordOrKey]:
     runs = own_runs(head.next_index, forest.origins.values())
     origins.append(Origin(head.identity, head.stamp, live.first, runs, lineage=head.lineage))
     deletions = [ExportedDeletions(e.bucket, e.origin, e.indices) for e in forest.deletion_log.values()]
+    step = codec.BOOKMARKS_PER_RECORD
+    groups = [ExportedBookmarks(list(bookmarks[i : i + step])) for i in range(0, len(bookmarks), step)]
     first = Export(
         codec.packed_settings(forest.scheme.settings),
         head.identity,
@@ -49,8 +60,9 @@ def export_records(forest: Forest, live: Span) -> list[RecordOrKey]:
         origins=len(origins),
         trees=len(trees),
         deletions=len(deletions),
+        bookmarks=len(groups),
     )
-    outline: list[codec.Outline] = [first, *map(_exported_origin, origins), *deletions]
+    outline: list[codec.Outline] = [first, *map(_exported_origin, origins), *deletions, *groups]
     return [*map(codec.encode_outline, outline), *(record for tree in trees for record in tree)]
 
 

@@ -19,7 +19,7 @@ from corestream.results import Receipt
 from corestream.settings import Settings
 from corestream.trees.aging import are_few_for_leaves
 from corestream.trees.clock import Reading
-from corestream.trees.codec import ExportedTree, Read
+from corestream.trees.codec import ExportedBookmark, ExportedTree, Read
 from corestream.trees.deletion import Deletion
 from corestream.trees.deletion_log import indices_of, log_deletions
 from corestream.trees.export_reader import ExportReader
@@ -48,6 +48,7 @@ class _Import:
     """The lineage of this stream as the source knows it. Empty unless it was merged into the source."""
     can_delete: bool
     """Whether the source has `retain`, so that a newer state of it may lack items that an older one had."""
+    bookmarks: Sequence[ExportedBookmark]
 
     def apply(
         self, transaction: Transaction, made: Mapping[str, NewPart], overwrite: bool
@@ -132,6 +133,11 @@ class Merge:
     """The parts of their trees, other than those that are staged."""
     overwrite: bool
 
+    @property
+    def bookmarks(self) -> list[ExportedBookmark]:
+        """Those of the sources. They are no part of the trees, so it is for a store to keep them."""
+        return [bookmark for each in self.imports for bookmark in each.bookmarks]
+
     def apply(self, transaction: Transaction) -> Receipt:
         outcomes = [each.apply(transaction, self.made, self.overwrite) for each in self.imports]
         accepted = sum(count for count, _ in outcomes)
@@ -178,7 +184,8 @@ def _read_export(
         if sent.origin in trees and sent.bucket in live:
             trees[sent.origin].append(_read_tree(scheme, write_buffer, export, sent))
         write_buffer.spill()
-    return _Import(origins, trees, export.deletion_log, own.lineage if own else b"", export.settings.retain)
+    own_lineage = own.lineage if own else b""
+    return _Import(origins, trees, export.deletion_log, own_lineage, export.settings.retain, export.bookmarks)
 
 
 def _read_tree(

@@ -18,7 +18,7 @@ from corestream_service.web.openapi import request_body, schema_of
 router = stream_router("Forget")
 
 
-class Unwanted(Model):
+class ItemsToDelete(Model):
     """Give one of the two."""
 
     ids: list[str | int] | None = None
@@ -27,14 +27,14 @@ class Unwanted(Model):
     """As a coreset gives them."""
 
 
-_UNWANTED = TypeAdapter(Unwanted)
+_ITEMS_TO_DELETE = TypeAdapter(ItemsToDelete)
 _EXAMPLES = {"by id": {"ids": ["a"]}, "by index": {"indices": [0, 17]}}
 
 
 @router.post(
     "/{name}/deletions",
     response_model=Deleted,
-    openapi_extra={"parameters": WRITE_PARAMETERS, **request_body(schema_of(Unwanted), _EXAMPLES)},
+    openapi_extra={"parameters": WRITE_PARAMETERS, **request_body(schema_of(ItemsToDelete), _EXAMPLES)},
 )
 async def delete_items(request: Request, name: Name) -> Response:
     """On a stream with `retain`. Afterwards, every read is that of the items that remain."""
@@ -46,5 +46,5 @@ async def delete_items(request: Request, name: Name) -> Response:
 
 
 def _parse(body: bytearray, scheme: Scheme) -> Deletion:
-    unwanted = parsed(_UNWANTED, read_document(body))
-    return deletion_for(scheme.settings, unwanted.ids, unwanted.indices)
+    items = parsed(_ITEMS_TO_DELETE, read_document(body))
+    return deletion_for(scheme.settings, items.ids, items.indices)

@@ -12,6 +12,7 @@ from corestream.trees.exports import RecordOrKey, export_records, load_record
 from corestream.work import checkpoint
 from corestream_service.config import MEGABYTE
 from corestream_service.errors import Unavailable
+from corestream_service.store.bookmarks import exported_bookmarks
 from corestream_service.store.state import State
 from corestream_service.store.trees import Trees
 
@@ -41,7 +42,7 @@ class Spool:
     def fill(self, trees: Trees, state: State) -> None:
         """Copies the stream's newest state. If that changes meanwhile, only new parts are fetched."""
         try:
-            self._unread = trees.read(state.name, state.kept_span(), self._copy)[::-1]
+            self._unread = trees.read(state.name, state.kept_span(), self._copy, with_bookmarks=True)[::-1]
             self._file.flush()
         except OSError as error:
             raise _no_room(error.strerror) from None
@@ -58,7 +59,7 @@ class Spool:
             self._unread += [place[size:]] if size < len(place) else []
             size -= len(piece)
 
-    def _copy(self, _: State, view: View) -> list[range]:
+    def _copy(self, state: State, view: View) -> list[range]:
         """Stored parts go first: if a writer cuts this short, the next attempt can reuse all of them."""
 
         def write(record: RecordOrKey) -> range:
@@ -72,7 +73,7 @@ class Spool:
             self._file.write(data)
             return range(start, self._file.tell())
 
-        records = export_records(view.forest, view.span)
+        records = export_records(view.forest, view.span, exported_bookmarks(state))
         for record in records:
             if isinstance(record, str) and record not in self._places:
                 self._places[record] = write(record)

@@ -34,6 +34,8 @@ class State:
     """New with every commit. Unlike a version, it never comes back after a delete or a restored backup."""
     scheme: Scheme
     head: Head
+    stored_bookmarks: Sequence[bytes] = ()
+    """Each bookmark's name and value in turn. Only the read for an export fetches them."""
 
     def span(self, since: Moment = None, until: Moment = None) -> Span:
         """The buckets of the window, as it stands now, that overlap the range."""

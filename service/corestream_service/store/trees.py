@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from corestream import DamagedData
@@ -67,7 +67,7 @@ class Trees:
         self._redis = redis
         self.cache: Cache[tuple[str, Hashable], object] = Cache(budget)
 
-    def read(self, name: str, span: Span, use: Callable[[State, View], T]) -> T:
+    def read(self, name: str, span: Span, use: Callable[[State, View], T], with_bookmarks: bool = False) -> T:
         """Calls `use` on the stream's newest state, and returns its result.
 
         Parts never change, so a reader that finds all those of its head has seen exactly one commit. If a
@@ -76,7 +76,7 @@ class Trees:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline:
             try:
-                state, buffer = self._state_and_buffer(name)
+                state, buffer = self._state_and_buffer(name, with_bookmarks)
                 return use(state, self.view(state, span, buffer))
             except Outdated:
                 continue
@@ -135,13 +135,13 @@ class Trees:
     def _scope(self, name: str) -> Scope:
         return Scope(self.cache, name)
 
-    def _state_and_buffer(self, name: str) -> tuple[State, Sequence[Items]]:
+    def _state_and_buffer(self, name: str, with_bookmarks: bool = False) -> tuple[State, Sequence[Items]]:
         scope = self._scope(name)
         cached = scope.get(_BUFFER) or _CachedBuffer()
-        fields, valid, count, last_added_by = self._redis.run(
-            "read", name, cached.chunks, cached.last_added_by
+        fields, valid, count, last_added_by, bookmarks = self._redis.run(
+            "read", name, cached.chunks, cached.last_added_by, int(with_bookmarks)
         )
-        state = decoded_state(name, fields)
+        state = replace(decoded_state(name, fields), stored_bookmarks=bookmarks)
         chunks = self._fetch_chunks(name, valid, count, last_added_by) if valid < count else []
         with locating_damage(name, "its buffer"):
             parts = list(map(decode_items, chunks))

@@ -9,6 +9,7 @@ from corestream import InvalidInput, Receipt
 from corestream.trees.codec import encode_head, encode_items
 from corestream.trees.deletion import Deletion
 from corestream.trees.ingest import Prepared
+from corestream.trees.merging import Merge
 from corestream.trees.step import Idle, Write, step
 from corestream.trees.transaction import Change
 from corestream.work import reserve
@@ -16,7 +17,7 @@ from corestream_service import metrics
 from corestream_service.config import Config
 from corestream_service.errors import Busy, Unavailable
 from corestream_service.store import demands, receipts
-from corestream_service.store.bookmarks import check_move
+from corestream_service.store.bookmarks import check_move, merged_bookmarks
 from corestream_service.store.branches import Branches
 from corestream_service.store.connection import Command, Connection, Value
 from corestream_service.store.keys import keys_of
@@ -55,7 +56,7 @@ class _Group:
     writes: dict[WriteRequest, Write] = field(default_factory=dict)
     _receipt_fields: set[bytes] = field(default_factory=set)
     bookmarks: dict[str, str] = field(default_factory=dict)
-    """The new position of each bookmark that they move."""
+    """The new value of each bookmark that they move or bring."""
 
     def affects(self, request: WriteRequest) -> bool:
         """Whether the request's outcome depends on these writes, so that it must wait for their commit."""
@@ -190,6 +191,9 @@ class Writer:
             raise
         except Exception as error:
             raise _NotSent(error) from None
+        for write in group.writes.values():
+            if isinstance(write, Merge):
+                group.bookmarks = merged_bookmarks(self._redis, state.name, write.bookmarks) | group.bookmarks
         stored = dict(zip(group.writes, change.receipts, strict=True))
         records = {
             request.key.fields[0]: request.key.record(request.fingerprint, receipt, request.remarks)
