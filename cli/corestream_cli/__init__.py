@@ -53,10 +53,13 @@ def _parsed(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _with_negatives_attached(words: Sequence[str]) -> list[str]:
-    """`--since -1h` as `--since=-1h`, since argparse would take the value for an option."""
+    """`--since -1h` as `--since=-1h`, since argparse would take the value for an option.
+
+    It knows plain negative numbers for values, and those stay apart, so that `--ids -5 7` has two.
+    """
     joined: list[str] = []
     for word in words:
-        if re.match(r"-\d", word) and joined and re.fullmatch(r"--[a-z-]+", joined[-1]):
+        if re.match(r"-(?!\d+$)\.?\d", word) and joined and re.fullmatch(r"--[a-z-]+", joined[-1]):
             joined[-1] += f"={word}"
         else:
             joined.append(word)

@@ -10,10 +10,10 @@ from itertools import chain, pairwise
 from typing import IO, Any
 
 from corestream.io.compression import GZIP_MAGIC
+from corestream.io.formats import START_BYTES, format_of
+from corestream.io.limits import MAX_ROW_BYTES
 from corestream.io.options import TableOptions
-from corestream.io.signatures import START_BYTES, format_of
-from corestream.io.tables import Rows
-from corestream.io.tables.source import MAX_ROW_BYTES
+from corestream.io.rows import Rows
 from corestream_cli.inputs import blamed, is_stored
 from corestream_client.bodies import select_rows
 

@@ -13,14 +13,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
-from corestream.io.options import TableOptions
+from corestream.errors import InvalidInput
+from corestream.io.options import OPTIONS, TableOptions, parse_table_options
 from corestream_cli.exits import UsageError
 from corestream_cli.terminal import counted, listed, progress, tell
 
 if TYPE_CHECKING:
     from corestream import Settings
     from corestream.io.files import TableFile
-    from corestream.io.tables import Rows
+    from corestream.io.rows import Rows
 
 File: TypeAlias = "TableFile"
 
@@ -46,6 +47,20 @@ def add_files(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_table_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading tables")
+    for name, option in OPTIONS.items():
+        value = option.metadata["value"]
+        takes: dict[str, Any] = {"metavar": value} if value else {"action": "store_const", "const": "true"}
+        help = option.metadata["help"].replace("%", "%%")
+        group.add_argument(f"--{name.replace('_', '-')}", help=help, **takes)
+
+
+def table_options_from(arguments: argparse.Namespace) -> TableOptions:
+    given = [(name, text) for name in OPTIONS if (text := getattr(arguments, name)) is not None]
+    return parse_table_options(given, "cli")
+
+
 def checked_paths(paths: list[str]) -> list[str]:
     """A misspelt last file is refused before the first is read."""
     if not paths and sys.stdin.isatty():
@@ -68,13 +83,11 @@ def is_stored(path: str) -> bool:
 
 @contextmanager
 def blamed(path: str) -> Iterator[None]:
-    """Puts the file's name before the message of a refusal."""
-    from corestream import InvalidInput
-
+    """Makes the file the source of any refusal."""
     try:
         yield
     except InvalidInput as error:
-        if error.code == "missing_value" and error.path[:1] == ("points",):
+        if error.code == "missing_value" and error.path[:1] == ("points",):  # From an array, not a table.
             error = error.replace(remedy="only a stream with --kind=incomplete_points takes missing values")
         raise error.replace(source=label_of(path)) from None
 
@@ -94,7 +107,7 @@ def opened(path: str, options: TableOptions, part: IO[bytes] | None = None) -> I
 
 
 def settings_for(file: File, chosen: dict[str, Any]) -> "Settings":
-    """Those of a new stream for this file."""
+    """The settings of a new stream for this file."""
     from corestream.methods.scheme import scheme_for
     from corestream.settings import parse_settings
 
@@ -109,7 +122,8 @@ def columns_of(settings: "Settings") -> str:
 
 def consume(path: str, file: File, chunks: "Iterable[Rows]", take: "Callable[[Rows], object]") -> Report:
     """Gives each chunk to `take`, in order, while the next is being read."""
-    report, started = Report(path), time.monotonic()
+    report = Report(path)
+    started = time.monotonic()
     taking: Future[object] = Future()
     taking.set_result(None)
     with progress(label_of(path), os.path.getsize(path) if is_stored(path) else None) as show:
@@ -124,7 +138,8 @@ def consume(path: str, file: File, chunks: "Iterable[Rows]", take: "Callable[[Ro
             taking.result()  # An earlier chunk's error comes first, and its success must be counted.
             raise
         taking.result()
-    report.ignored_columns, report.skipped_rows = list(file.items.ignored_columns), file.items.skipped_rows
+    report.ignored_columns = list(file.items.ignored_columns)
+    report.skipped_rows = file.items.skipped_rows
     if ignored := report.ignored_columns:
         tell(f"{label_of(path)}: ignored {counted(len(ignored), 'column')}: {listed(ignored)}")
     if report.skipped_rows:

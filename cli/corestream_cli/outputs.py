@@ -37,10 +37,11 @@ def add_output_flags(parser: argparse.ArgumentParser, formats: tuple[str, ...] =
 
 
 def chosen_format(arguments: Arguments) -> str | None:
-    """None is a table to look at. What would fail at the end of the work is refused here."""
-    from corestream.io.files import output_for
+    """The output's format, or None for a preview on a terminal. Checks that it can be written."""
+    from corestream.io.outputs import output_for
 
-    path, format = arguments.output, arguments.format
+    path = arguments.output
+    format = arguments.format
     if path != STANDARD:
         format = format or (EXPORT if path.lower().endswith(f".{EXPORT}") else output_for(path))
     elif arguments.json and format not in (None, "json"):
@@ -81,9 +82,10 @@ def deliver(
     coreset: "Coreset", settings: "Settings", format: str | None, arguments: Arguments, **more: object
 ) -> None:
     """Writes the coreset where the arguments say, and describes it if that leaves standard output free."""
-    from corestream.io.outputs import OUTPUTS
+    from corestream.io.outputs import write_coreset
 
-    data = OUTPUTS[format or "csv"].write(coreset, settings)
+    path = None if arguments.output == STANDARD else arguments.output
+    data = write_coreset(coreset, settings, format or "csv", path)
     described = (
         f"all {counted(len(coreset), 'item')}"
         if coreset.exact
@@ -105,7 +107,7 @@ def deliver(
 
 
 def _preview(data: bytes) -> None:
-    """The CSV has every kind of item as a flat table."""
+    """Prints the first rows of a CSV coreset, which has every kind of item as a flat table."""
     names, *rows = islice(csv.reader(io.StringIO(data.decode("utf-8-sig"))), 2 + _ROWS_SHOWN)
     cells = [list(map(_cell, names, row)) for row in rows[:_ROWS_SHOWN]]
     print_table(names, cells + [["…"] * len(names)] * (len(rows) > _ROWS_SHOWN))

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
-from corestream.io.options import TableOptions, add_table_flags, table_options_from
+from corestream.io.options import TableOptions
 from corestream_cli import inputs
 from corestream_cli.exits import UsageError
 from corestream_cli.options import (
@@ -40,7 +40,7 @@ def add_to(commands: Commands) -> None:
         metavar="LABEL",
         help="remember the input by this label, not by its path; under a new label, all its rows are new",
     )
-    add_table_flags(parser)
+    inputs.add_table_flags(parser)
     add_settings_flags(parser, "settings of a new stream")
 
 
@@ -48,7 +48,7 @@ def run(arguments: Arguments) -> None:
     if "." in arguments.name and inputs.is_stored(name := arguments.name):
         raise UsageError(f"{name} is a file; give the stream's name first: corestream push NAME {name}")
     paths = inputs.checked_paths(arguments.files)
-    options = table_options_from(arguments)
+    options = inputs.table_options_from(arguments)
     with connect(arguments) as client:
         pusher = _Pusher(client, arguments.name, settings_from(arguments), options)
         files = []

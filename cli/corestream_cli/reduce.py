@@ -6,7 +6,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from corestream.io.options import TableOptions, add_table_flags, table_options_from
+from corestream.io.options import TableOptions
 from corestream_cli import inputs, outputs
 from corestream_cli.exits import UsageError
 from corestream_cli.options import (
@@ -22,7 +22,7 @@ from corestream_cli.terminal import counted, print_json, progress, say, tell
 if TYPE_CHECKING:
     from corestream import Stream
     from corestream.data.items import Batch
-    from corestream.io.tables import Rows
+    from corestream.io.rows import Rows
     from corestream.methods.scheme import Scheme
 
 
@@ -44,21 +44,24 @@ def add_to(commands: Commands) -> None:
         metavar="ADDRESS",
         help="reduce each file on a worker of this Dask cluster, which must see it",
     )
-    add_table_flags(parser)
+    inputs.add_table_flags(parser)
     add_settings_flags(parser, "settings")
 
 
 def run(arguments: Arguments) -> None:
-    paths, options = inputs.checked_paths(arguments.files), table_options_from(arguments)
-    format, output, chosen = outputs.chosen_format(arguments), arguments.output, settings_from(arguments)
+    paths = inputs.checked_paths(arguments.files)
+    options = inputs.table_options_from(arguments)
+    format = outputs.chosen_format(arguments)
+    output = arguments.output
+    chosen = settings_from(arguments)
     if inputs.is_stored(output) and any(
         inputs.is_stored(path) and os.path.samefile(path, output) for path in paths
     ):
         raise UsageError(f"{output} is an input, and the coreset would replace it")
     if arguments.scheduler:
-        stream, more = _on_cluster(arguments.scheduler, paths, options, chosen), {}
+        stream, more = _reduce_on_cluster(arguments.scheduler, paths, options, chosen), {}
     else:
-        stream, reports = _here(paths, options, chosen)
+        stream, reports = _reduce_here(paths, options, chosen)
         more = {"files": list(map(asdict, reports))}
     if format != outputs.EXPORT:
         return outputs.deliver(stream.coreset(), stream.settings, format, arguments, **more)
@@ -78,10 +81,11 @@ def _new_stream(file: inputs.File, chosen: dict[str, Any]) -> "Stream":
     return Stream(**settings.model_dump(exclude_none=True))
 
 
-def _here(
+def _reduce_here(
     paths: list[str], options: TableOptions, chosen: dict[str, Any]
 ) -> "tuple[Stream, list[inputs.Report]]":
-    stream, reports = None, []
+    stream = None
+    reports = []
     for path in paths:
         with inputs.opened(path, options) as file:
             stream = stream or _new_stream(file, chosen)
@@ -93,10 +97,12 @@ def _here(
 
 
 def _add(stream: "Stream", rows: "Rows") -> None:
-    stream.add(rows.values, rows.weights, rows.ids, time=rows.times)
+    stream.add(rows)
 
 
-def _on_cluster(address: str, paths: list[str], options: TableOptions, chosen: dict[str, Any]) -> "Stream":
+def _reduce_on_cluster(
+    address: str, paths: list[str], options: TableOptions, chosen: dict[str, Any]
+) -> "Stream":
     if not all(map(inputs.is_stored, paths)):
         raise UsageError("--scheduler needs files, as a worker cannot read a pipe of this process")
     try:
@@ -121,4 +127,4 @@ def _on_cluster(address: str, paths: list[str], options: TableOptions, chosen: d
 def _batches(path: str, options: TableOptions, scheme: "Scheme") -> "Iterator[Batch]":
     with inputs.opened(path, options) as file:
         for rows in file.items.chunks(scheme.settings):
-            yield scheme.batch(rows.values, rows.weights, rows.ids, rows.times)
+            yield rows.batch(scheme.settings)

@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 
 from corestream import InvalidInput, TooLarge
-from corestream.io.tables import Rows
+from corestream.io.rows import Rows
 from corestream_cli.inputs import is_stored, label_of
 from corestream_cli.terminal import counted
 from corestream_client import Conflict, RemoteStream

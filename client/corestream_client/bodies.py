@@ -2,10 +2,13 @@
 
 import io
 import math
+import tempfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -13,9 +16,10 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from corestream import Coreset, InvalidInput, Settings
+from corestream import Coreset, Settings
 from corestream.errors import items_from
-from corestream.io.tables import Rows, is_table, table_rows
+from corestream.io.inputs import Input, is_input, refuse_options
+from corestream.io.rows import Rows, concatenated
 from corestream.kinds import Kind, kind_for
 from corestream.validation.checks import checked_weights, compact_ids
 from corestream.validation.times import checked_times
@@ -41,16 +45,41 @@ def select_rows(rows: Rows, which: slice | NDArray[np.bool_]) -> Rows:
     return replace(rows, **arrays)
 
 
-def checked_rows(settings: Settings, items: Any, weights: Any, ids: Any, time: Any, sets: str | None) -> Rows:
-    """All of the input is checked before any is sent, so that a fault in a late part stores nothing."""
-    if is_table(items):
-        return table_rows(items, settings, weights, ids, sets, time)
-    if sets is not None:
-        raise InvalidInput("sets names a column, so the items must be a table")
+def checked_rows(
+    settings: Settings,
+    items: Any,
+    weights: Any,
+    ids: Any,
+    time: Any,
+    sets: str | None,
+    options: dict[str, Any],
+) -> tuple[Rows, dict[str, Any]]:
+    """The items, and fields for their receipt. All are checked first, so that a late fault stores nothing."""
+    if is_input(items, settings):
+        source = Input(items, settings, weights, ids, time, sets, options)
+        with closing(iter(source)) as chunks:
+            return _spooled(chunks), source.remarks
+    refuse_options(sets, options)
     values = _checked_values(kind_for(settings), items)
     count = len(values)
     weights = None if weights is None else checked_weights(weights, count)
-    return Rows(values, weights, compact_ids(ids, count), checked_times(time, count))
+    return Rows(values, weights, compact_ids(ids, count), checked_times(time, count)), {}
+
+
+def _spooled(chunks: Iterator[Rows]) -> Rows:
+    """The chunks as one. If there are several, their coordinates are kept in a temporary file."""
+    first = list(islice(chunks, 2))
+    if len(first) == 1:
+        return first[0]
+    parts: dict[str, list[Any]] = {"weights": [], "ids": [], "times": []}
+    with tempfile.TemporaryFile() as file:
+        for rows in chain(first, chunks):
+            file.write(rows.values.data)
+            for name, arrays in parts.items():
+                arrays.append(getattr(rows, name))
+        file.flush()
+        values = np.memmap(file, np.float64, "r").reshape(-1, *first[0].values.shape[1:])
+    return Rows(values, **{name: concatenated(arrays) for name, arrays in parts.items()})
 
 
 def _checked_values(kind: Kind, items: Any) -> Any:

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import numpy as np
 
 from corestream import InvalidInput, Receipt, TooLarge
-from corestream.io.tables import Rows
+from corestream.io.rows import Rows
 from corestream_client.bodies import items_per_part, select_rows
 from corestream_client.links import StreamLink
 from corestream_client.producers import Ticket, release_ticket, take_ticket

@@ -8,7 +8,7 @@ import httpx
 
 from corestream import InvalidInput, Receipt, Settings
 from corestream.errors import shown
-from corestream.io.tables import Rows
+from corestream.io.rows import Rows
 from corestream.kinds import kind_for
 from corestream.results import StreamInfo
 from corestream_client.bodies import body_of

@@ -27,7 +27,7 @@ from corestream import (
     Trend,
 )
 from corestream.errors import shown
-from corestream.io.tables import Rows, is_table
+from corestream.io.rows import Rows
 from corestream.queries import Fit, Query, parse_fit, parse_query
 from corestream.reprs import short_repr
 from corestream.results import Bookmark, StreamInfo, Update
@@ -78,21 +78,24 @@ class AsyncRemoteStream:
         *,
         sets: str | None = None,
         key: str | None = None,
+        **options: Any,
     ) -> Receipt:
         """Adds the items once, through any restart. Large input is checked whole, then sent in batches.
 
         Args:
-            items: An array or nested list, of shape (n, dim) for points. Or a table, whose columns are
-                matched by name. With a table, the other arguments may name its columns.
+            items: An array, nested list or sparse matrix, of shape (n, dim) for points. Or a table, whose
+                columns are matched by name: a pandas or Polars frame, anything that offers Arrow's C stream,
+                or a file's path. With a table, the other arguments may name its columns.
             weights: n numbers, each 0 or more. The default is 1.
             ids: n strings or integers, which a coreset gives back. They need not be unique.
             time: One time, or one for each item, for a stream with a window. The default is now.
             sets: For a table of points or lines: the column that tells which rows make one set.
             key: For 24 hours, a call with the same key and the same items adds only what an earlier one did
                 not. Retries need none; it guards against a crash of your own program.
+            options: How to read a table, as for `Stream.add`.
         """
-        rows = await self._runtime.compute(
-            lambda: checked_rows(self.settings, items, weights, ids, time, sets)
+        rows, remarks = await self._runtime.compute(
+            lambda: checked_rows(self.settings, items, weights, ids, time, sets, options)
         )
         delivery = Delivery(self._link, rows, key)
         try:
@@ -106,9 +109,7 @@ class AsyncRemoteStream:
             else:
                 delivery.release()
             raise
-        if is_table(items):
-            return receipt.model_copy(update={"ignored_columns": rows.ignored_columns})
-        return receipt
+        return receipt.model_copy(update=remarks)
 
     async def post(self, rows: Rows, key: str, bookmark: str | None = None) -> Receipt:
         """Sends one batch as it is.

@@ -12,7 +12,7 @@ import numpy as np
 
 from corestream import CorestreamError, InvalidInput, Receipt
 from corestream.errors import shown
-from corestream.io.tables import Rows
+from corestream.io.rows import Rows
 from corestream.limits import MAX_MAGNITUDE, MAX_WEIGHT
 from corestream.reprs import short_repr
 from corestream.validation.checks import checked_id, checked_weights

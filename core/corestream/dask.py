@@ -15,6 +15,8 @@ import dask.array
 from corestream.data.items import Batch
 from corestream.data.node import Node
 from corestream.errors import InvalidInput, reading
+from corestream.io.inputs import open_frame
+from corestream.io.options import TableOptions, keyword_options
 from corestream.methods.schedule import LONE_PER_NODE
 from corestream.methods.scheme import Scheme, scheme_for
 from corestream.results import Receipt
@@ -28,7 +30,8 @@ from corestream.trees.tree import epoch_of
 Reader = Callable[[Scheme], Iterable[Batch]]
 
 _FAN_IN = 4
-# A partial result is reduced only past this many nodes' worth of items, as each reduction adds error.
+# A partial result is reduced once it has over _NODES_WORTH × node size items, or over _MOST_NODES nodes.
+# Not sooner, because each reduction adds error.
 _NODES_WORTH = 4
 _MOST_NODES = 16
 
@@ -46,34 +49,39 @@ def reduce(
     """A stream of the items of a Dask array or frame, in their order.
 
     For an array, `weights`, `ids` and `time` are arrays with one value per item. For a frame, they and `sets`
-    name columns, and a set must lie within one partition. `dim` or `columns` follow from the data by default.
+    name columns, and a set must lie within one partition. By default, `dim` is the array's, and `columns` are
+    the frame's list column, or else its columns of numbers and booleans.
     """
+    has_shape = bool(settings.keys() & {"dim", "columns"})
     if isinstance(data, dask.array.Array):
-        parts, shape = (
-            _array_parts(data, weights, ids, time),
-            {"dim": data.shape[-1] if data.ndim > 1 else None},
-        )
         if sets is not None:
             raise InvalidInput("sets names a column of a frame; an array has an axis for each set's elements")
+        parts = _array_parts(data, weights, ids, time)
+        shape: dict[str, Any] = {"dim": data.shape[-1] if data.ndim > 1 else None}
     elif dask.is_dask_collection(data) and hasattr(data, "columns"):
-        roles = [weights, ids, time, sets]
-        if not all(role is None or isinstance(role, str) for role in roles):
+        if not all(role is None or isinstance(role, str) for role in (weights, ids, time, sets)):
             raise InvalidInput("for a frame, weights, ids, time and sets must be names of its columns")
-        parts = [(part, weights, ids, time) for part in data.to_delayed()]
-        shape = {"columns": [str(name) for name in data.columns if name not in roles]}
+        frames = data.to_delayed()
+        parts = [(frame, weights, ids, time) for frame in frames]
+        roles = {"weight_column": weights, "id_column": ids, "time_column": time, "set_column": sets}
+        shape = (
+            {}
+            if has_shape
+            else _frame_shape(frames, keyword_options(roles), settings.get("kind", "points"), client)
+        )
     else:
         raise InvalidInput(
-            f"data is of type {type(data).__name__}; give a Dask array or frame, or use Stream"
+            f"data is of type {type(data).__name__}", remedy="give a Dask array or frame, or use Stream"
         )
-    checked = parse_settings(settings if settings.keys() & {"dim", "columns"} else settings | shape)
+    checked = parse_settings(settings if has_shape else settings | shape)
     named = {} if sets is None else {"sets": sets}
     filled = [dask.delayed(_from_data)(checked, number, *part, **named) for number, part in enumerate(parts)]
-    return _gathered(filled, checked, client)
+    return _gather(filled, checked, client)
 
 
 def reduce_parts(readers: Sequence[Reader], settings: Settings, client: Any = None) -> Stream:
     """A stream of the batches that the readers give, in order. Each is called on a worker."""
-    return _gathered([dask.delayed(_from_reader)(settings, reader) for reader in readers], settings, client)
+    return _gather([dask.delayed(_from_reader)(settings, reader) for reader in readers], settings, client)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +100,19 @@ class _Partial:
         transaction.advance_stamp()
         transaction.recount()
         return transaction.receipt(self.count)
+
+
+def _frame_shape(frames: Sequence[Any], options: TableOptions, kind: str, client: Any) -> dict[str, Any]:
+    """The setting `columns`, from the first partition that has rows."""
+    for frame in frames:
+        shape = dask.delayed(_partition_shape)(frame, options, kind, frame is frames[-1])
+        if found := shape.compute(scheduler=client):
+            return dict(found)
+    return {}
+
+
+def _partition_shape(frame: Any, options: TableOptions, kind: str, is_last: bool) -> dict[str, Any]:
+    return open_frame(frame, options).shape_settings(kind, booleans=True) if len(frame) or is_last else {}
 
 
 def _array_parts(data: Any, *columns: Any) -> list[tuple[Any, ...]]:
@@ -127,7 +148,8 @@ def _from_data(settings: Settings, number: int, *batch: Any, **named: Any) -> _P
 
 
 def _from_reader(settings: Settings, reader: Reader) -> _Partial | bytes:
-    stream, scheme = _empty(settings), scheme_for(settings)
+    stream = _empty(settings)
+    scheme = scheme_for(settings)
     for batch in reader(scheme):
         stream.apply(prepare(scheme, batch, Head(), time.time()))
     return _result(stream)
@@ -138,11 +160,13 @@ def _result(stream: Stream) -> _Partial | bytes:
         return stream.export()
     held = stream.snapshot()
     buffered = [held.scheme.leaf(held.unreduced, len(held.unreduced))] if len(held.unreduced) else []
-    return _combined(stream.settings, _Partial(held.head.count, [*held.nodes, *buffered]))
+    return _combine(stream.settings, _Partial(held.head.count, [*held.nodes, *buffered]))
 
 
-def _combined(settings: Settings, *partials: _Partial) -> _Partial:
-    scheme, count, nodes = scheme_for(settings), 0, list[Node]()
+def _combine(settings: Settings, *partials: _Partial) -> _Partial:
+    scheme = scheme_for(settings)
+    count = 0
+    nodes: list[Node] = []
     for partial in partials:
         nodes += [node.shifted(count) for node in partial.nodes]
         count += partial.count
@@ -152,13 +176,13 @@ def _combined(settings: Settings, *partials: _Partial) -> _Partial:
     return _Partial(count, nodes)
 
 
-def _gathered(results: list[Any], settings: Settings, client: Any) -> Stream:
+def _gather(results: list[Any], settings: Settings, client: Any) -> Stream:
     stream = _empty(settings)
     if _needs_whole_trees(settings):
         stream.merge(*dask.compute(*results, scheduler=client))
         return stream
     while len(results) > 1:
         groups = [results[start : start + _FAN_IN] for start in range(0, len(results), _FAN_IN)]
-        results = [dask.delayed(_combined)(settings, *group) for group in groups]
+        results = [dask.delayed(_combine)(settings, *group) for group in groups]
     stream.apply(*dask.compute(*results, scheduler=client))
     return stream

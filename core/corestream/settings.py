@@ -85,6 +85,15 @@ class Settings(Model):
 
     @model_validator(mode="before")
     @classmethod
+    def _elements_of_a_list_column(cls, data: Any) -> Any:
+        """`columns=["v"]` with `dim=3` stands for v[0], v[1] and v[2]."""
+        match data:
+            case {"columns": [str(name)], "dim": int(dim)} if 1 < dim <= limits.MAX_DIM:
+                return {**data, "columns": [f"{name}[{element}]" for element in range(dim)]}
+        return data
+
+    @model_validator(mode="before")
+    @classmethod
     def _dim_from_columns(cls, data: Any) -> Any:
         if not isinstance(data, dict) or data.get("dim") is not None:
             return data

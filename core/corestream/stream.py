@@ -4,13 +4,17 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from copy import deepcopy
+from itertools import chain, islice
 from typing import Any, Never, Protocol, Self, runtime_checkable
 
 from corestream.cache import Cache, Scope
-from corestream.errors import InvalidInput
-from corestream.io.tables import is_table, table_rows
+from corestream.data.items import Batch
+from corestream.errors import items_from
+from corestream.io.inputs import Input, is_input, refuse_options
+from corestream.io.rows import Rows
 from corestream.methods.scheme import scheme_for
 from corestream.queries import Fit, Fitted, Query
 from corestream.reads.snapshot import Snapshot, checked_size
@@ -30,6 +34,7 @@ from corestream.trees.ingest import prepare
 from corestream.trees.memory_store import MemoryStore
 from corestream.trees.merging import merge_for
 from corestream.trees.step import Write, step
+from corestream.trees.transaction import Change
 from corestream.trees.windows import kept_span, span_of
 from corestream.validation.times import Moment
 
@@ -102,6 +107,7 @@ class Stream:
         self._watched_clock = WatchedClock(clock)
         self._memory = MemoryStore(Head(secrets.token_hex(12)))
         self._lock = threading.Lock()
+        self._write_lock = threading.Lock()
         self._branch = secrets.token_bytes(12)
         self._cache = Scope(Cache(_CACHE_BYTES))
         self._last_coreset: tuple[object, Coreset] | None = None
@@ -149,26 +155,57 @@ class Stream:
         return self._scheme.settings
 
     def add(
-        self, items: Any, weights: Any = None, ids: Any = None, time: Any = None, *, sets: str | None = None
+        self,
+        items: Any,
+        weights: Any = None,
+        ids: Any = None,
+        time: Any = None,
+        *,
+        sets: str | None = None,
+        **options: Any,
     ) -> Receipt:
-        """Adds a batch whole, or raises InvalidInput and adds nothing.
+        """Adds all the items, or raises InvalidInput and adds none.
 
         Args:
-            items: An array or nested list, of shape (n, dim) for points. Or a pandas, Polars or Arrow table,
-                whose columns are matched by name. With a table, the other arguments may name its columns.
+            items: An array, nested list or sparse matrix, of shape (n, dim) for points. Or a table, whose
+                columns are matched by name: a pandas or Polars frame, anything that offers Arrow's C stream,
+                or a file's path. With a table, the other arguments may name its columns.
             weights: n numbers, each 0 or more. The default is 1.
             ids: n strings or integers, which a coreset gives back. They need not be unique.
             time: One time, or one for each item, for a stream with a window. The default is now.
             sets: For a table of points or lines: the column that tells which rows make one set.
+            options: How to read a table, such as `columns=["x", "y"]`, `skip_bad_rows=True` or
+                `decimal="comma"`. They are the fields of `corestream.io.options.TableOptions`.
         """
-        if is_table(items):
-            rows = table_rows(items, self.settings, weights, ids, sets, time)
-            receipt = self.add(rows.values, rows.weights, rows.ids, rows.times)
-            return receipt.model_copy(update={"ignored_columns": rows.ignored_columns})
-        if sets is not None:
-            raise InvalidInput("sets names a column, so the items must be a table")
-        batch = self._scheme.batch(items, weights, ids, time)
+        if isinstance(items, Rows):  # A chunk from a reader, which is already checked.
+            return self._add_batch(items.batch(self.settings))
+        if not is_input(items, self.settings):
+            refuse_options(sets, options)
+            return self._add_batch(self._scheme.batch(items, weights, ids, time))
+        source = Input(items, self.settings, weights, ids, time, sets, options)
+        with closing(iter(source)) as chunks:
+            batches = (rows.batch(self.settings) for rows in chunks)
+            first = list(islice(batches, 2))
+            receipt = self._add_batch(*first) if len(first) == 1 else self._add_all(chain(first, batches))
+        return receipt.model_copy(update=source.remarks)
+
+    def _add_batch(self, batch: Batch) -> Receipt:
         return self.apply(prepare(self._scheme, batch, self._memory.head, self._clock()))[0]
+
+    def _add_all(self, batches: Iterable[Batch]) -> Receipt:
+        """Adds the batches to a copy of the state, which replaces it at the end. Only writers wait."""
+        with self._write_lock:
+            with self._lock:
+                memory = self._memory.frozen()
+            accepted = 0
+            for batch in batches:
+                with items_from(accepted):
+                    write = prepare(self._scheme, batch, memory.head, self._clock())
+                memory.apply(change := self._step(memory, [write]))
+                accepted += batch.count
+            with self._lock:
+                self._memory = memory
+        return change.receipts[0].model_copy(update={"accepted": accepted})
 
     def merge(self, *sources: bytes | Exportable, overwrite: bool = False) -> Receipt:
         """Folds in other streams or their exports. A newer state of a source replaces its earlier one.
@@ -203,15 +240,18 @@ class Stream:
 
     def apply(self, *writes: Write) -> tuple[Receipt, ...]:
         """Commits writes that are already checked, all or none. `add`, `merge` and `delete_items` use it."""
-        with self._lock:
+        with self._write_lock, self._lock:
             before = self._memory.head
-            branch = b"%s %d" % (self._branch, os.getpid())  # A fork copies the object too.
-            change = step(self._scheme, before, self._memory, writes, self._watched_clock.read(), branch)
+            change = self._step(self._memory, writes)
             self._memory.apply(change)
             if change.head.deletions != before.deletions:
                 self._cache = Scope(Cache(_CACHE_BYTES))
                 self._last_coreset = None
         return change.receipts
+
+    def _step(self, memory: MemoryStore, writes: Sequence[Write]) -> Change:
+        branch = b"%s %d" % (self._branch, os.getpid())  # A fork copies the object too.
+        return step(self._scheme, memory.head, memory, writes, self._watched_clock.read(), branch)
 
     def info(self) -> Info:
         """The settings, and the current version, count and total weight."""

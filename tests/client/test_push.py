@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 from processes import COMMAND, environment, eventually
 
-from corestream.io.tables import Rows
-from corestream.io.tables import table as tables
+from corestream.io import rows as chunks
+from corestream.io.rows import Rows
 from corestream_cli import growing, inputs
 from corestream_cli.uploads import Upload
 from corestream_client import Conflict, InvalidInput, NotFound, RemoteStream, TooLarge
@@ -22,7 +22,7 @@ from corestream_client import Conflict, InvalidInput, NotFound, RemoteStream, To
 
 @pytest.fixture(autouse=True)
 def _short_chunks(monkeypatch):
-    monkeypatch.setattr(tables, "_CHUNK_ITEMS", 10)
+    monkeypatch.setattr(chunks, "_CHUNK_ITEMS", 10)
 
 
 def csv(numbers, header="x,y\n"):

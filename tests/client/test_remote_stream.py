@@ -64,7 +64,7 @@ def public_methods(cls):
 def test_the_classes_have_the_same_methods_and_arguments(model, twin):
     for name, method in public_methods(model).items():
         if model is not Stream or name not in ("apply", "snapshot", "tidy"):  # These work on the tree itself.
-            wanted = list(inspect.signature(method).parameters)
+            wanted = [each for each in inspect.signature(method).parameters if each != "options"]
             assert list(inspect.signature(getattr(twin, name)).parameters)[: len(wanted)] == wanted, name
 
 
@@ -357,3 +357,17 @@ def test_threads_share_a_writer_without_losing_or_doubling(client, name):
         for thread in threads:
             thread.join()
     assert sorted(stream.coreset().points[:, 0]) == list(range(1600))
+
+
+def test_a_file_is_added_whole_or_not_at_all(client, name, tmp_path, monkeypatch):
+    monkeypatch.setattr("corestream.io.rows._CHUNK_ITEMS", 2)
+    stream = client.create(name, columns=["x", "y"])
+    text = "y;x;key;note\n" + "".join(f"{row},5;{row};k{row};a\n" for row in range(7))
+    (path := tmp_path / "a.csv").write_text(text + "oops;1;k;a\n")
+    with pytest.raises(InvalidInput, match="row 9, column 'y'") as caught:
+        stream.add(path, ids="key")
+    assert (caught.value.source, stream.info().count) == (str(path), 0)
+    receipt = stream.add(path, ids="key", skip_bad_rows=True)
+    assert (receipt.accepted, receipt.skipped_rows, receipt.ignored_columns) == (7, 1, ["note"])
+    coreset = stream.coreset()
+    assert (coreset.points[-1].tolist(), coreset.ids[-1]) == ([6, 6.5], "k6")

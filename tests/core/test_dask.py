@@ -92,3 +92,12 @@ def test_windows_and_retain_survive():
     stream = reduce(da.from_array(points, 20), time=times, window={}, retain=True, **TUNING)
     stream.delete_items(indices=[89])
     assert_holds(stream, points[30:89], indices=range(30, 89), since="-1h")
+
+
+def test_a_frame_gives_its_numbers_and_booleans_or_its_embeddings(tmp_path):
+    frame = pd.DataFrame({"name": list("abcd"), "x": [1, 2, 3, 4], "flag": [True, False] * 2})
+    stream = reduce(dd.from_pandas(frame, 2), client="synchronous")
+    assert stream.coreset().points.tolist() == [[1, 1], [2, 0], [3, 1], [4, 0]]
+    frame.assign(v=[[x, -x] for x in frame["x"]]).to_parquet(tmp_path / "a.parquet")
+    stream = reduce(dd.read_parquet(tmp_path / "a.parquet"), ids="name", client="synchronous")
+    assert (stream.settings.columns, stream.coreset().points[-1].tolist()) == (["v[0]", "v[1]"], [4, -4])

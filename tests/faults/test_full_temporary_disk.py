@@ -8,7 +8,7 @@ import pytest
 from processes import OutsideRedis, npy
 
 from corestream import Settings, Stream
-from corestream.io.npy import read_batch
+from corestream.io.bodies import BodyReader
 from corestream_service.errors import Unavailable
 from corestream_service.store import spool
 from corestream_service.store.catalog import Catalog
@@ -24,7 +24,9 @@ def fill(tmp_path_factory):
     with OutsideRedis(tmp_path_factory.mktemp("spooled")) as server, closing(Connection(server.url)) as redis:
         Catalog(redis).create("a", Settings(dim=2, method="uniform"))
         trees = Trees(redis, 0)
-        Writer(redis, trees).add("a", [WriteRequest(bytearray(npy(np.eye(20, 2))), read_batch, None)])
+        Writer(redis, trees).add(
+            "a", [WriteRequest(bytearray(npy(np.eye(20, 2))), BodyReader("npy", 2**28), None)]
+        )
         yield lambda empty: empty.fill(trees, Catalog(redis).state("a"))
 
 

@@ -44,7 +44,7 @@ def assert_refused_cheaply(read, body, cause, most=None):
 )
 def test_a_json_batch_is_refused_before_it_becomes_objects(settings, outline, value, count, cause):
     body = bytearray(outline % (f"{value}," * count)[:-1], "ascii")
-    assert_refused_cheaply(lambda text: read_batch(text, scheme_for(settings)), body, cause)
+    assert_refused_cheaply(lambda text: read_batch(text, settings), body, cause)
 
 
 @pytest.mark.parametrize("indent", [None, 8])
@@ -54,11 +54,11 @@ def test_sets_are_the_same_wherever_a_long_list_is_cut(indent):
     sets = [[{"point": p, "direction": v} for p, v in each[: rng.integers(1, 4)]] for each in lines.tolist()]
     for padded, each in zip(lines, sets, strict=True):
         padded[len(each) :] = np.nan
-    batch = read_batch(bytearray(json.dumps({"line_sets": sets}, indent=indent), "ascii"), scheme)
-    np.testing.assert_array_equal(batch.items.values, scheme.batch(lines, None, None, None).items.values)
+    batch = read_batch(bytearray(json.dumps({"line_sets": sets}, indent=indent), "ascii"), scheme.settings)
+    np.testing.assert_array_equal(batch.values, scheme.batch(lines, None, None, None).items.values)
     sets[2500][0]["point"] = [1, "]]"]
     with pytest.raises(InvalidInput, match=r"line_sets\[2500\]|not a number"):
-        read_batch(bytearray(json.dumps({"line_sets": sets}, indent=indent), "ascii"), scheme)
+        read_batch(bytearray(json.dumps({"line_sets": sets}, indent=indent), "ascii"), scheme.settings)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from redis.client import Pipeline
 from traffic import SETTINGS, Traffic
 
 from corestream import Settings, TooLarge
-from corestream.io.npy import read_batch
+from corestream.io.bodies import BodyReader
 from corestream.trees.windows import Span
 from corestream_service.errors import CannotStart, Unavailable
 from corestream_service.process.preflight import check_at_start
@@ -27,7 +27,7 @@ MEGABYTE = 2**20
 
 def batch(count):
     return WriteRequest(
-        bytearray(npy(np.random.default_rng(count).normal(size=(count, 2)))), read_batch, None
+        bytearray(npy(np.random.default_rng(count).normal(size=(count, 2)))), BodyReader("npy", 2**28), None
     )
 
 

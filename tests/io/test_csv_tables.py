@@ -63,7 +63,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(text, settings):
         ("x,y\n1,2\nx,y\n", "row 3.*repeats the header", {"skip_bad_rows": 1}, [[1, 2]]),
         ("x,y,n\n1,2\n", "row 2 .* has 2 cells.*pad_short_rows", {"pad_short_rows": 1}, [[1, 2]]),
         ("x,y\n1,2\n\nSource: us\n\n", "row 4.*footer_rows", {"footer_rows": 1}, [[1, 2]]),
-        ("n,x,y\na,1,2\nAverage,1,2\n", "row 3, the last.*footer_rows=1", {"footer_rows": 1}, [[1, 2]]),
+        ("n,x,y\na,1,2\nAverage,1,2\n", "row 3 is the last.*footer_rows=1", {"footer_rows": 1}, [[1, 2]]),
         (
             "n,x,y\nTotal,1,2\n",
             "row 2 is labelled 'Total'.*total_rows=keep",
@@ -106,7 +106,7 @@ def test_a_refusal_names_the_place_and_the_option_that_settles_it(text, message,
         ("x,y,X\n1,2,3\n", XY, "columns 1 and 3 are both named"),
         ('x,y\n0.5,0.25\n"1,5",2\n', XY, "row 3, column 'x' is '1,5'.*decimal mark is a point"),
         ("x,y\n1,1e999\n", XY, "row 2, column 'y' is inf"),
-        ("x,y\n1,TRUE\n", XY, "row 2, column 'y' is 'TRUE'"),
+        ("x,y\n1,2\n1,TRUE\n", XY, "row 3, column 'y' is 'TRUE'"),
         ("x,y\n1,0x10\n", XY, "not a number"),
         ("0,1\n5,6\n", {"dim": 2}, "may be the header or data"),
         ("1,oops\n5,6\n", {"dim": 2}, "may be the header or data"),
@@ -118,6 +118,9 @@ def test_a_refusal_names_the_place_and_the_option_that_settles_it(text, message,
         ("\n\n", XY, "empty"),
         ("x,y\n", {}, "has no rows"),
         ("```csv\nx,y\n1,2\n```\n", XY, "Markdown"),
+        ("#N/A,2\n3,4\n", {"dim": 2}, "row 1, column 1 has no value"),
+        ("<!DOCTYPE html>\n<p>1,2</p>\n", {}, "web page"),
+        ("[1,2,3,4]\n[5,6,7,8]\n", {}, "this is JSON"),
         ('// trips\n{"x": 1, "y": 2}\n', XY, "line 1 is a comment"),
     ],
 )
@@ -164,8 +167,69 @@ def test_spaces_around_an_id_are_not_part_of_it():
 
 
 def test_skipped_rows_are_counted():
-    read = Read("x,y\n1,2\n3,\nfour,5\n6\n\n7,8\n", XY, skip_bad_rows=True)
-    assert (read.values, read.skipped) == ([[1, 2], [7, 8]], 3)
+    read = Read("x,y\n1,2\n3,\nfour,5\n6\n\n7,8\n9,0\n", XY, skip_bad_rows=True)
+    assert (read.values, read.skipped) == ([[1, 2], [7, 8], [9, 0]], 3)
+
+
+@pytest.mark.parametrize("text", ["x,y\n1,2\n3,$4\n5,$6\n", '{"x":1,"y":2}\n{"x":1}\n{"x":1,"y":"a"}\n'])
+def test_skipping_most_rows_is_an_error_unless_it_is_allowed(text):
+    with pytest.raises(InvalidInput, match=r"row 3, column 'y'.*2 of the 3 rows are bad.*max_skipped=1"):
+        Read(text, XY, skip_bad_rows=True)
+    assert Read(text, XY, skip_bad_rows=True, max_skipped=1).values == [[1, 2]]
+
+
+def test_only_true_totals_are_skipped():
+    rows = ["Heat,3,20", "Total Recall,4,70", "A total,7,90", "Dim sum,5,11", "Up,6,13", "B total,11,24"]
+    rows += ["Total for 2030,18,114", "C total,3,5", "Jaws,1,2", "Big,2,3", "total,0,0"]
+    read = Read("\n".join(["film,x,y", *rows]), XY, total_rows="skip")
+    assert ([x for x, _ in read.values], read.skipped) == ([3, 4, 5, 6, 1, 2], 5)
+
+
+def test_the_footer_and_the_rows_agree_on_which_lines_are_empty():
+    text = "x;y\n1;2\n3;4\n;;,,\n;\n;;,,\n\n"
+    with pytest.raises(InvalidInput, match="row 4"):
+        Read(text, XY)
+    assert Read(text, XY, footer_rows=2).values == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("settings", [{"dim": 2}, {}], ids=["unnamed", "new"])
+@pytest.mark.parametrize(
+    "above",
+    [
+        "",
+        "# Counts, by day of 2030\n#\n",
+        "# from a survey\n#     x      y\n",
+        "      x      y\n",
+        "# a\n" * 300,
+    ],
+    ids=range(5),
+)
+@pytest.mark.parametrize("end", ["\n", "  \r\n"])
+def test_aligned_text_is_read(above, end, settings):
+    text = f"{above}  53000  42000{end}   8500  49000{end}"
+    assert Read(text, settings).values == [[53000, 42000], [8500, 49000]]
+
+
+def test_padding_may_begin_far_down_and_labels_may_be_quoted(small_pieces):
+    assert Read("100 200\n" * 300 + "  1   2\n").values[-2:] == [[100, 200], [1, 2]]
+    read = Read('id      x   y\n"a  b"  1   2\nc      30  40\n', XY, id_column="id")
+    assert (read.values, read.ids) == ([[1, 2], [30, 40]], ["a  b", "c"])
+
+
+def test_two_spaces_among_single_ones_enclose_an_empty_cell():
+    read = Read("1 2 3\n4  6\n", {"dim": 3, "kind": "incomplete_points"}, delimiter="space")
+    assert np.array_equal(read.values, [[1, 2, 3], [4, np.nan, 6]], equal_nan=True)
+
+
+@pytest.mark.parametrize("above", ["# by day\n", "#1,5 is the limit,a\n# 7,8\n", "sep=,\n"])
+def test_comments_above_bare_numbers_are_passed_over(above):
+    assert Read(above + "1,2\n3,4\n").values == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("header", ["PAR1,PAR2", "ARROW1,ARROW2", "{x},{y}", "[km],[min]", "#x,y"])
+def test_a_header_is_not_taken_for_the_signature_of_another_format(header):
+    read = Read(f"{header}\n1,2\n")
+    assert (read.values, read.settings.columns) == ([[1, 2]], header.split(","))
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -9,21 +9,20 @@ import pytest
 from tabular import Read
 
 from corestream import InvalidInput, Settings, Stream
+from corestream.io import rows
 from corestream.io.files import open_table
 from corestream.io.json import batches as reader
 from corestream.io.json import outline
 from corestream.io.json.batches import read_batch
 from corestream.io.json.documents import read_document
 from corestream.io.json.structs import write_coreset
-from corestream.io.tables import table
-from corestream.methods.scheme import scheme_for
 
-SCHEME = scheme_for(Settings(dim=2))
+SETTINGS = Settings(dim=2)
 ROWS = "[1, 2],\n" * 50
 
 
 def posted(text):
-    return read_batch(bytearray(text.encode()), SCHEME)
+    return read_batch(bytearray(text.encode()), SETTINGS)
 
 
 @pytest.fixture
@@ -31,7 +30,7 @@ def small_pieces(monkeypatch):
     for module in (outline, reader):
         monkeypatch.setattr(module, "PIECE_BYTES", 30)
     monkeypatch.setattr(outline, "_READ_BYTES", 47)
-    monkeypatch.setattr(table, "_CHUNK_ITEMS", 16)
+    monkeypatch.setattr(rows, "_CHUNK_ITEMS", 16)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -46,7 +45,7 @@ def test_pieces_may_end_anywhere(small_pieces, seed):
     shuffled = {name: fields[name] for name in rng.permutation(list(fields))}
     text = "\ufeff" * (seed % 2) + json.dumps(shuffled, indent=seed % 3 or None, ensure_ascii=seed < 4)
     batch, read = posted(text), Read(text, {"dim": 2})
-    arrays = (batch.items.values, batch.items.weights, batch.items.ids, batch.times)
+    arrays = (batch.values, batch.weights, batch.ids, batch.times)
     assert [each.tolist() for each in arrays] == list(fields.values())
     assert [read.values, read.weights, read.ids, read.times] == list(fields.values())
     assert list(map(len, read.chunks)) == [16] * 6 + [4]
@@ -91,13 +90,13 @@ def test_a_saved_coreset_is_a_file_of_items():
 
 
 def test_a_file_is_not_held_in_memory(monkeypatch):
-    monkeypatch.setattr(table, "_CHUNK_ITEMS", 1000)
+    monkeypatch.setattr(rows, "_CHUNK_ITEMS", 1000)
     Read('{"points": [[1, 2]]}')
     file = io.BytesIO(b'{"points": [' + (b"[1.5, 2.5]," + b" " * 200) * 100_000 + b"[1, 2]]}")
     tracemalloc.start()
     try:
         with open_table(file) as opened:
-            assert sum(map(len, opened.items.chunks(SCHEME.settings))) == 100_001
+            assert sum(map(len, opened.items.chunks(SETTINGS))) == 100_001
         assert tracemalloc.get_traced_memory()[1] < len(file.getvalue()) / 4
     finally:
         tracemalloc.stop()

@@ -13,9 +13,9 @@ from processes import npy
 from tabular import FORMATS, Read, written
 
 from corestream import InvalidInput, TooLarge
+from corestream.io import rows as chunks
 from corestream.io.bodies import BodyReader
 from corestream.io.options import TableOptions
-from corestream.io.tables import table as tables
 from corestream.methods.scheme import scheme_for
 from corestream.settings import parse_settings
 
@@ -29,7 +29,7 @@ every_format = pytest.mark.parametrize("format", FORMATS)
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(tables, "_CHUNK_ITEMS", 4)
+    monkeypatch.setattr(chunks, "_CHUNK_ITEMS", 4)
 
 
 def posted(body, format, settings=XY, most_bytes=2**20):
@@ -119,12 +119,12 @@ def test_rows_with_one_key_are_one_set_of_lines(format):
             "row 2, column 'y' is 2",
         ),
         ('{"x":1,"y":2}\n\n{"x":"1.5","y":2}', XY, {}, "row 3, column 'x' is \"1.5\""),
-        ('{"x":1,"y":true}', XY, {}, "row 1, column 'y' is true"),
+        ('{"x":1,"y":2}\n{"x":1,"y":true}', XY, {}, "row 2, column 'y' is true"),
         ('{"x":1,"y":2,"X":3}', XY, {}, "row 1, column 'x' is given twice"),
         ('{"x":1,"y":2}\n{"x":1,"y', XY, {}, "row 2 .* is not one JSON object"),
         ('{"x":1}\n' * 200, XY | {"kind": "incomplete_points"}, {}, "no row has the field 'y'"),
         (written({"x": ["1"], "y": [2]}, "arrow"), XY, {}, "column 'x' has the type string"),
-        (written({"x": [True], "y": [2]}, "parquet"), XY, {}, "column 'x' has the type bool"),
+        (written({"x": [b"1"], "y": [2]}, "parquet"), XY, {}, "column 'x' has the type binary"),
         (npz(points=np.ones((2, 2)), weight=np.ones(2)), XY, {}, "has the arrays 'points', 'weight'"),
         (npz(points=np.ones((2, 2)), weights=np.ones(3)), XY, {}, "weights has 3 values"),
         ('{"x":1,"y":2,"x":3}', XY, {}, "row 1, column 'x' is given twice"),

@@ -65,7 +65,7 @@ BAD_NPY = [
     (npy(ROWS) + npy(ROWS), "goes on after its array"),
     (npy(ROWS.astype(object)), "real numbers"),
     (npy(ROWS.astype(complex)), "complex128"),
-    (npy(ROWS.astype(bool)), "bool"),
+    (npy(ROWS.astype("S3")), "S3"),
     (npy(ROWS.astype(str)), "real numbers"),
     (npy(np.zeros(3, "f8,f8")), "real numbers"),
     (npy(np.array([[1, 2], [3, np.nan]])), "points[1][1] is nan"),

@@ -11,7 +11,7 @@ import pytest
 from processes import COMMAND, OutsideRedis, Remote, Service, environment, eventually, npy, refusal
 
 from corestream import Settings
-from corestream.io.npy import read_batch
+from corestream.io.bodies import BodyReader
 from corestream.trees.windows import Span
 from corestream_service.errors import CannotStart
 from corestream_service.process.preflight import check_at_start
@@ -20,6 +20,8 @@ from corestream_service.store.connection import Connection
 from corestream_service.store.trees import Trees
 from corestream_service.store.write_request import WriteRequest
 from corestream_service.store.writer import Writer
+
+NPY_READER = BodyReader("npy", 2**28)
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +144,7 @@ class Process:
     def close(self):
         self.redis.close()
 
-    def add(self, name, rows, read=read_batch):
+    def add(self, name, rows, read=NPY_READER):
         return self.writer.add(name, [WriteRequest(bytearray(npy(np.array(rows, float))), read, None)])[0]
 
     def values(self, name):

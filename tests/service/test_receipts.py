@@ -8,7 +8,7 @@ import pytest
 from processes import OutsideRedis, Service, checked, eventually, npy, refusal
 
 from corestream import Incompatible, InvalidInput, Receipt, Settings
-from corestream.io.npy import read_batch
+from corestream.io.bodies import BodyReader
 from corestream.trees.codec import ExportedBookmark
 from corestream.trees.deletion import deletion_for
 from corestream_service.errors import RedisFull, Unavailable
@@ -38,7 +38,7 @@ def redis(server):
 
 def batch(value, key=None, **options):
     key = parse_idempotency_key(key) if isinstance(key, str) else key
-    return WriteRequest(bytearray(npy(np.array([[value]], float))), read_batch, key, **options)
+    return WriteRequest(bytearray(npy(np.array([[value]], float))), BodyReader("npy", 2**28), key, **options)
 
 
 def add_keyed(writer, numbers):

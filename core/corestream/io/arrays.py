@@ -1,4 +1,4 @@
-"""Files that hold a batch's arrays, with no names of columns: npy, npz and JSON."""
+"""Datasets that are arrays, with no names of columns: npy, npz, a JSON batch and a sparse matrix."""
 
 import re
 import zipfile
@@ -14,25 +14,22 @@ from corestream.io import npy
 from corestream.io.json.batches import LongBatch
 from corestream.io.json.outline import outline_of
 from corestream.io.npy import ArrayReader
-from corestream.io.tables import Rows
-from corestream.io.tables.table import chunk_items
+from corestream.io.rows import Rows, check_rows, chunk_items
 from corestream.kinds import kind_for
 from corestream.settings import Settings
-from corestream.validation.checks import checked_ids, checked_weights
-from corestream.validation.times import checked_times
 
 _ITEMS = re.compile(rb'"(?:points|point_sets|line_sets)"\s*:\s*\[(\d+)')
 _VECTOR = re.compile(rb"\[([^\[\]{}]*)\]")
 
 
-class Arrays:
+class NumpyFile:
     """An npy or npz file."""
 
     skipped_rows = 0
 
     def __init__(self, file: IO[bytes], zipped: bool, stack: ExitStack) -> None:
         self._arrays, self.ignored_columns = (
-            _archived(file, stack) if zipped else ({"items": ArrayReader(file)}, [])
+            _open_archive(file, stack) if zipped else ({"items": ArrayReader(file)}, [])
         )
 
     def shape_settings(self, kind: str = "points") -> dict[str, Any]:
@@ -43,19 +40,20 @@ class Arrays:
 
     def chunks(self, settings: Settings) -> Iterator[Rows]:
         step = chunk_items(settings)
-        arrays = {"time" if name == "times" else name: array for name, array in self._arrays.items()}
+        arrays = dict(self._arrays)
         with npy.refusing_damaged_zip():
-            time = arrays.pop("time").single() if "time" in arrays and not arrays["time"].shape else None
+            time = arrays.pop("time").whole() if "time" in arrays and not arrays["time"].shape else None
+            ids = npy.json_ids(arrays.pop("ids_json").whole()) if "ids_json" in arrays else None
             parts: dict[str, Iterator[Any]] = {name: array.slices(step) for name, array in arrays.items()}
-            lengths = {name: array.length for name, array in arrays.items() if name != "ids_json"}
-            if "ids_json" in arrays:
-                ids = npy.json_ids(np.concatenate([np.empty(0, np.uint8), *parts.pop("ids_json")]))
-                parts["ids"], lengths["ids"] = iter([ids]), len(ids)
+            lengths = {name: array.length for name, array in arrays.items()}
+            if ids is not None:
+                parts["ids"] = iter([ids])
+                lengths["ids"] = len(ids)
             yield from _chunks(parts, lengths, time, settings)
 
 
-class Document:
-    """A JSON batch, a coreset as we write it, or a bare list of rows."""
+class JsonBatchFile:
+    """A JSON batch, a coreset as we write it, or with `bare` a list of rows."""
 
     skipped_rows = 0
     ignored_columns: Sequence[str] = ()
@@ -65,50 +63,72 @@ class Document:
         self._outline.text += b"}" * bare
 
     def shape_settings(self, kind: str = "points") -> dict[str, Any]:
-        outline, found = self._outline, _ITEMS.search(self._outline.text)
-        pieces = outline.lists[int(found[1])] if found else []
-        first = _VECTOR.search(outline.listed(pieces[0])) if pieces else None
+        found = _ITEMS.search(self._outline.text)
+        pieces = self._outline.lists[int(found[1])] if found else []
+        first = _VECTOR.search(self._outline.listed(pieces[0])) if pieces else None
         if first is None:
             raise InvalidInput("the JSON batch has no points, point_sets or line_sets")
         return {"dim": first[1].count(b",") + 1}
 
     def chunks(self, settings: Settings) -> Iterator[Rows]:
-        batch = LongBatch(self._outline, settings, kind_for(settings), of_coreset=True)
-        return _chunks(
-            {name: batch.parts(name) for name in batch.lengths}, batch.lengths, batch.time, settings
-        )
+        batch = LongBatch(self._outline, settings, of_coreset=True)
+        parts = {name: batch.parts(name) for name in batch.lengths}
+        return _chunks(parts, batch.lengths, batch.time, settings)
+
+
+class SparseMatrix:
+    """One of SciPy's, which is made dense a chunk at a time."""
+
+    skipped_rows = 0
+    ignored_columns: Sequence[str] = ()
+
+    def __init__(self, matrix: Any) -> None:
+        self._matrix = matrix.tocsr()
+
+    def shape_settings(self, kind: str = "points") -> dict[str, Any]:
+        return {"dim": self._matrix.shape[-1]}
+
+    def chunks(self, settings: Settings) -> Iterator[Rows]:
+        step = chunk_items(settings)
+        count = self._matrix.shape[0]
+        slices = (self._matrix[start : start + step].toarray() for start in range(0, count, step))
+        return _chunks({"items": slices}, {"items": count}, None, settings)
 
 
 def _chunks(
     parts: dict[str, Iterator[Any]], lengths: dict[str, int], time: Any, settings: Settings
 ) -> Iterator[Rows]:
     """From the consecutive parts of each array. `time` is that of all items, if they share one."""
-    kind, step = kind_for(settings), chunk_items(settings)
+    kind = kind_for(settings)
+    step = chunk_items(settings)
     for name, length in lengths.items():
         if length != lengths["items"]:
             raise InvalidInput(f"{name} has {length} values, for {lengths['items']} items")
     for number, slices in enumerate(zip(*(_regrouped(each, step) for each in parts.values()), strict=True)):
-        found = dict(zip(parts, slices, strict=True))
+        found = {"time": time} | dict(zip(parts, slices, strict=True))
         with items_from(number * step):
-            count = len(values := kind.values(found["items"]))
-            weights = checked_weights(found["weights"], count) if "weights" in found else None
-            ids, times = checked_ids(found.get("ids"), count), checked_times(found.get("time", time), count)
-        yield Rows(values, weights, ids, times)
+            rows = check_rows(
+                kind, found["items"], found.get("weights"), found.get("ids"), found["time"], optional_ids=True
+            )
+        yield rows
 
 
 def _regrouped(parts: Iterator[Any], step: int) -> Iterator[Any]:
     """Lists or arrays, as ones of `step` values and a shorter last one."""
-    waiting, count = [], 0
+    buffer = []
+    count = 0
     for part in parts:
         start = 0
         while start < len(part):
-            waiting.append(some := part[start : start + step - count])
-            start, count = start + len(some), count + len(some)
+            buffer.append(some := part[start : start + step - count])
+            start += len(some)
+            count += len(some)
             if count == step:
-                yield _joined(waiting)
-                waiting, count = [], 0
-    if waiting:
-        yield _joined(waiting)
+                yield _joined(buffer)
+                buffer = []
+                count = 0
+    if buffer:
+        yield _joined(buffer)
 
 
 def _joined(parts: list[Any]) -> Any:
@@ -117,20 +137,20 @@ def _joined(parts: list[Any]) -> Any:
     return list(chain.from_iterable(parts)) if isinstance(parts[0], list) else np.concatenate(parts)
 
 
-def _archived(file: IO[bytes], stack: ExitStack) -> tuple[dict[str, ArrayReader], list[str]]:
+def _open_archive(file: IO[bytes], stack: ExitStack) -> tuple[dict[str, ArrayReader], list[str]]:
     """The arrays of the batch, and the names of the others."""
     with npy.refusing_damaged_zip():
         archive = stack.enter_context(zipfile.ZipFile(file))
-        found, ignored = npy.arrays_in(archive), []
+        found = npy.arrays_in(archive)
+        ignored = []
         key = next((key for key in npy.ITEM_KEYS if key in found), "points")
 
         def has_rows(name: str) -> bool:
             with archive.open(found[name]) as member:
-                return len(npy.shape_of(member)) > 1
+                return len(npy.read_header(member)[0]) > 1
 
         if key not in found and len(tables := list(filter(has_rows, found))) == 1:  # As X beside y.
             found[key] = found.pop(tables[0])
             ignored = [name for name in found if name not in (key, *npy.BESIDE_ITEMS)]
-        members = npy.members({name: found[name] for name in found if name not in ignored}, key)
-        opened = {name: stack.enter_context(archive.open(each)) for name, each in members.items()}
-        return {name: ArrayReader(each, name) for name, each in opened.items()}, ignored
+        members = npy.batch_members({name: found[name] for name in found if name not in ignored}, key)
+        return npy.open_members(archive, members, stack), ignored

@@ -1,31 +1,25 @@
 """A request's body as a batch."""
 
 from dataclasses import dataclass, fields
-from typing import Any
-
-import pyarrow as pa
+from typing import Any, Protocol
 
 from corestream.data.items import Batch
 from corestream.errors import InvalidInput
-from corestream.io import npy, readers
-from corestream.io.formats import MEDIA_TYPES
-from corestream.io.json import batches
+from corestream.io import npy
+from corestream.io.formats import JSON_VALUES, MEDIA_TYPES, START_BYTES, format_of
+from corestream.io.json.batches import read_batch
 from corestream.io.options import TableOptions
-from corestream.io.signatures import JSON_VALUES, START_BYTES, format_of
+from corestream.io.rows import remarks_on
 from corestream.io.tables.table import Table
-from corestream.methods.scheme import Scheme
-
-FORMATS = {media_type: name for name, media_type in MEDIA_TYPES.items()} | {
-    "text/tab-separated-values": "csv",
-    "application/jsonl": "ndjson",
-    "application/vnd.apache.arrow.file": "arrow",
-    "application/x-parquet": "parquet",
-}
-"""By media type."""
-TABLES = readers.TABLES
+from corestream.settings import Settings
 
 _DEFAULTS = TableOptions()
 _UNSET = vars(_DEFAULTS).items()
+
+
+class HasSettings(Protocol):
+    @property
+    def settings(self) -> Settings: ...
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,35 +38,41 @@ class BodyReader:
 
     @property
     def manner(self) -> str:
-        """The same text for readers that read a body the same way."""
+        """The parameters as text. Stored records of idempotency keys hash it, so its form must not change."""
         return repr((self.time, [pair for pair in vars(self.options).items() if pair not in _UNSET]))
 
-    def __call__(self, body: bytearray, scheme: Scheme) -> Batch:
+    def __call__(self, body: bytearray, stream: HasSettings) -> Batch:
+        settings = stream.settings
         if self.format == "json":
-            return batches.read_batch(body, scheme, self.time)
-        if self.format == "npy":
-            return npy.read_batch(body, scheme, self.time)
-        if self.format == "npz":
-            return npy.read_archive(body, scheme, self.time, self.most_bytes)
-        table = self._table(body)
-        rows = table.whole(scheme.settings)
-        batch = scheme.batch(rows.values, rows.weights, rows.ids, batches.one_time(rows.times, self.time))
-        remarks: dict[str, Any] = {"ignored_columns": table.ignored_columns}
-        if self.options.skip_bad_rows or self.options.total_rows == "skip":
-            remarks["skipped_rows"] = table.skipped_rows
-        return TableBatch(**{each.name: getattr(batch, each.name) for each in fields(batch)}, remarks=remarks)
+            rows = read_batch(body, settings)
+        elif self.format == "npy":
+            rows = npy.read_array(body, settings)
+        elif self.format == "npz":
+            rows = npy.read_archive(body, settings, self.most_bytes)
+        else:
+            table = self._table(body)
+            batch = table.whole(settings).at_time(self.time).batch(settings)
+            parts = {each.name: getattr(batch, each.name) for each in fields(batch)}
+            return TableBatch(**parts, remarks=remarks_on(table, self.options))
+        return rows.at_time(self.time).batch(settings)
 
     def _table(self, body: bytearray) -> Table:
+        import pyarrow as pa
+
+        from corestream.io.readers import table_reader
+
         start = bytes(body[:START_BYTES])
         found = format_of(start)
         if found == "npz":
-            raise InvalidInput("the body is a zip archive, such as a workbook; save the sheet as CSV")
+            raise InvalidInput(
+                "the body is a zip archive, such as a workbook", remedy="save the sheet as CSV"
+            )
         if found in JSON_VALUES:
             found = "ndjson" if self.format == "ndjson" else "json"
         if found not in (self.format, "csv"):
             raise InvalidInput(
-                f"the Content-Type says {self.format}, but the body begins as {found} does; "
-                f"send it as {MEDIA_TYPES[found]}"
+                f"the Content-Type says {self.format}, but the body begins as {found} does",
+                remedy=f"send it as {MEDIA_TYPES[found]}",
             )
         file = pa.py_buffer(body) if self.format in ("arrow", "parquet") else pa.BufferReader(body)
-        return readers.table_of(file, self.format, start, self.options, self.most_bytes)
+        return Table(table_reader(file, self.format, start, self.options, self.most_bytes), self.options)

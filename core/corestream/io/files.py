@@ -1,4 +1,4 @@
-"""Files and pipes as tables. Their first bytes tell their format, whatever they are called."""
+"""Files and pipes as datasets. Their first bytes tell their format, whatever they are called."""
 
 import io
 import os
@@ -7,52 +7,23 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Any
 
 from corestream.errors import InvalidInput
-from corestream.io.arrays import Arrays, Document
-from corestream.io.arrow.ipc_sizes import FILE_MAGIC
+from corestream.io.arrays import JsonBatchFile, NumpyFile
 from corestream.io.compression import GZIP_MAGIC, Gunzipped
+from corestream.io.formats import ARROW_FILE_MAGIC, JSON_VALUES, START_BYTES, TABLES, format_of, has_lines
+from corestream.io.limits import MAX_ROW_BYTES
 from corestream.io.options import TableOptions
-from corestream.io.outputs import OUTPUTS
-from corestream.io.readers import TABLES, table_of
-from corestream.io.signatures import JSON_VALUES, START_BYTES, format_of
+from corestream.io.rows import Dataset
 from corestream.io.tables.table import Table
 
-_SUFFIXES = {name: name for name in OUTPUTS} | {"arrows": "arrow", "pq": "parquet"}
-
-
-class _Counted(io.RawIOBase):
-    """A file that tells how much of it has been read."""
-
-    def __init__(self, file: Any) -> None:
-        self._file, self.count = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return bool(self._file.seekable())
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self.count = int(self._file.seek(offset, whence))
-        return self.count
-
-    def readinto(self, buffer: Any) -> int:
-        """Fills the buffer, which a pipe alone may not."""
-        view, done = memoryview(buffer), 0
-        while done < len(view) and (piece := self._file.read(len(view) - done)):
-            view[done : done + len(piece)] = piece
-            done += len(piece)
-        self.count += done
-        return done
+_FIRST_LINE_BYTES = 2**16
 
 
 @dataclass(frozen=True)
 class TableFile:
-    items: Table | Arrays | Document
-    """They can be read once."""
+    items: Dataset
     position: Callable[[], int]
     """How far the file, as it is stored, has been read."""
 
@@ -61,45 +32,105 @@ class TableFile:
 def open_table(
     source: str | os.PathLike[str] | IO[bytes], options: TableOptions | None = None
 ) -> Iterator[TableFile]:
-    """CSV, NDJSON, Arrow, Parquet, npy, npz or a JSON batch, with or without gzip."""
-    options = options or TableOptions(as_flags=True)
+    """CSV, NDJSON, JSON, Arrow, Parquet, npy or npz, with or without gzip."""
+    options = options or TableOptions(interface="cli")
     with ExitStack() as stack:
         stored = stack.enter_context(open(source, "rb")) if isinstance(source, str | os.PathLike) else source
-        counted = _Counted(stored)
-        file: Any = io.BufferedReader(counted)
+        counted = _RawFile(stored)
+        file = io.BufferedReader(counted)
         if file.peek(START_BYTES).startswith(GZIP_MAGIC):
-            file = io.BufferedReader(_Counted(Gunzipped(file)))
-        start = file.peek(START_BYTES)[:START_BYTES]
-        format = format_of(start)
-        jumps = (
-            format in ("parquet", "npz", *JSON_VALUES)
-            or start.startswith(FILE_MAGIC)
-            or (format == "npy" and b"True" in start)
-        )
-        if jumps and not file.seekable():
-            file, piped = stack.enter_context(tempfile.TemporaryFile()), file
-            shutil.copyfileobj(piped, file)
-            file.seek(0)
-        yield TableFile(_items(file, format, start, options, stack), lambda: counted.count)
+            file = io.BufferedReader(_RawFile(Gunzipped(file)))
+        dataset = _open_dataset(file, options, stack)
+        if not isinstance(dataset, Table):
+            refuse_table_options(options, "this file")
+        yield TableFile(dataset, lambda: counted.position)
 
 
-def _items(
-    file: Any, format: str, start: bytes, options: TableOptions, stack: ExitStack
-) -> Table | Arrays | Document:
-    if format in (*TABLES, "records"):
-        return table_of(file, format, start, options)
-    items = (
-        Document(file, format == "rows") if format in JSON_VALUES else Arrays(file, format == "npz", stack)
+def refuse_table_options(options: TableOptions, what: str) -> None:
+    if options != TableOptions(interface=options.interface):
+        raise InvalidInput(f"{what} has no named columns, so the options for tables do not apply")
+
+
+def _open_dataset(file: Any, options: TableOptions, stack: ExitStack) -> Dataset:
+    start = file.peek(START_BYTES)[:START_BYTES]
+    format = format_of(start)
+    if (
+        format == "csv"
+        and options.encoding
+        and format_of(start.decode(options.encoding, "ignore").encode()) != "csv"
+    ):
+        raise InvalidInput(f"this is JSON in {options.encoding}, and JSON must be UTF-8", remedy="save it so")
+    if format in ("json", "ndjson"):
+        format, file = _object_or_lines(file, format)
+    fortran_order = format == "npy" and b"True" in start
+    seeks = (
+        format in ("parquet", "npz", "object", *JSON_VALUES)
+        or fortran_order
+        or (format == "arrow" and start.startswith(ARROW_FILE_MAGIC))
     )
-    if options != TableOptions(as_flags=options.as_flags):
-        raise InvalidInput("this file has no named columns, so the options for tables do not apply")
-    return items
+    if seeks and not file.seekable():
+        file = stack.enter_context(_copy_on_disk(file))
+    if format in ("npy", "npz"):
+        return NumpyFile(file, format == "npz", stack)
+    if format in ("json", "rows"):
+        return JsonBatchFile(file, bare=format == "rows")
+
+    from corestream.io.json.records import JsonObjectReader, read_list
+    from corestream.io.readers import table_reader
+
+    if format in TABLES:
+        return Table(table_reader(file, format, start, options), options)
+    if format == "records":
+        return Table(read_list(file), options)
+    reader = JsonObjectReader(file)
+    return JsonBatchFile(file, bare=False) if reader.is_batch() else Table(reader, options)
 
 
-def output_for(path: str | os.PathLike[str]) -> str:
-    """The name of the format that a file's suffix stands for. A last .gz is passed over."""
-    suffix = Path(Path(path).name.lower().removesuffix(".gz")).suffix[1:]
-    if suffix not in _SUFFIXES:
-        known = ", ".join(f".{name}" for name in OUTPUTS)
-        raise InvalidInput(f"the name {os.fspath(path)} tells no format; end it with one of {known}")
-    return _SUFFIXES[suffix]
+@contextmanager
+def _copy_on_disk(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        yield copy
+
+
+def _object_or_lines(file: Any, format: str) -> tuple[str, Any]:
+    """Tells ndjson from one object, which stays json if it began as a batch. Returns the file rewound."""
+    most = _FIRST_LINE_BYTES if format == "json" else MAX_ROW_BYTES
+    start = file.read(_FIRST_LINE_BYTES)
+    while (lines := has_lines(start)) is None and len(start) < most and (more := file.read(len(start))):
+        start += more
+    if file.seekable():
+        file.seek(0)
+    else:
+        file = io.BufferedReader(_RawFile(file, start))
+    return "ndjson" if lines else "json" if format == "json" else "object", file
+
+
+class _RawFile(io.RawIOBase):
+    """Any readable object as a file that knows its position. `unread` are bytes to give back first."""
+
+    def __init__(self, file: Any, unread: bytes = b"") -> None:
+        self._file = file
+        self._unread = io.BytesIO(unread)
+        self.position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return bool(self._file.seekable())
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self.position = int(self._file.seek(offset, whence))
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        """Fills the buffer, which one read of a pipe may not."""
+        view = memoryview(buffer)
+        done = self._unread.readinto(view)
+        while done < len(view) and (piece := self._file.read(len(view) - done)):
+            view[done : done + len(piece)] = piece
+            done += len(piece)
+        self.position += done
+        return done

@@ -1,20 +1,26 @@
-"""How to read a table. Each field is a query parameter and a flag. `--help` loads this, so it stays light."""
+"""How to read a table. Each option is a query parameter, a flag and a keyword of `add`."""
 
 import csv
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields
-from typing import Any
+from typing import Any, Literal
+
+from corestream.errors import InvalidInput
+
+Interface = Literal["http", "cli", "python"]
 
 _DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}
 _DECIMAL_NAMES = {"point": ".", "comma": ","}
 _MOST_ROWS_AROUND = 1000
+# The options that give a column a role, and the arguments of `add` that stand for them.
+_ROLES = {"weight_column": "weights", "id_column": "ids", "set_column": "sets", "time_column": "time"}
 
 
 def _names(text: str) -> tuple[str, ...]:
     try:
         return tuple(name.strip() for name in next(csv.reader([text], skipinitialspace=True, strict=True)))
-    except csv.Error:
+    except (csv.Error, StopIteration):
         raise ValueError('a list with commas between, such as a,b,"c, d"') from None
 
 
@@ -47,13 +53,20 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _share(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise ValueError("a number from 0 to 1")
+
+
 def _switch(text: str) -> bool:
     if text.lower() not in ("", "true", "1", "false", "0"):
         raise ValueError("true or false")
     return text.lower() in ("", "true", "1")
 
 
-def _fate(text: str) -> str:
+def _keep_or_skip(text: str) -> str:
     if text.lower() not in ("keep", "skip"):
         raise ValueError("keep or skip")
     return text.lower()
@@ -78,6 +91,9 @@ class TableOptions:
     skip_bad_rows: bool = _option(
         _switch, "", "Leave out, and count, rows that lack a needed value or cannot be read.", False
     )
+    max_skipped: float = _option(
+        _share, "SHARE", "The share of the rows that may be skipped as bad. The default is 0.5.", 0.5
+    )
     delimiter: str | None = _option(_delimiter, "MARK", "CSV: comma, semicolon, tab, space or pipe.")
     decimal: str | None = _option(_decimal, "MARK", "CSV: point or comma. The other may group thousands.")
     encoding: str | None = _option(_encoding, "NAME", "CSV: such as cp1252 or utf-16. The default is UTF-8.")
@@ -89,52 +105,54 @@ class TableOptions:
     accounting: bool = _option(_switch, "", "CSV: (5) and 5- are negative numbers.", False)
     pad_short_rows: bool = _option(_switch, "", "CSV: the cells that a short row lacks are its last.", False)
     empty_rows: str | None = _option(
-        _fate, "keep|skip", "CSV of incomplete points: whether a row of empty cells is a point."
+        _keep_or_skip, "keep|skip", "CSV of incomplete points: whether a row of empty cells is a point."
     )
     total_rows: str | None = _option(
-        _fate, "keep|skip", "CSV: whether rows that are labelled as totals or subtotals are items."
+        _keep_or_skip, "keep|skip", "CSV: whether rows that are labelled as totals or subtotals are items."
     )
-    as_flags: bool = False
-    """Whether messages spell options for the command line."""
+    interface: Interface = "http"
+    """Where the options came from, so that messages spell them in the same way."""
 
     def spell(self, option: str, value: str = "") -> str:
-        if self.as_flags:
+        """An option and its value, as the user would give them."""
+        if self.interface == "cli":
             return f"--{option.replace('_', '-')}" + (f"={value}" if value else "")
-        return f"{option}={value or 'true'}"
+        if self.interface == "http":
+            return f"{option}={value or 'true'}"
+        if option in ("columns", "missing"):
+            return f"{option}=[…]"
+        return f"{_ROLES.get(option, option)}={value if value.isdecimal() else repr(value or True)}"
+
+    def roles(self) -> dict[str, str]:
+        """The names of the columns that are given as weights, ids, sets or times, by option."""
+        return {option: name for option in _ROLES if (name := getattr(self, option)) is not None}
 
 
 OPTIONS: dict[str, Field[Any]] = {each.name: each for each in fields(TableOptions) if each.metadata}
 
 
-def parse_table_options(given: Iterable[tuple[str, str]], as_flags: bool = False) -> TableOptions:
-    """From names and texts, or a ValueError that says what is wrong."""
+def parse_table_options(given: Iterable[tuple[str, str]], interface: Interface = "http") -> TableOptions:
+    """Options from their names and texts."""
     values: dict[str, Any] = {}
     for name, text in given:
-        label = f"--{name.replace('_', '-')}" if as_flags else name
+        label = f"--{name.replace('_', '-')}" if interface == "cli" else name
         if name in values:
-            raise ValueError(f"{label} is given twice")
+            raise InvalidInput(f"{label} is given twice")
         try:
             values[name] = OPTIONS[name].metadata["parse"](text)
-        except ValueError as error:
-            raise ValueError(f"{label} is {text[:40]!r}; it must be {error}") from None
-    return TableOptions(**values, as_flags=as_flags)
+        except ValueError as expected:
+            raise InvalidInput(f"{label} is {text[:40]!r}; it must be {expected}") from None
+    return TableOptions(**values, interface=interface)
 
 
-def add_table_flags(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("reading tables")
-    for name, option in OPTIONS.items():
-        value = option.metadata["value"]
-        takes: dict[str, Any] = {"metavar": value} if value else {"action": "store_const", "const": "true"}
-        help = option.metadata["help"].replace("%", "%%")
-        group.add_argument(f"--{name.replace('_', '-')}", help=help, **takes)
-
-
-def table_options_from(arguments: Namespace) -> TableOptions:
-    """The options of `add_table_flags`, or an InvalidInput."""
-    from corestream.errors import InvalidInput
-
-    given = [(name, text) for name in OPTIONS if (text := getattr(arguments, name)) is not None]
-    try:
-        return parse_table_options(given, as_flags=True)
-    except ValueError as error:
-        raise InvalidInput(str(error)) from None
+def keyword_options(keywords: Mapping[str, Any]) -> TableOptions:
+    """Options from Python's keyword arguments, in which a list stands for names with commas between."""
+    texts = []
+    for name, value in keywords.items():
+        if name not in OPTIONS:
+            raise TypeError(f"unexpected keyword argument {name!r}; the options are {', '.join(OPTIONS)}")
+        if isinstance(value, Iterable) and not isinstance(value, str):
+            value = ",".join('"' + str(each).replace('"', '""') + '"' for each in value) or None
+        if value is not None:
+            texts.append((name, str(value)))
+    return parse_table_options(texts, "python")

@@ -1,25 +1,21 @@
-"""The reader of each format of table."""
+"""The reader of each format of table. Importing this loads pyarrow."""
 
 from typing import Any
 
-from corestream.io.arrow.readers import ArrowTable, ParquetTable
-from corestream.io.csv.reader import CsvTable
-from corestream.io.json.lines import NdjsonTable, whole_lines
-from corestream.io.json.records import record_lines
+from corestream.io.arrow.parquet import ParquetReader
+from corestream.io.arrow.streams import read_ipc
+from corestream.io.csv.reader import CsvReader
+from corestream.io.json.lines import JsonLinesReader, whole_lines
 from corestream.io.options import TableOptions
-from corestream.io.tables.table import Table
-
-TABLES = ("csv", "ndjson", "arrow", "parquet")
+from corestream.io.tables.reader import TableReader
 
 
-def table_of(
+def table_reader(
     file: Any, format: str, start: bytes, options: TableOptions, most_bytes: int | None = None
-) -> Table:
+) -> TableReader:
     """`start` is the file's first bytes. With `most_bytes`, Arrow and Parquet must come as a buffer."""
     if format == "csv":
-        return Table(CsvTable(file, options), options)
-    if format in ("ndjson", "records"):
-        return Table(
-            NdjsonTable((whole_lines if format == "ndjson" else record_lines)(file), options), options
-        )
-    return Table((ArrowTable if format == "arrow" else ParquetTable)(file, start, most_bytes), options)
+        return CsvReader(file, options)
+    if format == "ndjson":
+        return JsonLinesReader(whole_lines(file))
+    return read_ipc(file, start, most_bytes) if format == "arrow" else ParquetReader(file, most_bytes)

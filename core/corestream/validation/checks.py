@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence, Set, Sized
 from decimal import Decimal
 from numbers import Real
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,11 @@ def place(name: str, index: Sequence[Any]) -> str:
     return path_text((name, *index))
 
 
+def is_sparse(data: object) -> bool:
+    """Whether this is one of SciPy's sparse matrices, without loading SciPy."""
+    return hasattr(type(data), "tocsr")
+
+
 def real_array(name: Name, data: Any) -> Floats:
     """`data` as a C-ordered float64 array, which the kernels are compiled for. It may share memory."""
     path = (name,) if isinstance(name, str) else name
@@ -29,14 +35,17 @@ def real_array(name: Name, data: Any) -> Floats:
         index = np.argwhere(np.ma.getmaskarray(data))[0]
         raise InvalidInput("is masked; it must be a number", path=(*path, *index))
     try:
-        array = np.asarray(data)
+        array = np.asarray(data.toarray() if is_sparse(data) else data)
     except ValueError:
         raise InvalidInput("must be a rectangular array of numbers", path=path) from None
     if array.dtype.kind in "OU":
         if not array.ndim:
             raise InvalidInput(f"is {shown(data)}; it must be a list or an array of numbers", path=path)
-        _check_numbers(path, np.asarray(data, object))
-    elif array.dtype.kind not in "fiu":
+        cells = np.asarray(data, object)
+        if isinstance(data, np.ndarray) and data.ndim == 2:  # As from a frame with columns of booleans.
+            cells = np.where([set(map(type, column)) <= {bool, np.bool_} for column in cells.T], 0, cells)
+        _check_numbers(path, cells)
+    elif array.dtype.kind not in "fiub":
         raise InvalidInput(f"has the type {array.dtype}; it must hold real numbers", path=path)
     elif isinstance(data, list | tuple) and (suspects := (array == 0) | (array == 1)).any():
         # NumPy reads a boolean among numbers as 0 or 1.
@@ -86,8 +95,11 @@ def checked_ids(data: Any, count: int) -> Objects | None:
     return None if ids is None else ids.astype(object, copy=False)
 
 
-def compact_ids(data: Any, count: int) -> NDArray[Any] | None:
-    """Checked ids. An array of integers stays one, and may share memory with `data`."""
+def compact_ids(data: Any, count: int, optional: bool = False) -> NDArray[Any] | None:
+    """Checked ids. An array of integers stays one, and may share memory with `data`.
+
+    With `optional`, None stands for an item without an id, as in a coreset.
+    """
     if data is None:
         return None
     ordered = isinstance(data, Sized) and not isinstance(data, str | bytes | Mapping | Set)
@@ -103,11 +115,17 @@ def compact_ids(data: Any, count: int) -> NDArray[Any] | None:
     short_text = types == {str} and max(map(len, plain)) <= MAX_ID_LENGTH and "".join(plain).isascii()
     if short_text or (types == {int} and min(plain) >= -(2**63) and max(plain) < 2**64):
         return np.fromiter(plain, object, count)
-    return np.fromiter((checked_id(i, value) for i, value in enumerate(data)), object, count)
+    ids = (None if optional and value is None else checked_id(i, value) for i, value in enumerate(data))
+    return np.fromiter(ids, object, count)
 
 
 def checked_id(index: int, value: object) -> str | int:
+    """A UUID is its text. A Decimal is the integer that it equals, or its text if that needs over 64 bits."""
     path = ("ids", index)
+    if isinstance(value, UUID):
+        return str(value)
+    if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value():
+        value = int(value) if -(2**63) <= value < 2**64 else f"{value.to_integral_value():f}"
     if isinstance(value, str):
         if len(value) > MAX_ID_LENGTH:
             raise InvalidInput(f"has {len(value)} characters; the limit is {MAX_ID_LENGTH}", path=path)

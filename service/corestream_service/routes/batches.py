@@ -3,8 +3,8 @@
 from fastapi import Request, Response
 
 from corestream import InvalidInput, Receipt
-from corestream.io.bodies import FORMATS, TABLES, BodyReader
-from corestream.io.formats import JSON, MEDIA_TYPES
+from corestream.io.bodies import BodyReader
+from corestream.io.formats import FORMATS, JSON, MEDIA_TYPES, TABLES
 from corestream.io.json.structs import batch_type
 from corestream.io.options import OPTIONS, parse_table_options
 from corestream_service.config import MEGABYTE
@@ -53,10 +53,7 @@ def _reader(request: Request) -> BodyReader:
         raise InvalidInput("time is given twice")
     if given and format not in TABLES:
         raise InvalidInput(f"{given[0][0]} is for tables ({', '.join(TABLES)}), and the body is {format}")
-    try:
-        return BodyReader(format, most_bytes, parse_table_options(given), *times)
-    except ValueError as error:
-        raise InvalidInput(str(error)) from None
+    return BodyReader(format, most_bytes, parse_table_options(given), *times)
 
 
 @router.post(

@@ -6,9 +6,9 @@ from fastapi import Query, Request, Response
 
 from corestream import Summary
 from corestream.io.compression import gzipped
-from corestream.io.formats import JSON
+from corestream.io.formats import JSON, MEDIA_TYPES
 from corestream.io.json.structs import coreset_type
-from corestream.io.outputs import OUTPUTS
+from corestream.io.outputs import OUTPUTS, write_coreset
 from corestream.reads.snapshot import checked_size
 from corestream.reads.view import View
 from corestream.trees.windows import Span
@@ -26,7 +26,7 @@ router = stream_router("Read")
 
 _UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "If-None-Match has the current ETag"}}
 _WORTH_PACKING = ("json", "csv")  # Binary floats hardly shrink.
-_CONTENT = {output.media_type: BINARY for output in OUTPUTS.values()}
+_CONTENT = {MEDIA_TYPES[name]: BINARY for name in OUTPUTS}
 _CONTENT[JSON] = {"schema": schema_per_kind(coreset_type)}
 
 
@@ -45,7 +45,6 @@ async def get_coreset(
 ) -> Response:
     """Real items of the stream, with weights that sum to its total weight."""
     format = output_name(request, format)
-    output = OUTPUTS[format]
     state = await context_of(request).state(name)
     if size is not None:
         checked_size(state.scheme, size)
@@ -53,12 +52,14 @@ async def get_coreset(
     packed = format in _WORTH_PACKING and takes_gzip(request)
 
     def compute(view: View) -> bytes:
-        body = output.write(view.snapshot().coreset(size), view.forest.scheme.settings)
+        body = write_coreset(view.snapshot().coreset(size), view.forest.scheme.settings, format)
         return gzipped(body) if packed else body
 
     key = f"{size or 'all'}.{format}{'.gz' * packed}"
     question = Question(key, compute, lambda read: read.coreset(size, format))
-    response = await _conditional_read(request, state, state.span(since, until), question, output.media_type)
+    response = await _conditional_read(
+        request, state, state.span(since, until), question, MEDIA_TYPES[format]
+    )
     if packed and response.status_code == 200:
         response.headers["Content-Encoding"] = "gzip"
     return response

@@ -6,7 +6,8 @@ import xxhash
 from fastapi import Request, Response
 
 from corestream import Evaluation, Trend
-from corestream.io.json.documents import QUERY_VALUES, occurrences, read_document
+from corestream.io.buffers import occurrences
+from corestream.io.json.documents import QUERY_VALUES, read_document
 from corestream.io.limits import check_numbers
 from corestream.queries import FITS, QUERIES, Fitted, parse_fit
 from corestream.queries.base import AnyQuery, SumQuery

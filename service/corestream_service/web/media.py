@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from corestream import InvalidInput
-from corestream.io.formats import JSON
+from corestream.io.formats import JSON, MEDIA_TYPES
 from corestream.io.outputs import OUTPUTS
 from corestream.validation.checks import shown
 
@@ -70,13 +70,13 @@ def _preferred(accept: str) -> str:
     qualities = _qualities(accept)
 
     def preference(name: str) -> tuple[float, bool]:
-        exact = OUTPUTS[name].media_type
+        exact = MEDIA_TYPES[name]
         ranges = (exact, f"{exact.partition('/')[0]}/*", "*/*")
         return next((qualities[each] for each in ranges if each in qualities), 0), exact in qualities
 
     best = max(OUTPUTS, key=preference)
     if not preference(best)[0]:
-        offered = ", ".join(output.media_type for output in OUTPUTS.values())
+        offered = ", ".join(MEDIA_TYPES[name] for name in OUTPUTS)
         raise HTTPException(406, f"Accept allows none of {offered}")
     return best
 

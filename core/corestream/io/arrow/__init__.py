@@ -1,1 +1,1 @@
-"""Arrow and Parquet, and what they will take in memory."""
+"""Tables that pyarrow reads: Arrow, Parquet and data frames, with guards on their unpacked size."""

@@ -8,11 +8,15 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-FILE_MAGIC = b"ARROW1"
+from corestream.io.formats import ARROW_FILE_MAGIC
 
-_MESSAGE_HEADER, _MESSAGE_NOTES, _DICTIONARY_DATA = 2, 4, 1
-_BATCH_BUFFERS, _BATCH_COMPRESSION = 2, 3
-_FOOTER_DICTIONARIES, _FOOTER_BATCHES = 2, 3
+_MESSAGE_HEADER = 2
+_MESSAGE_METADATA = 4
+_DICTIONARY_DATA = 1
+_BATCH_BUFFERS = 2
+_BATCH_COMPRESSION = 3
+_FOOTER_DICTIONARIES = 2
+_FOOTER_BATCHES = 3
 
 
 def unpacked_sizes(body: pa.Buffer) -> Iterator[int]:
@@ -21,7 +25,7 @@ def unpacked_sizes(body: pa.Buffer) -> Iterator[int]:
         if message.type not in ("record batch", "dictionary"):
             continue
         data = memoryview(message.metadata)
-        if _child(data, _target(data, 0), _MESSAGE_NOTES) and b"experimental_compression" in bytes(data):
+        if _child(data, _target(data, 0), _MESSAGE_METADATA) and b"experimental_compression" in bytes(data):
             raise pa.ArrowInvalid("it has the compression of Arrow 0.17; write it with a later release")
         batch = _child(data, _target(data, 0), _MESSAGE_HEADER)
         if message.type == "dictionary":
@@ -34,10 +38,10 @@ def unpacked_sizes(body: pa.Buffer) -> Iterator[int]:
 
 
 def _messages(body: pa.Buffer) -> Iterator[pa.Message]:
-    if body[: len(FILE_MAGIC)].to_pybytes() != FILE_MAGIC:
+    if body[: len(ARROW_FILE_MAGIC)].to_pybytes() != ARROW_FILE_MAGIC:
         yield from pa.ipc.MessageReader.open_stream(body)
         return
-    end = len(body) - len(FILE_MAGIC) - 4
+    end = len(body) - len(ARROW_FILE_MAGIC) - 4
     footer = memoryview(body)[end - struct.unpack_from("<I", body, end)[0] : end]
     for slot in (_FOOTER_DICTIONARIES, _FOOTER_BATCHES):
         for offset, _, _ in _structs(footer, _child(footer, _target(footer, 0), slot), "<Qi4xq"):

@@ -12,31 +12,47 @@ import pyarrow as pa
 
 from corestream.errors import TooLarge
 
-_UNPACKED, _PACKED, _DICTIONARY, _DICTIONARY_VALUES = 2, 3, 7, 1
+_UNPACKED = 2
+_PACKED = 3
+_DICTIONARY = 7
+_DICTIONARY_VALUES = 1
+_DATA_VALUES = 1
 _ENCODINGS = {5: 2, 8: 4}  # Each version of a data page's header, and its field with the encoding.
 _DELTA_BYTE_ARRAY = 7
-_BOOLEANS, _INTEGERS, _BINARY, _STRUCT = (1, 2), (4, 5, 6), 8, 12
-_MOST_FIELDS, _DEEPEST = 16, 3
+
+# Types in the compact protocol.
+_BOOLEANS = (1, 2)
+_INTEGERS = (4, 5, 6)
+_I64 = 6
+_BINARY = 8
+_STRUCT = 12
+
+_MOST_FIELDS = 16
+_DEEPEST = 3
 _LEAST_PAGE_BYTES = 1024  # So that the limit on bytes also bounds the time spent here.
 _VALUE_BYTES = 8
-# Three bytes of a footer can become a column's record of 700.
+# Thrift can turn 3 bytes of a footer into a column chunk's record of 700 bytes, so both are bounded.
 _LONGEST_FOOTER = 2**22
 _LONGEST_LIST = 50_000
-# Such a record must have a field of type i64, whose first byte ends in these bits. A real one has about 13.
-_I64, _MOST_I64_BYTES = 6, 2**19
+# Every such record has an i64 field, whose header byte has _I64 in its low 4 bits. Counting those bytes
+# bounds the number of records. A real record has about 13 of them.
+_MOST_I64_BYTES = 2**19
 
 
 class Page(NamedTuple):
     size: int
     """After decompression."""
+    values: int
+    """Of a data page. Runs of equal values take almost no bytes."""
     is_dictionary: bool
     shares_prefixes: bool
     """Each of its values can then be as long as the whole page."""
 
 
 def longest_list(body: pa.Buffer) -> int:
-    """For Thrift, which allocates as many records as a list in the footer claims before it reads one."""
-    size, magic = int.from_bytes(bytes(memoryview(body)[-8:-4]), "little"), bytes(memoryview(body)[-4:])
+    """A limit on the footer's lists. Thrift allocates all the records that a list claims at once."""
+    size = int.from_bytes(bytes(memoryview(body)[-8:-4]), "little")
+    magic = bytes(memoryview(body)[-4:])
     if magic == b"PAR1" and size < len(body):
         footer = np.frombuffer(body, np.uint8)[-8 - size : -8]
         if size > _LONGEST_FOOTER or np.count_nonzero(footer & 15 == _I64) > _MOST_I64_BYTES:
@@ -48,7 +64,8 @@ def longest_list(body: pa.Buffer) -> int:
 
 
 def pages_of(body: pa.Buffer, chunk: Any) -> Iterator[Page]:
-    data, at = memoryview(body).cast("B"), chunk.data_page_offset
+    data = memoryview(body).cast("B")
+    at = chunk.data_page_offset
     if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < at:
         at = chunk.dictionary_page_offset
     end = at + chunk.total_compressed_size if chunk.num_values else at
@@ -59,7 +76,8 @@ def pages_of(body: pa.Buffer, chunk: Any) -> Iterator[Page]:
             at += max(header[_PACKED], 0)
             encodings = [header.get(version, {}).get(field) for version, field in _ENCODINGS.items()]
             size = max(header[_UNPACKED], values * _VALUE_BYTES, _LEAST_PAGE_BYTES)
-            yield Page(size, _DICTIONARY in header, _DELTA_BYTE_ARRAY in encodings)
+            count = max(0, *(header.get(version, {}).get(_DATA_VALUES, 0) for version in _ENCODINGS))
+            yield Page(size, count, _DICTIONARY in header, _DELTA_BYTE_ARRAY in encodings)
         except (LookupError, TypeError, AttributeError):
             raise pa.ArrowInvalid(f"the page header near byte {at} cannot be read") from None
 
@@ -68,7 +86,8 @@ def _struct(data: memoryview, at: int, depth: int) -> tuple[dict[int, Any], int]
     fields: dict[int, Any] = {}
     number = 0
     for _ in range(_MOST_FIELDS if depth else 0):
-        step, kind, at = data[at] >> 4, data[at] & 15, at + 1
+        step, kind = divmod(data[at], 16)
+        at += 1
         if not kind:
             return fields, at
         number, at = (number + step, at) if step else _signed(data, at)

@@ -1,16 +1,18 @@
 """A spreadsheet's rows of totals and subtotals, which would pass for more items."""
 
 import re
+from collections import deque
 from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints
 from corestream.errors import InvalidInput
 from corestream.io.options import TableOptions
-from corestream.io.tables.rows import Block
+from corestream.io.tables.blocks import Block
 from corestream.validation.checks import shown
 
 _WORDS = "(?:sub-?)?total[se]?|(?:zwischen|gesamt)?summe|sum|gesamt"
@@ -18,9 +20,11 @@ _ANYWHERE = "(?i)total|sum|gesamt"
 _LABEL = rf"(?i)^\W*(?:{_WORDS})\b|\b(?:{_WORDS})\W*$"  # Such as "Total, 2030" and "East total".
 _CERTAIN = re.compile(rf"\W*(?=[A-Z]|sub|grand)(?i:(?:grand |sub )?(?:{_WORDS}))\W*")
 _LAST_LABEL = re.compile(rf"(?:grand )?(?:{_WORDS})|average|mean".encode(), re.IGNORECASE)
-# A sum of this many like rows is so far out that an item hardly equals it by chance.
+# A sum of this many similar rows is so large that an item hardly equals it by chance.
 _LEAST_ROWS = 8
 _EARLY_ROWS = 1000  # Among these, a subtotal is looked for even without a label.
+_SECTIONS_KEPT = 64
+_ROUNDING = 1e-3  # A saved total may differ this much from the sum of the saved, rounded items.
 
 Texts = Callable[[], tuple[list[pa.Array], Ints]]
 """The cells of a block's columns that hold no numbers, and the numbers of their rows."""
@@ -30,22 +34,30 @@ class Totals:
     """Refuses such rows, or leaves them out where the user has asked for that."""
 
     def __init__(self, options: TableOptions) -> None:
-        self._options, self._text, self._row, self._count = options, b"", 0, 0
-        self._last: Floats = np.zeros(1)
+        self._options = options
+        self._count = 0
         self._sums: Floats = np.zeros(1)
         self._squares: Floats = np.zeros(1)
+        self._last_text = b""
+        self._last_row = 0
+        self._last_cells: Floats = np.zeros(1)
+        # A total is the sum of the items since the start or since an earlier total: (count, sums) at each.
+        self._sections: deque[tuple[int, Floats]] = deque(maxlen=_SECTIONS_KEPT)
 
     @np.errstate(all="ignore")
     def items(self, block: Block, text: bytes, texts: Texts | None) -> Block:
-        labels = _labels(texts) if texts and _mentions_totals(text) else {}
-        if labels and self._options.total_rows == "skip":
-            block = block.take(~np.isin(block.numbers, list(labels)))
-        elif labels:
-            self._check_labelled(block, labels)
+        """The block without its totals. `text` is the block as the file has it."""
+        if texts and _mentions_totals(text) and (labels := _labels(texts)):
+            found = self._find_labelled(block, labels)
+            block = block.take(~found)
+            if found[-1:].any():  # Its last line is no longer its last item.
+                text = self._last_text = b""
         if len(block):
-            cells = block.coordinates
-            self._check_early(block.take(slice(max(0, _EARLY_ROWS - self._count))))
-            self._text, self._row, self._last = text, int(block.numbers[-1]), cells[-1].copy()
+            cells = _zero_filled(block.coordinates)
+            self._check_early(cells[: max(0, _EARLY_ROWS - self._count)], block.numbers)
+            self._last_text = text
+            self._last_row = int(block.numbers[-1])
+            self._last_cells = cells[-1].copy()
             self._sums = self._sums + np.einsum("ij->j", cells)
             self._squares = self._squares + np.einsum("ij,ij->j", cells, cells)
             self._count += len(block)
@@ -54,55 +66,97 @@ class Totals:
     @np.errstate(all="ignore")
     def check_last(self, delimiter: str) -> None:
         """Refuses a last row that is labelled as a total or a mean, or is the sum of the others."""
-        text = self._text.rstrip(b' \t\r\n"' + delimiter.encode())
+        text = self._last_text.rstrip(b' \t\r\n"' + delimiter.encode())
         start = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         cells = (cell.strip(b' ":') for cell in text[start:].split(delimiter.encode()))
-        label, sign = next(filter(None, cells), b""), None
+        label = next(filter(None, cells), b"")
+        sign = None
         if _LAST_LABEL.fullmatch(label) and not re.search(rb"[\r\n]\W*%s\b" % label, b"\n" + text[:start]):
-            skipped = self._options.total_rows == "skip" and re.search(_ANYWHERE, label.decode())
-            sign = None if skipped else f"begins with {shown(label.decode())}"
-        if self._count > _LEAST_ROWS and _is_sum(self._last, self._sums, self._squares):
+            sign = f"begins with {shown(label.decode())}"
+        if self._count > _LEAST_ROWS and _is_sum(self._last_cells, self._sums, self._squares):
             sign = "is the sum of the rows above"
         if sign:
+            spell = self._options.spell
             raise InvalidInput(
-                f"row {self._row}, the last, {sign}; give {self._options.spell('footer_rows', '1')} to leave "
-                f"it out, or {self._options.spell('total_rows', 'keep')} if it is an item"
+                f"is the last, and {sign}",
+                row=self._last_row,
+                remedy=f"give {spell('footer_rows', '1')} to leave it out, or "
+                f"{spell('total_rows', 'keep')} if it is an item",
             )
 
-    def _check_labelled(self, block: Block, labels: dict[int, str]) -> None:
-        """A label such as "Total Recall" counts only beside a sum."""
-        rows = np.flatnonzero(np.isin(block.numbers, list(labels)))
-        cells, sums = block.coordinates[rows], (self._sums + block.coordinates.cumsum(axis=0))[rows]
-        equal = np.isclose(sums, 2 * cells, 1e-6, 0)
-        summed = (equal & (cells != 0)).mean(axis=1) >= 0.5
-        summed &= (self._count + rows > 1) | equal.all(axis=1)  # Any two items may share a value.
-        for row, is_sum in zip(block.numbers[rows].tolist(), summed, strict=True):
-            if is_sum or _CERTAIN.fullmatch(labels[row]):
+    def _find_labelled(self, block: Block, labels: dict[int, str]) -> NDArray[np.bool_]:
+        """Which rows are totals. A label such as "Total Recall" counts only if the row is also a sum."""
+        skipping = self._options.total_rows == "skip"
+        cells = _zero_filled(block.coordinates)
+        labelled = np.flatnonzero(np.isin(block.numbers, list(labels))).tolist()
+        found = np.zeros(len(block), bool)
+        count = self._count
+        sums = self._sums + np.zeros(cells.shape[1])
+        start = 0
+        for row, following in zip(labelled, [*labelled[1:], len(block)], strict=False):
+            count += row - start
+            sums = sums + cells[start:row].sum(axis=0)
+            runs = [(count - before, sums - earlier) for before, earlier in [(0, 0), *self._sections]]
+            # Pivot tables put a total above its items.
+            runs.append((following - row - 1, cells[row + 1 : following].sum(axis=0)))
+            label = labels[int(block.numbers[row])]
+            found[row] = _CERTAIN.fullmatch(label.capitalize() if skipping else label) or _equals_a_run(
+                cells[row], runs
+            )
+            if found[row] and not skipping:
                 spell = self._options.spell
                 raise InvalidInput(
-                    f"row {row} is labelled {shown(labels[row])}; give {spell('total_rows', 'skip')} to "
-                    f"leave out totals and subtotals, or {spell('total_rows', 'keep')} if they are items"
+                    f"is labelled {shown(label)}",
+                    row=block.numbers[row],
+                    remedy=f"give {spell('total_rows', 'skip')} to leave out totals and subtotals, or "
+                    f"{spell('total_rows', 'keep')} if they are items",
                 )
+            if found[row]:
+                self._sections.append((count, sums))
+            start = row + int(found[row])
+        return found
 
-    def _check_early(self, block: Block) -> None:
-        cells = block.coordinates[:-1]  # The last row of all has its own advice.
-        # Few rows pass this test on one column, which spares the others.
+    def _check_early(self, cells: Floats, numbers: Ints) -> None:
+        """Refuses a row without a label that is the sum of all rows above it."""
+        cells = cells[:-1]  # The last row of all has its own advice.
+        too_early = max(0, _LEAST_ROWS - self._count)
+        # Few rows pass this test on the first column, which spares testing the others.
         first = self._sums[0] + cells[:, 0].cumsum()
         likely = np.abs(first - 2 * cells[:, 0]) <= 1e-6 * np.abs(first)
-        if likely[max(0, _LEAST_ROWS - self._count) :].any():
+        if likely[too_early:].any():
             found = _is_sum(
                 cells, self._sums + cells.cumsum(axis=0), self._squares + (cells**2).cumsum(axis=0)
             )
-            found[: max(0, _LEAST_ROWS - self._count)] = False
+            found[:too_early] = False
             if found.any():
                 raise InvalidInput(
-                    f"row {block.numbers[found.argmax()]} is the sum of the rows above; delete the rows of "
-                    f"subtotals, or give {self._options.spell('total_rows', 'keep')} if it is an item"
+                    "is the sum of the rows above",
+                    row=numbers[found.argmax()],
+                    remedy=f"delete the rows of subtotals, or give "
+                    f"{self._options.spell('total_rows', 'keep')} if it is an item",
                 )
 
 
+def _zero_filled(cells: Floats) -> Floats:
+    """A spreadsheet's sum passes over empty cells."""
+    return np.nan_to_num(cells) if np.isnan(cells.min(initial=0)) else cells
+
+
+def _equals_a_run(row: Floats, runs: list[tuple[int, Floats]]) -> bool:
+    """Whether half of the row's cells other than 0 are the sums of one of these (count, sums).
+
+    A run of one item must match in every cell, since any two items may share a value.
+    """
+    counts = np.array([count for count, _ in runs])
+    sums = np.array([each for _, each in runs])[:, row != 0]
+    cells = row[row != 0]
+    rounded = np.isclose(sums, cells, _ROUNDING, 0).sum(axis=1)
+    exact = np.isclose(sums, cells, 1e-9, 0).all(axis=1)
+    return bool(len(cells) and np.where(counts > 1, 2 * rounded >= len(cells), exact & (counts == 1)).any())
+
+
 def _is_sum(rows: Floats, sums: Floats, squares: Floats) -> np.ndarray:
-    """Whether each row is the sum of those above it, from sums that include it."""
+    """Whether each row is the sum of those above it, and far larger than they are. The sums include it."""
     far = (rows**2 > (_LEAST_ROWS - 1) * (squares - rows**2)).any(axis=-1)
     return np.asarray(far & (np.abs(sums - 2 * rows) <= 2e-6 * np.abs(rows)).all(axis=-1))
 

@@ -6,10 +6,10 @@ from collections import Counter
 from typing import Any
 
 import msgspec
-import numpy as np
 from pydantic_core import from_json
 
 from corestream.errors import InvalidInput, TooLarge
+from corestream.io.buffers import occurrences
 from corestream.io.limits import check_numbers
 from corestream.limits import MAX_DIM, MAX_LEVELS, MAX_QUERY_NUMBERS
 from corestream.validation.checks import shown
@@ -20,22 +20,10 @@ QUERY_VALUES = MAX_QUERY_NUMBERS + 1_000_000  # The largest field, and room for 
 # An empty list takes two bytes as text and forty times that as an object. The largest mixture has 220,000.
 MAX_LISTS = 500_000
 
-FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 """What msgspec raises for text that it cannot read."""
 
 _MOST_FIELDS = 100
-_SHORT_BYTES = 8192  # Counted before NumPy could begin.
-_BLOCK_BYTES = 2**18
-
-
-def occurrences(text: bytes | bytearray | memoryview, character: bytes) -> int:
-    """As `text.count`, but several times faster, and without holding the GIL."""
-    if len(text) <= _SHORT_BYTES:
-        return bytes(text).count(character)
-    codes, starts = np.frombuffer(text, np.uint8), range(0, len(text), _BLOCK_BYTES)
-    return sum(
-        int(np.count_nonzero(codes[start : start + _BLOCK_BYTES] == ord(character))) for start in starts
-    )
 
 
 def json_text(body: bytearray) -> bytearray:
@@ -46,7 +34,7 @@ def json_text(body: bytearray) -> bytearray:
 
 
 def repeated_fields(text: bytes | bytearray, nested: bool = False) -> list[str]:
-    """The fields that an object has twice, of which the quick parsers would keep the last."""
+    """The fields that an object has twice, of which msgspec and pydantic would silently keep the last."""
     found: list[list[str]] = [[]]
 
     def note(pairs: list[tuple[str, Any]]) -> None:

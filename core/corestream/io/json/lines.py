@@ -1,135 +1,251 @@
-"""Tables as one JSON object per line."""
+"""Tables as one JSON object per line.
+
+pyarrow parses a block whose rows look like the earlier ones. Any other block is read line by line, to learn
+its new fields or to name the cell that is at fault.
+"""
 
 import codecs
-import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, filterfalse, islice
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import json as arrow_json
 
-from corestream.errors import InvalidInput
-from corestream.io.arrow.cells import stacked
-from corestream.io.json.documents import FAULTS, occurrences, repeated_fields
-from corestream.io.options import TableOptions
-from corestream.io.tables.layout import Layout, folded
-from corestream.io.tables.rows import Block
-from corestream.io.tables.source import (
-    BLOCK_BYTES,
-    Columns,
-    Readable,
-    check_row_length,
-    check_width,
-    divided,
-)
-from corestream.validation.checks import shown
+from corestream.errors import InvalidInput, TooLarge, shown
+from corestream.io.arrow.cells import column_type, count_lists, leaf_of, make_block
+from corestream.io.arrow.objects import object_block
+from corestream.io.buffers import Readable, limit_cells, occurrences
+from corestream.io.json.documents import DECODE_ERRORS, MAX_LISTS
+from corestream.io.limits import check_row_length, check_width
+from corestream.io.tables.blocks import Block
+from corestream.io.tables.columns import MISSING, NESTED, CellCounts, Columns
+from corestream.io.tables.layout import Layout, folded, split_element
+from corestream.io.tables.reader import LookAhead, Omitted
 
+_BLOCK_BYTES = 2**21
 _SAMPLE_ROWS = 100
-# Past this many, counting all names at once is quicker than a search of the text for each.
-_FEW_KEYS = 12
-_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_NUMBER = msgspec.json.Decoder(float | None)
-_KEY = msgspec.json.Decoder(str | int | None)
-_TIME = msgspec.json.Decoder(str | float | None)
-# A string with an escape, and the colon after it if it is a name.
-_ESCAPED = re.compile(rb'("[^"\\]*+(?:\\.[^"\\]*+)+")(\s*:)?')
-_NEEDS = {_NUMBER: "a finite number", _KEY: "a string or an integer", _TIME: "a time"}
+_SAMPLE_BYTES = 2**16
+# Objects that are used as maps have endless field names, so only this many nested ones are listed.
+_MOST_NESTED = 1000
+_DEEPEST = 8
+_ONE_OBJECT_A_LINE = 'write each row as an object on a line of its own, as in {"x": 1, "y": 2}'
+_TWICE = object()
+"""The value of a field that its object has twice."""
+
+Path = tuple[str, ...]
+Row = dict[str, Any]
 
 
-class NdjsonTable:
-    def __init__(self, texts: Iterator[bytes], options: TableOptions) -> None:
+@dataclass
+class _Field:
+    path: Path
+    """As it was first spelt."""
+    type: pa.DataType = field(default_factory=pa.null)
+    """Of its first value other than null."""
+    counts: CellCounts = field(default_factory=CellCounts)
+
+
+class JsonLinesReader:
+    def __init__(self, texts: Iterator[bytes], row_labels: Collection[str] = ()) -> None:
         """Each of `texts` is whole lines."""
-        self.skipped, self._options = 0, options
-        self.late_columns: list[str] = []
-        self._texts = texts
-        self._start = next(texts, b"").removeprefix(codecs.BOM_UTF8)
+        self._texts = LookAhead(texts, len)
+        self._row_labels = row_labels
+        self._fields: dict[str, _Field] = {}
+        """By folded name."""
+        self._top_names: dict[str, None] = {}
+        """As they are spelt, in order."""
+        self._unseen: dict[str, str] = {}
+        """Expected names that no row has had yet, by folded name."""
+        self._expected: set[str] = set()
+        self._surveyed = False
 
     def columns(self, expected: Sequence[str]) -> Columns:
-        names: dict[str, str] = {}
-        numbered: set[str] = set()  # As they are spelt.
-        lines = ((number, line) for number, line in enumerate(self._start.split(b"\n"), 1) if line.strip())
-        for number, line in islice(lines, _SAMPLE_ROWS):
-            try:
-                fields = _fields(line, number)
-            except InvalidInput:
-                if not self._options.skip_bad_rows:
-                    raise
-                continue
-            for name in filterfalse(numbered.__contains__, fields):
-                names.setdefault(folded(name), name)
-                numbered.update([name] if memoryview(fields[name])[0] in b"-0123456789" else [])
-        numeric = set(map(folded, numbered))
-        if not names:
-            raise InvalidInput('the table is empty; each line must be an object, such as {"x": 1, "y": 2}')
-        # A field may be left out of any number of rows, but one that no row has is a misspelt name.
-        self._unseen = {folded(name): name for name in expected if folded(name) not in names}
-        if len(self._unseen) < len(expected) and len(self._start.splitlines()) > _SAMPLE_ROWS:
-            names |= self._unseen
-        return Columns(list(names.values()), lambda: [name in numeric for name in names])
+        names = {folded(base): base for base in dict.fromkeys(split_element(name)[0] for name in expected)}
+        self._expected = set(names)
+        preview = self._texts.preview()
+        first = next(preview, b"")
+        sample = first[: first.find(b"\n", _SAMPLE_BYTES) + 1 or None].split(b"\n", _SAMPLE_ROWS)[
+            :_SAMPLE_ROWS
+        ]
+        has_more = bool(first[sum(map(len, sample)) + len(sample) :].strip() or next(preview, b""))
+        errors: list[InvalidInput] = []
+        if not self._surveyed:
+            self._learn(row for _, row in _parse_lines(sample, 1, errors.append))
+        if has_more and not (self._fields and (not names or names.keys() & self._present())):
+            self._survey()  # The first rows show none of the columns.
+        if not self._fields:
+            self._texts.raise_fault()
+            raise errors[0] if errors else InvalidInput("the table is empty", remedy=_ONE_OBJECT_A_LINE)
+        # A field may be left out of any number of rows, so only the end shows that a name is misspelt.
+        absent = names.keys() - self._present()
+        if has_more and len(absent) < len(names):
+            self._unseen = {key: name for key, name in names.items() if key in absent}
+        return self._columns()
 
-    def blocks(self, layout: Layout) -> Iterator[Block]:
-        decoders = dict.fromkeys([*layout.coordinates, layout.weight], _NUMBER)
-        decoders |= {layout.time: _TIME} | dict.fromkeys([layout.id, layout.set], _KEY)
-        used = {position: decoders[position] for position in layout.used}
-        self._positions: dict[str, int | None] = {folded(name): at for at, name in enumerate(layout.names)}
-        row, fast = 1, _RegularRows(layout, used)
-        texts = chain([self._start], self._texts)
-        for text in divided(texts, len(layout.names), lambda part: part.rfind(b"\n") + 1):
+    def blocks(self, layout: Layout, omitted: Omitted) -> Iterator[Block]:
+        positions = {folded(layout.names[position]): position for position in layout.used}
+        pick = _Picker(positions)
+        booleans = {at for at in layout.numeric if layout.columns.type_of(at).holds == "booleans"}
+        known = set(map(folded, [*self._top_names, *self._unseen]))
+        irregular = False  # Whether ignored fields change their types, so that pyarrow must pass over them.
+        row = 1
+        for text in limit_cells(self._texts, len(layout.names), _whole_lines_length):
             count = occurrences(text, b"\n")
-            if not self._unseen and (cells := fast.cells(text, count)) is not None:
-                numbers = row + np.arange(count)
+            cells = self._used_cells(text, layout, positions, booleans, irregular)
+            if cells and len(cells[layout.used[0]]) == count:  # Otherwise some line has no row, or two.
+                yield make_block(cells, row + np.arange(count), layout, omitted)
             else:
-                numbers, cells = self._line_by_line(text, row, layout, used)
+                numbered = list(_parse_lines(text.split(b"\n"), row, omitted.skip))
+                names_before = len(self._top_names)
+                learned = self._learn(
+                    each
+                    for at, (_, each) in enumerate(numbered)
+                    if at < _SAMPLE_ROWS or each.keys() - self._top_names.keys()
+                )
+                irregular |= not learned and len(numbered) == count
+                for name in islice(self._top_names, names_before, None):
+                    omitted.late_columns += [name] * (folded(name) not in known)
+                    known.add(folded(name))
+                yield _object_block(numbered, pick, layout, omitted, booleans)
+                self._unseen = {
+                    key: name for key, name in self._unseen.items() if positions.get(key) not in pick.seen
+                }
             row += count
-            yield _block(cells, numbers, layout)
         if self._unseen:
             raise InvalidInput(f"no row has the field {shown(next(iter(self._unseen.values())))}")
 
-    def _line_by_line(
-        self, text: bytes, row: int, layout: Layout, used: dict[int, Any]
-    ) -> tuple[Any, dict[int, list[Any]]]:
-        """For fields that are new or spelt anew, for empty lines, and to find a fault."""
-        numbers, rows = [], []
-        for number, line in enumerate(text.split(b"\n"), row):
-            try:
-                if line.strip():
-                    rows.append(self._values(line, number, layout, used))
-                    numbers.append(number)
-            except InvalidInput as error:
-                if not self._options.skip_bad_rows:
-                    skip = self._options.spell("skip_bad_rows")
-                    raise error.replace(remedy=f"{skip} leaves such rows out") from None
-                self.skipped += 1
-            check_width(len(self._positions))
-        return np.array(numbers, np.int64), {at: [values.get(at) for values in rows] for at in used}
+    def _columns(self) -> Columns:
+        fields = [*self._leaves().values(), *(_Field((name,)) for name in self._unseen.values())]
+        return Columns(
+            [each.path for each in fields], lambda at: fields[at].counts.type, self._survey, self._row_labels
+        )
 
-    def _values(self, line: bytes, number: int, layout: Layout, used: dict[int, Any]) -> dict[int, Any]:
-        values, fields = {}, _fields(line, number)
-        repeated = repeated_fields(line) if line.count(b":") > len(fields) else []
-        for name, raw in fields.items():
-            key = folded(name)
-            if key not in self._positions:
-                self._positions[key] = None
-                self.late_columns.append(name)
-            self._unseen.pop(key, None)
-            if (at := self._positions[key]) is None or at not in used:
-                continue
-            if at in values or name in repeated:
-                raise InvalidInput(f"{layout.place(number, at)} is given twice")
-            try:
-                values[at] = used[at].decode(raw)
-            except FAULTS:
-                cell = bytes(raw)[:40].decode(errors="replace")
-                raise InvalidInput(f"{layout.place(number, at)} is {cell}, not {_NEEDS[used[at]]}") from None
-        return values
+    def _present(self) -> set[str]:
+        """The folded names of the fields so far, and of the lists and objects that they are part of."""
+        return {name for key in self._fields for name in (key, split_element(key)[0], *_prefixes(key))}
+
+    def _leaves(self) -> dict[str, _Field]:
+        """A field that is null in one row and an object in another is not a column; its own fields are."""
+        parents = {
+            prefix for key, each in self._fields.items() if len(each.path) > 1 for prefix in _prefixes(key)
+        }
+        return {key: each for key, each in self._fields.items() if key not in parents or each.counts.filled}
+
+    def _learn(self, rows: Iterable[Row]) -> bool:
+        """Notes the rows' fields and counts their values. Returns whether a field or its type is new."""
+        learned = False
+        for row in rows:
+            self._top_names |= dict.fromkeys(row)
+            for path, value in _flattened(row):
+                key = _folded_path(path)
+                if key not in self._fields:
+                    if len(path) > 1 and len(self._fields) >= _MOST_NESTED and key not in self._expected:
+                        continue
+                    self._fields[key] = _Field(path)
+                    learned = True
+                found = self._fields[key]
+                if (
+                    value is not None
+                    and not found.counts.filled
+                    and found.type != (type := _arrow_type(value))
+                ):
+                    found.type = type
+                    learned = True
+                found.counts.add_values([value])
+            check_width(max(len(self._fields), len(self._top_names)))
+        return learned
+
+    def _survey(self) -> Columns:
+        if not self._surveyed:
+            self._surveyed = True
+            for each in self._fields.values():
+                each.counts = CellCounts()
+            for text in limit_cells(self._texts.preview(), len(self._fields) + 1, _whole_lines_length):
+                leaves = self._leaves().values()
+                table = _parse_block(text, {each.path: each.type for each in leaves}, "error")
+                if table is None:
+                    self._learn(row for _, row in _parse_lines(text.split(b"\n"), 1, lambda error: None))
+                else:
+                    for each in leaves:
+                        _count_column(each.counts, leaf_of(table[each.path[0]], each.path))
+                if self._fields and all(
+                    each.counts.is_settled(len(self._fields)) for each in self._leaves().values()
+                ):
+                    break
+            self._unseen = {key: name for key, name in self._unseen.items() if key not in self._fields}
+        return self._columns()
+
+    def _used_cells(
+        self,
+        text: bytes,
+        layout: Layout,
+        positions: Mapping[str, int],
+        booleans: Collection[int],
+        irregular: bool,
+    ) -> dict[int, Any] | None:
+        """The used columns as pyarrow parses them, or None if the text must be read line by line."""
+        if not positions.keys() <= self._fields.keys() or set(layout.numeric) & set(layout.keys):
+            return None
+        used = {position: self._fields[key] for key, position in positions.items()}
+        types = {}
+        for position, each in used.items():
+            if position in layout.lengths:
+                types[each.path] = pa.list_(pa.float64())
+            elif position in layout.numeric:
+                types[each.path] = pa.bool_() if position in booleans else pa.float64()
+            elif each.type == pa.float64():
+                types[each.path] = pa.int64() if position in (layout.id, layout.set) else pa.float64()
+            else:
+                types[each.path] = pa.string()
+        table = _parse_block(text, types, "ignore") if irregular else None
+        # A null may hide a field that is spelt in another way, which only a strict parse would notice.
+        if table is None or any(leaf_of(table[path[0]], path).null_count for path in types):
+            table = _parse_block(
+                text, {each.path: each.type for each in self._leaves().values()} | types, "error"
+            )
+        if table is None:
+            return None
+        return {position: leaf_of(table[each.path[0]], each.path) for position, each in used.items()}
+
+
+class _Picker:
+    """Takes the used cells from rows, whatever their names' letter case."""
+
+    def __init__(self, positions: Mapping[str, int]) -> None:
+        self._positions = positions
+        self._parents = {prefix for key in positions for prefix in _prefixes(key)}
+        self.seen: set[int] = set()
+
+    def cells(self, row: Row, found: dict[int, Any], parent: Path = ()) -> dict[int, Any]:
+        for name, value in row.items():
+            key = _folded_path((*parent, name))
+            if (position := self._positions.get(key)) is not None:
+                found[position] = _TWICE if position in found else value
+                self.seen.add(position)
+            elif key in self._parents and isinstance(value, dict):
+                self.cells(value, found, (*parent, name))
+            elif key in self._parents and value is _TWICE:
+                found |= {at: _TWICE for each, at in self._positions.items() if each.startswith(f"{key}.")}
+        return found
 
 
 def whole_lines(file: Readable) -> Iterator[bytes]:
-    text, row = file.read(BLOCK_BYTES), 1
-    while piece := file.read(BLOCK_BYTES):
+    """The file in blocks that each end with a line feed."""
+    text = file.read(_BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
+    row = 1
+    while True:
+        if b"\n" not in text and b"\r" in text[:-1]:  # Lines end with a carriage return alone.
+            text = text.replace(b"\r", b"\n")
+        if not (piece := file.read(_BLOCK_BYTES)):
+            break
         if end := text.rfind(b"\n") + 1:
             yield text[:end]
             row += occurrences(text, b"\n")
@@ -139,82 +255,167 @@ def whole_lines(file: Readable) -> Iterator[bytes]:
     yield text.rstrip() + b"\n"
 
 
-def _fields(line: bytes, number: int) -> dict[str, msgspec.Raw]:
-    try:
-        return _FIELDS.decode(line)
-    except FAULTS as error:
-        start = shown(line[:50].decode(errors="replace").strip())
-        reason = str(error)
-        if line.lstrip().startswith(b"["):
-            reason = 'write each row on a line of its own, as in {"x": 1, "y": 2}, with no list around them'
-        elif b"NaN" in line or b"Infinity" in line:
-            reason = "JSON has only finite numbers, and null for a missing value"
-        raise InvalidInput(f"row {number} ({start}) is not one JSON object in UTF-8: {reason}") from None
+def _whole_lines_length(text: bytes) -> int:
+    return text.rfind(b"\n") + 1
 
 
-class _RegularRows:
-    """Reads rows that have no fields but those of the first rows, spelt the same."""
-
-    def __init__(self, layout: Layout, used: dict[int, Any]) -> None:
-        self._width = len(layout.names)
-        self._keys = {at: msgspec.json.encode(layout.names[at]) for at in used}
-        self._whole, self._partial = _row_decoder(layout, used), _row_decoder(layout, used, msgspec.UNSET)
-
-    def cells(self, text: bytes, count: int) -> dict[int, list[Any]] | None:
-        """None unless the text is `count` such rows, in which no used field can have been given twice."""
-        whole = _rows(self._whole, text)
-        if len(rows := whole or _rows(self._partial, text)) != count:
-            return None
-        values = list(chain.from_iterable(map(msgspec.structs.astuple, rows)))
-        cells = {at: values[at :: self._width] for at in self._keys}
-        if whole and occurrences(text, b":") == count * self._width:
-            return cells
-        respelt = _respelt_names(text)
-        quoted = Counter(text.split(b'"')) if len(self._keys) > _FEW_KEYS else None
-        for at, key in self._keys.items():
-            absent = 0 if whole else cells[at].count(msgspec.UNSET)
-            uses = text.count(key) if quoted is None else quoted[key[1:-1]]
-            if uses + respelt[key] > count - absent:
-                return None
-            if absent:
-                cells[at] = [None if cell is msgspec.UNSET else cell for cell in cells[at]]
-        return cells
+def _object_block(
+    numbered: list[tuple[int, Row]],
+    pick: _Picker,
+    layout: Layout,
+    omitted: Omitted,
+    booleans: Collection[int],
+) -> Block:
+    numbers = []
+    rows = []
+    for number, row in numbered:
+        cells = pick.cells(row, {})
+        if twice := [position for position, value in cells.items() if value is _TWICE]:
+            omitted.skip(layout.error(number, twice[0], "is given twice"))
+        elif wrong := [at for at in layout.keys if not _is_key(cells.get(at), at in (layout.id, layout.set))]:
+            needs = "a string or an integer" if wrong[0] in (layout.id, layout.set) else "a time"
+            omitted.skip(layout.error(number, wrong[0], f"is {_as_json(cells[wrong[0]])}, not {needs}"))
+        else:
+            numbers.append(number)
+            rows.append(cells)
+    columns = {at: np.fromiter((row.get(at) for row in rows), object, len(rows)) for at in layout.used}
+    return object_block(columns, np.array(numbers, np.int64), layout, omitted, booleans, _as_json)
 
 
-def _respelt_names(text: bytes) -> Counter[bytes]:
-    """How often each name is written with escapes, by its plain spelling."""
-    spellings = Counter(name for name, colon in _ESCAPED.findall(text) if colon) if b"\\" in text else {}
-    names: Counter[bytes] = Counter()
-    for name, uses in spellings.items():
-        with suppress(*FAULTS):
-            names[msgspec.json.encode(msgspec.json.decode(name))] += uses
-    return names
+def _is_key(value: object, is_id: bool) -> bool:
+    return value is None or type(value) in (str, int) or (type(value) is float and not is_id)
 
 
-def _rows(decoder: msgspec.json.Decoder[Any] | None, text: bytes) -> list[Any]:
-    try:
-        return decoder.decode_lines(text) if decoder else []
-    except FAULTS:
-        return []
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=lambda _: "…")[:40]
 
 
-def _row_decoder(layout: Layout, used: dict[int, Any], *default: Any) -> msgspec.json.Decoder[Any] | None:
-    """Without a `default`, every field is required."""
-    fields: list[Any] = [
-        (f"f{at}", used[at].type if at in used else msgspec.Raw, *default) for at in range(len(layout.names))
-    ]
-    names = {f"f{at}": name for at, name in enumerate(layout.names)}
-    try:
-        row = msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=True, gc=False)
-    except ValueError:  # msgspec takes no names with quotes or control characters.
-        return None
+def _parse_block(text: bytes, types: Mapping[Path, pa.DataType], other_fields: str) -> pa.Table | None:
+    """None unless every row fits the types. pyarrow also refuses a field that is given twice."""
+    if all(len(path) == 1 and type == pa.float64() for path, type in types.items()):
+        with suppress(ValueError, *DECODE_ERRORS):
+            return _parse_numbers(text, tuple(name for (name,) in types))
+    with suppress(pa.ArrowException, UnicodeError):
+        if text.isascii() or text.decode():
+            return arrow_json.read_json(
+                pa.BufferReader(text),
+                arrow_json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+                arrow_json.ParseOptions(
+                    pa.schema(_arrow_fields(types)), unexpected_field_behavior=other_fields
+                ),
+            )
+    return None
+
+
+def _parse_numbers(text: bytes, names: tuple[str, ...]) -> pa.Table:
+    """Rows that have these numbers and nothing else, which msgspec parses faster. Others raise ValueError."""
+    rows = _numbers_decoder(names).decode_lines(text)
+    cells = len(rows) * len(names)
+    if not cells or occurrences(text, b":") != cells:  # One colon more may be a field that is given twice.
+        raise ValueError
+    values = np.fromiter(chain.from_iterable(map(msgspec.structs.astuple, rows)), np.float64, cells)
+    return pa.Table.from_arrays(list(values.reshape(len(rows), -1).T.copy()), names)
+
+
+@lru_cache(8)
+def _numbers_decoder(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    fields = {f"field{position}": name for position, name in enumerate(names)}
+    row = msgspec.defstruct("Row", [(each, float) for each in fields], rename=fields, gc=False)
     return msgspec.json.Decoder(row)
 
 
-def _block(cells: dict[int, list[Any]], numbers: Any, layout: Layout) -> Block:
-    def column(position: int | None, kind: type) -> Any:
-        return None if position is None else np.fromiter(cells[position], kind, len(numbers))
+def _arrow_fields(types: Mapping[Path, pa.DataType]) -> list[tuple[str, pa.DataType]]:
+    groups: dict[str, dict[Path, pa.DataType]] = {}
+    for path, type in types.items():
+        groups.setdefault(path[0], {})[path[1:]] = type
+    if any(() in group and len(group) > 1 for group in groups.values()):
+        raise pa.ArrowInvalid("a field is an object in some rows and a value in others")
+    return [
+        (name, group[()] if () in group else pa.struct(_arrow_fields(group)))
+        for name, group in groups.items()
+    ]
 
-    coordinates = stacked([column(position, float) for position in layout.coordinates])
-    keys = (column(position, object) for position in (layout.id, layout.set, layout.time))
-    return Block(numbers, coordinates, column(layout.weight, float), *keys)
+
+def _arrow_type(value: object, depth: int = _DEEPEST) -> pa.DataType:
+    if isinstance(value, list) and depth:
+        return pa.list_(_arrow_type(value[0], depth - 1) if value else pa.null())
+    simple = {str: pa.string(), bool: pa.bool_(), int: pa.float64(), float: pa.float64()}
+    return simple.get(type(value), pa.null())
+
+
+def _count_column(counts: CellCounts, column: pa.ChunkedArray) -> None:
+    if column.type == pa.float64():
+        counts.numbers += int(np.count_nonzero(~np.isnan(column.to_numpy())))
+        return
+    column = column.drop_null()
+    holds = column_type(column.type, ()).holds
+    if holds == "booleans":
+        counts.booleans += len(column)
+    elif holds == "nested lists":
+        counts.lengths[NESTED] += len(column)
+    elif holds == "nothing" and len(column):
+        count_lists(counts, column)
+    elif column.type == pa.string():
+        words = column.filter(pc.invert(pc.is_in(column, pa.array(MISSING))))
+        counts.add_words(len(words), words.unique()[:2].to_pylist())
+    else:
+        counts.others += len(column)
+
+
+def _parse_lines(
+    lines: Iterable[bytes], first: int, refuse: Callable[[InvalidInput], object]
+) -> Iterator[tuple[int, Row]]:
+    """The objects, with their row numbers. NaN is read, as pyarrow reads it and as Python writes it."""
+    for number, line in enumerate(lines, first):
+        if not line.strip():
+            continue
+        if len(line) > MAX_LISTS and occurrences(line, b"[") + occurrences(line, b"{") > MAX_LISTS:
+            raise TooLarge(f"has more than {MAX_LISTS} lists and objects", row=number)
+        try:
+            row = _DECODER.decode(line.decode())
+            cause = None if isinstance(row, dict) else _ONE_OBJECT_A_LINE
+        except (ValueError, RecursionError) as error:
+            cause = (
+                f"{error.msg} at character {error.pos + 1}"
+                if isinstance(error, json.JSONDecodeError)
+                else str(error)
+            )
+        if cause is None:
+            yield number, row
+        else:
+            start = shown(line[:50].decode(errors="replace").strip())
+            refuse(InvalidInput(f"({start}) is not one JSON object in UTF-8: {cause}", row=number))
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Row:
+    row: Row = dict(pairs)
+    if len(row) < len(pairs):
+        row = {}
+        for name, value in pairs:
+            row[name] = _TWICE if name in row else value
+    return row
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object)
+
+
+def _flattened(row: Row, parent: Path = ()) -> Iterator[tuple[Path, Any]]:
+    for name, value in row.items():
+        if isinstance(value, dict) and value and len(parent) < _DEEPEST:
+            yield from _flattened(value, (*parent, name))
+        else:
+            yield (*parent, name), None if value is _TWICE else value
+
+
+def _folded_path(path: Path) -> str:
+    name = ".".join(path)
+    return _cached_folded(name) if len(name) < 100 else folded(name)
+
+
+_cached_folded = lru_cache(2**13)(folded)
+
+
+def _prefixes(name: str) -> list[str]:
+    """`["a", "a.b"]` for "a.b.c"."""
+    steps = name.split(".", _DEEPEST)
+    return [".".join(steps[:end]) for end in range(1, len(steps))]

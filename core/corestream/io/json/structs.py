@@ -11,6 +11,8 @@ from corestream.results import Coreset
 from corestream.settings import Settings
 
 BESIDE_ITEMS: dict[str, Any] = {"weights": list[float], "ids": list[str | int], "time": list[str | float]}
+OPTIONAL_IDS = list[str | int | None]
+"""As a coreset has them, with null for an item that was sent without one."""
 
 
 @cache
@@ -46,7 +48,7 @@ def coreset_type(key: str, item: Any) -> Any:
         ("items", list[item]),
         ("weights", list[float]),
         ("indices", list[int]),
-        ("ids", list[str | int | None] | None, None),
+        ("ids", OPTIONAL_IDS | None, None),
         ("since", datetime | None, None),
         ("until", datetime | None, None),
     ]

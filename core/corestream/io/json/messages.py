@@ -17,7 +17,7 @@ _TYPE_NAMES = {"float": "a number", "int": "an integer", "str": "a string", "boo
 _TYPE_NAMES |= {"array": "a list", "object": "an object"}
 
 
-def mismatch(error: msgspec.ValidationError, settings: Settings, within: str) -> InvalidInput:
+def type_error(error: msgspec.ValidationError, settings: Settings, within: str) -> InvalidInput:
     """For JSON of another type than the field `within`, or the batch, must have."""
     text, steps = _located(error)
     path = (within, *steps) if within else steps
@@ -39,7 +39,7 @@ def mismatch(error: msgspec.ValidationError, settings: Settings, within: str) ->
     )
 
 
-def malformed(
+def syntax_error(
     error: Exception,
     text: bytes | bytearray,
     typed: msgspec.json.Decoder[Any],
@@ -85,7 +85,7 @@ def _type_names(union: str) -> str:
 
 
 def _path(before: bytes | bytearray, typed: msgspec.json.Decoder[Any]) -> tuple[str | int, ...] | None:
-    """The place of the value that follows this text, found by putting one there that fits nowhere."""
+    """The path of the value that follows this text. With `true` in its place, msgspec reports the path."""
     for text in (before, before + b"true"):
         try:
             typed.decode(text)
