@@ -54,7 +54,7 @@ class Context:
         self.warm = threading.Event()
         self._commits: GroupCommit[WriteRequest, Receipt] = GroupCommit(self.pools.commits, self.writer.add)
         self._lookups: GroupCommit[None, State] = GroupCommit(
-            self.pools.lookups, lambda name, askers: [self.noted(self.catalog.state(name))] * len(askers)
+            self.pools.lookups, lambda name, askers: [self.observe(self.catalog.state(name))] * len(askers)
         )
 
     async def state(self, name: str) -> State:
@@ -67,17 +67,18 @@ class Context:
                 earlier = await self.pools.commits.run(self._prepare, name, write)
                 if earlier is not None:
                     return earlier
-            return await self._commits.run(name, write)
+            with self.budget.holding(write.parsed_bytes):
+                return await self._commits.run(name, write)
 
     async def delete(self, name: str, preconditions: Preconditions) -> None:
         await self.pools.commits.run(self.catalog.delete, name, preconditions)
         self._forget(name)
 
-    def noted(self, state: State) -> State:
+    def observe(self, state: State) -> State:
         """Empties the stream's caches if items have been deleted since this process last looked."""
-        mark = (state.identity, state.head.deletions)
-        if state.head.deletions and mark != self._deletions.get(state.name):
-            self._deletions.put(state.name, mark, 0)
+        deletions = (state.identity, state.head.deletions)
+        if state.head.deletions and deletions != self._deletions.get(state.name):
+            self._deletions.put(state.name, deletions, 0)
             self._forget(state.name)
         return state
 

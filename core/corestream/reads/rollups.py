@@ -47,6 +47,30 @@ class _Input:
     children: Sequence["_Input"] = ()
 
 
+@dataclass(frozen=True)
+class Extent:
+    """Upper bounds on what `load_trees` holds."""
+
+    parts: int
+    items: int
+    """In the parts that it returns."""
+    rolled_at_once: int
+    """The items that go into its largest roll-up."""
+
+
+def extent_of(forest: Forest, trees: Sequence[Tree], span: Span) -> Extent:
+    rolled = [0]
+
+    def items_in(each: _Input) -> int:
+        if each.stored:
+            return each.stored.items
+        rolled.append(items := sum(map(items_in, each.children)))
+        return min(items, LONE_PER_NODE * forest.scheme.schedule.node(each.epoch))
+
+    sizes = list(map(items_in, _plan(forest, trees, span)))
+    return Extent(len(sizes), sum(sizes), max(rolled))
+
+
 def load_trees(forest: Forest, trees: Sequence[Tree], span: Span, cache: Scope) -> list[Node | Items]:
     """Nodes and raw items that together stand for the trees, with the indices that they have here."""
     inputs = _plan(forest, trees, span)

@@ -84,7 +84,9 @@ class _Sweeper:
         cursor = None
         while True:
             page = self._context.catalog.page(_STREAMS_PER_PAGE, cursor)
-            due += [state.name for state in map(self._context.noted, page.states) if state.is_maintenance_due]
+            due += [
+                state.name for state in map(self._context.observe, page.states) if state.is_maintenance_due
+            ]
             if (cursor := page.cursor) is None:
                 return due, time.thread_time() - started
 

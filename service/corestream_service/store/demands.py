@@ -15,12 +15,13 @@ from corestream.models.gmm import ClusterRange, MixtureFit
 from corestream.models.kernel_kmeans import MAX_LANDMARKS, KernelKMeansFit
 from corestream.numerics.threads import parallelism
 from corestream.queries.fit import Fit
+from corestream.reads.rollups import extent_of
 from corestream.reads.view import View
 from corestream.trees.head import Head
 from corestream.trees.ingest import Prepared
 from corestream.trees.parts import bytes_in_memory
 from corestream.trees.step import Write
-from corestream.work import SECONDS_PER_WORK, Demand
+from corestream.work import SECONDS_PER_WORK, Demand, reserve
 from corestream_service.config import MEGABYTE
 
 
@@ -59,9 +60,7 @@ _ENCODE_BINARY = _Rate(Demand(1e-7, 100), Demand(2e-8, 24))
 _BODY_BYTE = Demand(5e-9, 1)
 # As a Python float in the parsed JSON, in the checked model, and in arrays.
 _DOCUMENT_VALUE = Demand(3e-7, 100)
-_NODE = Demand(1e-4, 4096)
-# A read of more nodes than this gets roll-ups of them, and so never holds more at once.
-_MAX_NODES_HELD = 96
+_PLANNED_PART = Demand(2e-5, 1024)
 _MERGE = Demand(0.1, 50 * MEGABYTE)
 
 
@@ -126,23 +125,33 @@ class ReadSize:
     scheme: Scheme
     count: int
     """Items that the stream has taken."""
-    nodes: int
     stored: int
-    """Items in its nodes, its segments and its buffer."""
+    """Items in the range's nodes and segments, and in the buffer."""
     held: int
-    """The most of those that it holds at once."""
+    """Items that the read has once roll-ups are made."""
+    loading: Demand
 
     @classmethod
     def of(cls, view: View) -> "ReadSize":
-        forest = view.forest
-        sizes = [each.items for tree in forest.trees() if tree.bucket in view.span for each in tree.readable]
-        held = min(sum(sizes), _MAX_NODES_HELD * max([*sizes, forest.scheme.schedule.node(1)]))
-        buffered = forest.head.buffered
-        return cls(forest.scheme, forest.head.count, len(sizes), sum(sizes) + buffered, held + buffered)
+        """Reserves what it takes to plan the read, which is not light if there are very many buckets."""
+        scheme = view.forest.scheme
+        head = view.forest.head
+        trees = [tree for tree in view.forest.trees() if tree.bucket in view.span]
+        sizes = [each.items for tree in trees for each in tree.readable]
+        planning = _PLANNED_PART * len(sizes)
+        reserve(planning)
+        extent = extent_of(view.forest, trees, view.span)
+        held = extent.items + head.buffered
+        dim = scheme.settings.dim
+        covariances = Demand(memory=16 * dim**2 * extent.parts if dim <= MAX_COVARIANCE_DIM else 0)
+        # Roll-ups are usually cached, so their time is left out.
+        rolling = Demand(memory=_REDUCE.of(extent.rolled_at_once, scheme).memory)
+        loading = planning + covariances + rolling + _FETCH.of(held + extent.rolled_at_once, scheme)
+        return cls(scheme, head.count, sum(sizes) + head.buffered, held, loading)
 
     def summary(self) -> Demand:
         dim = self.scheme.settings.dim
-        return self._fetch() + document(dim**2 if dim <= MAX_COVARIANCE_DIM else dim)
+        return self.loading + document(dim**2 if dim <= MAX_COVARIANCE_DIM else dim)
 
     def coreset(self, size: int | None, format: str) -> Demand:
         size = min(size or self.scheme.schedule.served, self.held)
@@ -152,13 +161,13 @@ class ReadSize:
             steps.append(_REDUCE.of(self.held, self.scheme))
             steps.append(_BALANCE.of(candidates, self.scheme) + Demand(_BALANCE_SECONDS))
         in_turn = Demand(sum(step.seconds for step in steps), max(step.memory for step in steps))
-        return self._fetch() + _COPY.of(self.held, self.scheme) + in_turn
+        return self.loading + _COPY.of(self.held, self.scheme) + in_turn
 
     def evaluation(self, values: int, by_bucket: bool = False) -> Demand:
         """Of a query with this many values. Each item is measured against each of them."""
         items = self.stored if by_bucket else self.held
         pricing = Demand(items * values * SECONDS_PER_WORK)
-        return self._fetch() + document(values) + _INTERVAL.of(self.held, self.scheme) + pricing
+        return self.loading + document(values) + _INTERVAL.of(self.held, self.scheme) + pricing
 
     def fit(self, request: Fit) -> Demand:
         numbers = math.prod(self.scheme.kind.item_shape)
@@ -170,12 +179,9 @@ class ReadSize:
         if isinstance(request, KernelKMeansFit):
             landmarks = min(request.n_landmarks or math.isqrt(self.count) + 2 * k, MAX_LANDMARKS, self.held)
             values = landmarks * (numbers + k)
-            tables = min(self.held * landmarks, _MAX_KERNEL_VALUES) * 24 + landmarks**2 * 32
+            tables = min(self.held * landmarks, _MAX_KERNEL_VALUES) * 16 + landmarks**2 * 32
         search = Demand(self.held * values * request.n_init * _PASSES_PER_START * SECONDS_PER_WORK, tables)
         return self.evaluation(values) + _SEARCH.of(self.held, self.scheme) + search
-
-    def _fetch(self) -> Demand:
-        return _NODE * self.nodes + _FETCH.of(self.held, self.scheme)
 
 
 def _largest_k(request: Fit) -> int | None:
