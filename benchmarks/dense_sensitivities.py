@@ -6,7 +6,7 @@ from paper_sets import colored_pairs, flats_of, line_pairs
 from scipy.stats import spearmanr
 from set_inputs import addresses, sightings
 
-from corestream.geometry.crossings import candidates
+from corestream.geometry.crossings import candidate_centers
 from corestream.geometry.flats import Sites
 from corestream.methods.dense import dense_sensitivities, practical_constants
 from corestream.methods.dense.anchors import proved_constants
@@ -21,7 +21,7 @@ def largest_shares(flats, k, rng):
     """
     shares, spread = np.zeros(len(flats)), np.nanstd(flats.rows[:, :, 0])
     for _ in range(QUERIES // ROUND):
-        near = candidates(flats, np.ones(len(flats)), ROUND * k, rng)
+        near = candidate_centers(flats, np.ones(len(flats)), ROUND * k, rng)
         moves = rng.normal(size=near.points.shape) * spread * 10 ** rng.uniform(-3, 2, (len(near), 1))
         costs = flats.squared(Sites(near.points + moves, near.colors), k)
         shares = np.maximum(shares, (costs / costs.sum(1, keepdims=True)).max(0))

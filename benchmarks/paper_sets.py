@@ -3,7 +3,7 @@
 import numpy as np
 
 from corestream.geometry.flats import sites_at
-from corestream.geometry.lloyd import rough_centers
+from corestream.geometry.lloyd import pilot_centers
 from corestream.kinds import kind_for
 from corestream.settings import parse_settings
 
@@ -60,7 +60,7 @@ def query_costs(flats, k, queries, rng):
         colors = (
             np.r_[0, rng.integers(flats.geometry.set_size, size=k - 1)] if flats.geometry.colored else None
         )
-        fitted = rough_centers(flats, np.ones(len(flats)), k, rng)
+        fitted = pilot_centers(flats, np.ones(len(flats)), k, rng)
         for sites in (fitted, sites_at(rng.uniform(low, high, (k, len(low))), colors)):
             costs.append(flats.nearest(sites).squared)
     return np.array(costs)

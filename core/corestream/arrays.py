@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-Singles = NDArray[np.float32]
+Floats32 = NDArray[np.float32]
 Reals = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
 Labels = NDArray[np.int32]

@@ -6,8 +6,8 @@ from scipy.spatial.distance import cdist, pdist
 
 from corestream import Stream
 from corestream.numerics import balancing
-from corestream.numerics.discrepancy import discrepancy_of, swapped
-from corestream.numerics.ordering import split_order
+from corestream.numerics.discrepancy import estimate_discrepancy, swap_rows
+from corestream.numerics.ordering import kd_order
 
 ROWS = 4000
 WEIGHTS = np.full(ROWS, 1 / ROWS)
@@ -25,25 +25,26 @@ def measured():
     table = np.column_stack(
         [np.ones(ROWS, np.float32), kmeans_costs(rng.random((ROWS, 3)), 60, rng).T - 1]
     ).copy()
-    measure = discrepancy_of(table, WEIGHTS, np.full(ROWS, 0.1), 400, rng)
-    shifts, width = measure.units.shape
+    measure = estimate_discrepancy(table, WEIGHTS, np.full(ROWS, 0.1), 400, rng)
+    shifts, width = measure.pair_weights.shape
     pairs = np.hstack(
         [np.minimum(table[:, 1:], np.roll(table, -2 - s, 1)[:, :-1])[:, :width] for s in range(shifts)]
     )
-    left = (pairs - table @ measure.slopes.T) * np.sqrt(measure.units.ravel())
-    return table, measure, np.hstack([table @ np.linalg.cholesky(measure.metric.astype(float)), left])
+    left = (pairs - table @ measure.slopes.T) * np.sqrt(measure.pair_weights.ravel())
+    return table, measure, np.hstack([table @ np.linalg.cholesky(measure.pool_metric.astype(float)), left])
 
 
-def test_the_sketch_keeps_the_distances_of_the_measure(measured):
+def test_the_embedding_keeps_the_distances_of_the_discrepancy(measured):
     _, measure, vectors = measured
-    ratios = pdist(measure.sketch[:200]) / pdist(vectors[:200])
+    ratios = pdist(measure.embedding[:200]) / pdist(vectors[:200])
     assert 0.65 < ratios.min() < ratios.max() < 1.35
 
 
-def test_swaps_lessen_the_measure_and_keep_each_row_once(measured):
+def test_swaps_lower_the_discrepancy_and_keep_each_row_once(measured):
     table, measure, vectors = measured
-    rows, rivals = np.arange(0, ROWS, 10), np.random.default_rng(1).integers(ROWS, size=(3, ROWS // 10, 10))
-    after = swapped(table, measure, WEIGHTS, np.full(ROWS, 0.1), rows, rivals)
+    rows = np.arange(0, ROWS, 10)
+    candidates = np.random.default_rng(1).integers(ROWS, size=(3, ROWS // 10, 10))
+    after = swap_rows(table, measure, WEIGHTS, np.full(ROWS, 0.1), rows, candidates)
     assert len(set(after)) == len(rows)
     before, now = (np.square(vectors[each].mean(0) - vectors.mean(0)).sum() for each in (rows, after))
     assert now < before / 3
@@ -56,7 +57,7 @@ def test_swaps_help_on_queries_outside_the_pool(monkeypatch):
         pool, others = kmeans_costs(rows, 100, rng), kmeans_costs(rows, 100, rng)
 
         def ordering(probabilities):
-            return split_order(rows.astype(np.float32), np.array([0, ROWS]), probabilities, 0.5)
+            return kd_order(rows.astype(np.float32), np.array([0, ROWS]), probabilities, 0.5)
 
         sample = balancing.balanced_sample(pool, WEIGHTS, WEIGHTS, ordering, 500, rng)
         return np.std(others[:, sample.rows] @ sample.weights)

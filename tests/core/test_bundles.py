@@ -5,7 +5,7 @@ import pytest
 from brute_sets import KINDS, Case, case
 
 from corestream import Stream
-from corestream.geometry.bundles import bundle_reach, bundled_items, merged_bundles
+from corestream.geometry.bundles import bundle_items, bundle_radius_bound, merge_bundles
 from corestream.geometry.flats import sites_at
 from corestream.kinds import flat
 
@@ -17,15 +17,18 @@ def test_bundles_contain_every_item_through_many_merges(kind, seed):
     data = case(kind, 40, rng, dim=1 + seed % 4)
     geometry = Stream(**data.settings).snapshot().scheme.kind.geometry
     flats = geometry.flats(data.values)
-    rows, bundles = bundled_items(flats, 3, 32)
+    rows, bundles = bundle_items(flats, 3, 32)
     for count in (20, 8, 3):
         for _ in range(15):
             query = data.query(rng, int(rng.integers(1, 6)), type="kcenter")
             query["centers"] = np.array(query["centers"]) * 10 ** rng.uniform(-1, 2)
             sites = sites_at(query["centers"], np.array(query["colors"]) if "colors" in query else None)
             factors = np.array(query.get("center_weights", [1.0] * len(sites)))
-            assert data.cost(query) <= bundle_reach(geometry, bundles, sites, factors) * (1 + 1e-12) + 1e-12
-        kept, bundles = merged_bundles(geometry, bundles, flats.lengths[rows], 3, count)
+            assert (
+                data.cost(query)
+                <= bundle_radius_bound(geometry, bundles, sites, factors) * (1 + 1e-12) + 1e-12
+            )
+        kept, bundles = merge_bundles(geometry, bundles, flats.lengths[rows], 3, count)
         rows = rows[kept]
 
 
@@ -41,7 +44,7 @@ def radii(data, queries):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_bounds_hold_and_are_near_the_true_radius(kind, monkeypatch):
-    monkeypatch.setattr(flat, "MOST_BUNDLES", 600)
+    monkeypatch.setattr(flat, "MAX_BUNDLES", 600)
     rng = np.random.default_rng(1)
     data = case(kind, 60_000, rng)
     lower, upper = np.transpose([*radii(data, lambda _: [data.query(rng, type="kcenter") for _ in range(8)])])

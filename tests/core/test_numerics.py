@@ -7,11 +7,11 @@ import pytest
 from scipy.optimize import brentq
 
 from corestream.geometry.balls import enclosing_balls
-from corestream.numerics.ordering import runs_of, split_order
-from corestream.numerics.products import run_products
-from corestream.numerics.raking import raked
+from corestream.numerics.ordering import kd_order, sort_by_label
+from corestream.numerics.products import gram_matrices
+from corestream.numerics.raking import rake
 from corestream.numerics.repeats import distinct_rows, without_repeats
-from corestream.numerics.sampling import drawn, inclusion_probabilities, sample_along
+from corestream.numerics.sampling import draw_rows, inclusion_probabilities, sample_along
 
 
 @pytest.mark.parametrize("size", [1, 10, 150, 199])
@@ -52,7 +52,7 @@ def test_rounding_never_changes_the_size_of_a_sample():
 
 
 def test_draws_follow_the_weights():
-    rows = drawn(np.array([0.0, 1, 0, 3, 0]), 40_000, np.random.default_rng(0))
+    rows = draw_rows(np.array([0.0, 1, 0, 3, 0]), 40_000, np.random.default_rng(0))
     np.testing.assert_allclose(np.bincount(rows, minlength=5), [0, 10_000, 0, 30_000, 0], rtol=0.03)
 
 
@@ -67,28 +67,28 @@ def raking():
 
 def test_raking_meets_the_totals_and_leaves_certain_rows_their_weight(raking):
     weights, _, features, totals = raking
-    result = raked(*raking, 0.0)
+    result = rake(*raking, 0.0)
     assert (np.abs(result @ features - totals) < 0.05 * np.abs(weights @ features - totals)).all()
     np.testing.assert_allclose(result[:20], 1, atol=1e-3)
 
 
 def test_a_ridge_leaves_part_of_the_gap(raking):
     weights, _, features, totals = raking
-    left = (raked(*raking, 1.0) @ features - totals) / (weights @ features - totals)
+    left = (rake(*raking, 1.0) @ features - totals) / (weights @ features - totals)
     assert np.median(left) == pytest.approx(0.5, abs=0.15)
 
 
 def test_raking_copes_with_repeated_and_empty_features(raking):
     weights, probabilities, features, totals = raking
     more = np.column_stack([features, features[:, 2], np.zeros(400)])
-    result = raked(weights, probabilities, more, np.r_[totals, totals[2], 5], 0.0)
-    np.testing.assert_allclose(result, raked(*raking, 0.0), rtol=0.02)
+    result = rake(weights, probabilities, more, np.r_[totals, totals[2], 5], 0.0)
+    np.testing.assert_allclose(result, rake(*raking, 0.0), rtol=0.02)
 
 
 def test_a_total_out_of_reach_does_not_wreck_the_weights(raking):
     weights, probabilities, features, _ = raking
     features = np.abs(features)
-    result = raked(weights, probabilities, features, weights @ features * [1, 1, 1e9, 1, 1], 0.01)
+    result = rake(weights, probabilities, features, weights @ features * [1, 1, 1e9, 1, 1], 0.01)
     assert (result > 0).all()
     assert result.sum() == pytest.approx(weights.sum(), rel=0.5)
 
@@ -112,7 +112,7 @@ def test_a_stray_row_gets_a_ball_of_its_own():
 
 def test_runs_are_a_stable_sort_by_label():
     labels = np.random.default_rng(0).choice([0, 2, 3], 100)
-    order, starts = runs_of(labels, 5)
+    order, starts = sort_by_label(labels, 5)
     np.testing.assert_array_equal(order, np.argsort(labels, kind="stable"))
     np.testing.assert_array_equal(starts, np.searchsorted(labels[order], np.arange(6)))
 
@@ -120,7 +120,7 @@ def test_runs_are_a_stable_sort_by_label():
 def test_the_split_order_keeps_runs_apart_and_neighbours_close():
     rows = np.random.default_rng(0).random((4000, 2), np.float32)
     rows[3000:] = 0.5
-    order = split_order(rows, np.array([0, 1, 3000, 4000]), np.full(4000, 0.5), 1.0)
+    order = kd_order(rows, np.array([0, 1, 3000, 4000]), np.full(4000, 0.5), 1.0)
     for start, end in [(0, 1), (1, 3000), (3000, 4000)]:
         assert sorted(order[start:end]) == list(range(start, end))
     assert np.linalg.norm(np.diff(rows[order[:3000]], axis=0), axis=1).mean() < 0.06
@@ -152,4 +152,4 @@ def test_run_products_are_those_of_a_matrix_product(dim):
     rows, origin, weights = rng.normal(size=(900, dim)), rng.normal(size=dim), rng.random(900)
     starts, lifted = np.array([0, 1, 1, 300, 900]), np.column_stack([rows - origin, np.ones(900)])
     expected = [lifted[a:b].T * weights[a:b] @ lifted[a:b] for a, b in pairwise(starts)]
-    np.testing.assert_allclose(run_products(rows, origin, weights, starts), expected, atol=1e-10)
+    np.testing.assert_allclose(gram_matrices(rows, origin, weights, starts), expected, atol=1e-10)

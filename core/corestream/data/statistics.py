@@ -8,8 +8,9 @@ import numpy as np
 
 from corestream.arrays import Floats
 from corestream.limits import MAX_COVARIANCE_DIM
+from corestream.numerics.allocation import zeros
 from corestream.numerics.compiled import vector_kernel
-from corestream.numerics.products import run_products
+from corestream.numerics.products import gram_matrices
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ def statistics_of(rows: Floats, weights: Floats) -> Statistics:
     origin = heaviest + rough_offset
     lifted = weights * lift(weight)
     if rows.shape[1] <= MAX_COVARIANCE_DIM:
-        products = run_products(rows, origin, lifted, np.array([0, len(rows)]))[0]
+        products = gram_matrices(rows, origin, lifted, np.array([0, len(rows)]))[0]
         products /= products[-1, -1]
         offset = products[-1, :-1].copy()
         spread = products[:-1, :-1] - np.outer(offset, offset)
@@ -95,7 +96,7 @@ def merged_statistics(parts: Sequence[Statistics]) -> Statistics:
 @vector_kernel
 def _extents(rows: Floats, shares: Floats, origin: Floats) -> tuple[Floats, Floats, Floats]:
     """The mean less `origin`, and each column's least and greatest value."""
-    offset = np.zeros(len(origin))
+    offset = zeros(len(origin))
     low = rows[0].copy()
     high = rows[0].copy()
     for i in range(len(rows)):
@@ -109,7 +110,7 @@ def _extents(rows: Floats, shares: Floats, origin: Floats) -> tuple[Floats, Floa
 @vector_kernel
 def _diagonal_sums(rows: Floats, weights: Floats, origin: Floats) -> Floats:
     """(2, d) the weighted sums of row - origin, and of its square."""
-    sums = np.zeros((2, len(origin)))
+    sums = zeros((2, len(origin)))
     for i in range(len(rows)):
         for c in range(len(origin)):
             centred = rows[i, c] - origin[c]

@@ -1,125 +1,144 @@
-"""Covers of points by balls."""
+"""Covers of points by balls, which bound every point's distance from any centres."""
 
 import numpy as np
 
 from corestream.arrays import Floats, Ints
+from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import vector_kernel
-from corestream.numerics.seeding import rough_clusters
-from corestream.numerics.sketches import blocks_of, nearest_seeds
+from corestream.numerics.pilot_models import assign_centers, to_blocks
+from corestream.numerics.seeding import fit_pilot_kmeans
 
-_PROBES = 1024
-# Only the rows that lie farthest out are searched for balls of their own: this many for each ball.
-_STRAYS_PER_BALL = 8
+# The k-means centres of the first balls are fitted on this many rows.
+_SUBSAMPLE = 1024
+# Only this × the number of balls rows, those farthest from their centres, may get balls of their own.
+_OUTLIERS_PER_BALL = 8
+_CENTERING_STEPS = 11
 
 
 def enclosing_balls(rows: Floats, radii: Floats, count: int) -> tuple[Ints, Floats, Floats]:
-    """Up to `count` balls that contain the ball (row, radius) of every row.
+    """Up to `count` balls that together contain the ball (row, radius) of every row.
 
-    Returns each row's ball (n,), the centres (m, d) and the radii (m,). The bulk of the rows goes into a few
-    balls about k-means centres. The rest of the balls go, farthest first, to the rows that those serve worst,
-    because that is where a k-center query has its maximum.
+    Returns each row's ball (n,), the centres (m, d) and the radii (m,). Most rows go into a few balls about
+    k-means centres. The other balls go, farthest first, to the rows that those serve worst, because that is
+    where a k-center query has its maximum.
     """
     n, d = rows.shape
-    owners, centers = _bulk(rows, min(max(16, 128 // d), count // 2))
-    reach = _reaches(rows, radii, owners, centers)
-    strays = np.argpartition(reach, max(0, n - _STRAYS_PER_BALL * count))[-_STRAYS_PER_BALL * count :]
-    floor = reach[strays].min() if len(strays) < n else 0.0
-    moved, made = _farthest_first(
-        np.ascontiguousarray(rows[strays].T), radii[strays], reach[strays], floor, count - len(centers)
+    labels, centers = _kmeans_balls(rows, min(max(16, 128 // d), count // 2))
+    needed = _needed_radii(rows, radii, labels, centers)
+
+    outlier_count = _OUTLIERS_PER_BALL * count
+    outliers = np.argpartition(needed, max(0, n - outlier_count))[-outlier_count:]
+    small_enough = needed[outliers].min() if len(outliers) < n else 0.0
+    columns = np.ascontiguousarray(rows[outliers].T)
+    new_labels, new_count, radius = _farthest_first(
+        columns, radii[outliers], needed[outliers], small_enough, count - len(centers)
     )
-    strays, moved = strays[moved >= 0], moved[moved >= 0]
-    owners[strays] = len(centers) + moved
-    centers = np.vstack([centers, _middles(rows[strays], radii[strays], moved, made)])
-    reach[strays] = _reaches(rows[strays], radii[strays], owners[strays], centers)
-    widest = _largest_by(owners, reach, len(centers))
-    used = widest >= 0
-    return (np.cumsum(used) - 1)[owners], centers[used], reach[widest[used]]
+    # A row stays in its old ball if that serves it as well as the worst row is now served.
+    moving = (new_labels >= 0) & (needed[outliers] > radius)
+    outliers, new_labels = outliers[moving], new_labels[moving]
+    labels[outliers] = len(centers) + new_labels
+    centers = np.vstack([centers, _ball_centers(rows[outliers], radii[outliers], new_labels, new_count)])
+    needed[outliers] = _needed_radii(rows[outliers], radii[outliers], labels[outliers], centers)
+
+    farthest = _argmax_by_label(labels, needed, len(centers))
+    used = farthest >= 0
+    return (np.cumsum(used) - 1)[labels], centers[used], needed[farthest[used]]
 
 
-def outermost(rows: Floats, owners: Ints, centers: Floats) -> Ints:
-    """For each ball, its row that lies farthest from the middle of all the balls."""
-    middle = np.median(centers, 0)[None]
-    return _largest_by(
-        owners, _reaches(rows, np.zeros(len(rows)), np.zeros(len(rows), np.int64), middle), len(centers)
-    )
+def outermost_rows(rows: Floats, labels: Ints, centers: Floats) -> Ints:
+    """For each ball, its row that lies farthest from the median of all the centres."""
+    n = len(rows)
+    distances = _needed_radii(rows, np.zeros(n), np.zeros(n, np.int64), np.median(centers, 0)[None])
+    return _argmax_by_label(labels, distances, len(centers))
 
 
-def _bulk(rows: Floats, count: int) -> tuple[Ints, Floats]:
+def _kmeans_balls(rows: Floats, count: int) -> tuple[Ints, Floats]:
+    """Each row's label, and up to `count` centres. Rows are scaled to about 1 first, to suit float32."""
     rng = np.random.default_rng(0)
-    probes = rows[rng.integers(len(rows), size=_PROBES)]
-    origin = probes[0].copy()
-    unit = max(np.abs(probes - origin).max(), 1e-150)
-    probes = (probes - origin) / unit
-    seeds = rough_clusters(probes, count, 2, rng)[0]
-    owners = nearest_seeds(blocks_of(rows, origin, np.full(len(origin), 1 / unit)), seeds)[0]
-    return owners[: len(rows)].astype(np.int64), origin + unit * seeds
+    subsample = rows[rng.integers(len(rows), size=_SUBSAMPLE)]
+    origin = subsample[0].copy()
+    unit = max(np.abs(subsample - origin).max(), 1e-150)
+    centers, _ = fit_pilot_kmeans((subsample - origin) / unit, count, 2, rng)
+    labels, _ = assign_centers(to_blocks(rows, origin, np.full(len(origin), 1 / unit)), centers)
+    return labels[: len(rows)].astype(np.int64), origin + unit * centers
+
+
+def _ball_centers(rows: Floats, radii: Floats, labels: Ints, count: int) -> Floats:
+    """For each label, nearly the centre of the smallest ball about its rows' balls (Bădoiu and Clarkson).
+
+    Step t moves each centre 1/t of the way to its farthest row. A label with no rows gets any centre.
+    """
+    centers = np.zeros((count, rows.shape[1]))
+    for step in range(1, 1 + _CENTERING_STEPS if len(rows) else 1):
+        farthest = _argmax_by_label(labels, _needed_radii(rows, radii, labels, centers), count)
+        centers += (rows.take(farthest, 0) - centers) / step
+    return centers
 
 
 @vector_kernel
-def _reaches(rows: Floats, radii: Floats, owners: Ints, centers: Floats) -> Floats:
-    """How far each row's own ball reaches from its owner's centre."""
-    reach = np.empty(len(rows))
+def _needed_radii(rows: Floats, radii: Floats, labels: Ints, centers: Floats) -> Floats:
+    """‖row - its centre‖ + its own radius: the radius at which that centre's ball contains the row's."""
+    needed = empty(len(rows))
     for i in range(len(rows)):
-        owner, squared = np.uint64(owners[i]), 0.0
+        label = np.uint64(labels[i])
+        squared = 0.0
         for c in range(rows.shape[1]):
-            squared += (rows[i, c] - centers[owner, c]) ** 2
-        reach[i] = np.sqrt(squared) + radii[i]
-    return reach
+            squared += (rows[i, c] - centers[label, c]) ** 2
+        needed[i] = np.sqrt(squared) + radii[i]
+    return needed
 
 
 @vector_kernel
-def _largest_by(owners: Ints, values: Floats, count: int) -> Ints:
-    """The row with the largest value of each owner, or -1."""
-    rows, largest = np.full(count, -1), np.full(count, -1.0)
-    for i in range(len(owners)):
-        if values[i] > largest[owners[i]]:
-            rows[owners[i]], largest[owners[i]] = i, values[i]
+def _argmax_by_label(labels: Ints, values: Floats, count: int) -> Ints:
+    """For each label, the first row with its largest value, or -1 if it has no row."""
+    rows = empty(count, np.int64)
+    largest = empty(count)
+    for label in range(count):
+        rows[label] = largest[label] = -1
+    for i in range(len(labels)):
+        if values[i] > largest[labels[i]]:
+            rows[labels[i]] = i
+            largest[labels[i]] = values[i]
     return rows
 
 
 @vector_kernel
 def _farthest_first(
-    columns: Floats, radii: Floats, reach: Floats, floor: float, count: int
-) -> tuple[Ints, int]:
-    """Each row's new ball, or -1 if its old one serves it as well as any is served; and the balls made."""
+    columns: Floats, radii: Floats, needed: Floats, small_enough: float, count: int
+) -> tuple[Ints, int, float]:
+    """Gonzalez's algorithm: up to `count` times, puts a new ball on the row that needs the largest radius.
+
+    Returns each row's new ball or -1, the number of new balls, and the largest radius that is still needed.
+    """
     d, n = columns.shape
-    owners, left, squared, made = np.full(n, -1), reach.copy(), np.empty(n), 0
-    after, heirs = np.empty(n), np.empty(n, np.int64)
-    while True:
-        pick, worst = 0, left[0]
-        for i in range(n):
-            if left[i] > worst:
-                pick, worst = i, left[i]
-        if made == count or worst <= floor:
-            break
-        squared[:] = 0.0
-        for c in range(d):
-            column, center = columns[c], columns[c, pick]
-            for i in range(n):
-                squared[i] += (column[i] - center) ** 2
-        for i in range(n):
-            through, old, was = np.sqrt(squared[i]) + radii[i], left[i], owners[i]
-            heirs[i], after[i] = made if through < old else was, min(through, old)
-        owners, heirs, left, after = heirs, owners, after, left
-        owners[pick], left[pick], made = made, 0.0, made + 1
+    squared = zeros(n)
+    # Two buffers take turns, because an update in place compiles to masked stores, which are slow.
+    labels, next_labels = empty(n, np.int64), empty(n, np.int64)
+    needed, next_needed = needed.copy(), empty(n)
     for i in range(n):
-        if reach[i] <= worst:
-            owners[i] = -1
-    return owners, made
-
-
-@vector_kernel
-def _middles(rows: Floats, radii: Floats, owners: Ints, count: int) -> Floats:
-    """For each owner, nearly the centre of the smallest ball about its rows' balls (Bădoiu and Clarkson)."""
-    centers = np.zeros((count, rows.shape[1]))
-    for step in range(1, 12):
-        reach = _reaches(rows, radii, owners, centers)
-        farthest = _largest_by(owners, reach, count)
-        for j in range(count):
-            i = farthest[j]
-            if i >= 0:
-                for c in range(rows.shape[1]):
-                    centers[j, c] = (
-                        rows[i, c] if step == 1 else centers[j, c] + (rows[i, c] - centers[j, c]) / step
-                    )
-    return centers
+        labels[i] = -1
+    made = 0
+    while True:
+        pick = 0
+        worst = needed[0]
+        for i in range(n):
+            if needed[i] > worst:
+                pick = i
+                worst = needed[i]
+        if made == count or worst <= small_enough:
+            return labels, made, worst
+        for c in range(d):
+            center = columns[c, pick]
+            for i in range(n):
+                squared[i] += (columns[c, i] - center) ** 2
+        for i in range(n):
+            new, old = np.sqrt(squared[i]) + radii[i], needed[i]
+            old_label = labels[i]
+            next_labels[i] = made if new < old else old_label
+            next_needed[i] = min(new, old)
+            squared[i] = 0.0
+        labels, next_labels = next_labels, labels
+        needed, next_needed = next_needed, needed
+        labels[pick] = made
+        needed[pick] = 0.0
+        made += 1

@@ -1,128 +1,199 @@
-"""Distances from flats to centres, for a block of items at a time in SIMD lanes.
+"""Distances from items to centres, for a block of items at a time in SIMD lanes.
 
-Both kernels serve float64, for answers, and float32, for the estimates that guide sampling.
+Items come as rows (n, m, r, d), which `flats.py` describes, and blocks are (n / 128, m, r, d, 128). They are
+float64 for answers, and float32 for the estimates that guide sampling.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints, Reals
-from corestream.numerics.compiled import vector_kernel
+from corestream.numerics.allocation import empty, zeros
+from corestream.numerics.compiled import inlined, vector_kernel
 
 _BLOCK = 128
 
 
-def blocked(rows: Floats) -> Reals:
-    """Rows (n, m, r, d) as (blocks, m, r, d, lanes)."""
-    return _filled(rows, np.zeros(rows.shape[3]), 1.0, False, _empty(rows, np.float64))
+def float64_blocks(rows: Floats) -> Reals:
+    """The rows as blocks. The last block is padded with zeros."""
+    blocks = _allocate_blocks(rows, np.float64)
+    by_item = np.moveaxis(blocks, -1, 1)
+    whole, rest = divmod(len(rows), _BLOCK)
+    by_item[:whole] = rows[: whole * _BLOCK].reshape(whole, _BLOCK, *rows.shape[1:])
+    by_item[whole:, :rest] = rows[whole * _BLOCK :]
+    return blocks
 
 
-def single_blocked(rows: Floats, origin: Floats, scale: float) -> Reals:
-    """The same in float32, less `origin` and times `scale`. A line is given by its point nearest `origin`."""
-    return _filled(rows, origin, scale, rows.shape[2] == 2, _empty(rows, np.float32))
+def float32_blocks(rows: Floats, origin: Floats, scale: float) -> Reals:
+    """The same for (point - origin) × scale. A line is given by its point that is nearest to `origin`."""
+    blocks = _allocate_blocks(rows, np.float32)
+    _fill_scaled(rows, origin, scale, blocks)
+    return blocks
 
 
-def _empty(rows: Floats, dtype: type[np.floating[Any]]) -> Reals:
+def _allocate_blocks(rows: Floats, dtype: type[np.floating[Any]]) -> Reals:
     blocks = np.empty((-(-len(rows) // _BLOCK), *rows.shape[1:], _BLOCK), dtype)
     blocks[-1:] = 0
     return blocks
 
 
 @vector_kernel
-def _filled(rows: Floats, origin: Floats, scale: float, slide: bool, blocks: Reals) -> Reals:
-    m, r, d = rows.shape[1:]
-    along = np.empty(_BLOCK)
+def _fill_scaled(rows: Floats, origin: Floats, scale: float, blocks: Reals) -> None:
+    _, m, r, d = rows.shape
+    along = empty(_BLOCK)
     for b in range(len(blocks)):
-        part = rows[b * _BLOCK : (b + 1) * _BLOCK]
+        items = rows[b * _BLOCK : (b + 1) * _BLOCK]
         for e in range(m):
             along[:] = 0.0
-            for c in range(d * slide):
-                for i in range(len(part)):
-                    along[i] += (origin[c] - part[i, e, 0, c]) * part[i, e, 1, c]
+            for c in range(d * (r - 1)):
+                for i in range(len(items)):
+                    along[i] += (origin[c] - items[i, e, 0, c]) * items[i, e, 1, c]
             for c in range(d):
-                for i in range(len(part) * (r - 1)):
-                    blocks[b, e, 1, c, i] = part[i, e, 1, c]
-                for i in range(len(part)):
-                    offset = part[i, e, 0, c] - origin[c]
-                    blocks[b, e, 0, c, i] = (offset + along[i] * part[i, e, r - 1, c]) * scale
-    return blocks
+                for i in range(len(items) * (r - 1)):
+                    blocks[b, e, 1, c, i] = items[i, e, 1, c]
+                for i in range(len(items)):
+                    offset = items[i, e, 0, c] - origin[c]
+                    blocks[b, e, 0, c, i] = (offset + along[i] * items[i, e, r - 1, c]) * scale
+
+
+def min_squared_distances(
+    blocks: Reals, centers: Reals, missing_offsets: Reals | None, colors: Ints, k: int, n: int, argmin: bool
+) -> tuple[NDArray[Any], Ints]:
+    """(queries, n) each item's squared distance to the nearest centre of each query, which has k centres.
+
+    `missing_offsets` is what a NaN of an item counts as, for each centre and column. It is None for lines.
+    With `argmin` there is one query, and the second result (2, n) has each item's closest centre and element.
+    """
+    lines = missing_offsets is None or None
+    return _min_squared_distances(blocks, centers, missing_offsets, lines, colors, k, n, argmin)
 
 
 @vector_kernel
-def closest(
-    blocks: Reals, centers: Reals, gaps: Reals, colors: Ints, group: int, n: int, named: bool
+def _min_squared_distances(
+    blocks: Reals,
+    centers: Reals,
+    missing_offsets: Reals | None,
+    lines: Literal[True] | None,
+    colors: Ints,
+    k: int,
+    n: int,
+    argmin: bool,
 ) -> tuple[NDArray[Any], Ints]:
-    """Each item's squared distance to the nearest of each run of `group` centres, from differences.
-
-    NaN in an item counts as the centre's gap in that column. If `named`, there is one run, and the second
-    result (2, n) has the centre and the element that are closest.
-    """
-    count, m, r, d = blocks.shape[:4]
-    table = np.empty((len(centers) // group, n), blocks.dtype)
-    pairs = np.empty((2, n * named), np.int64)
-    along, squared = np.empty(_BLOCK, blocks.dtype), np.zeros(_BLOCK, blocks.dtype)
-    # A minimum in place compiles to masked stores, which are slow, so two buffers take turns.
-    low, last = np.empty(_BLOCK, blocks.dtype), np.empty(_BLOCK, blocks.dtype)
-    pair, last_pair = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
-    for b in range(count):
-        start, width = b * _BLOCK, min(_BLOCK, n - b * _BLOCK)
-        for q in range(len(table)):
+    """Numba does not compile a branch whose argument is None, so points do not wait for the code of lines."""
+    m = blocks.shape[1]
+    distances = empty((len(centers) // k, n), blocks.dtype)
+    closest = empty((2, n * argmin), np.int64)
+    squared = zeros(_BLOCK, blocks.dtype)
+    along = empty(_BLOCK, blocks.dtype)
+    # Two buffers take turns, because an update in place compiles to masked stores, which are slow.
+    least, last_least = empty(_BLOCK, blocks.dtype), empty(_BLOCK, blocks.dtype)
+    pair, last_pair = empty(_BLOCK, np.int64), empty(_BLOCK, np.int64)
+    for b in range(len(blocks)):
+        start = b * _BLOCK
+        width = min(_BLOCK, n - start)
+        for q in range(len(distances)):
             for i in range(_BLOCK):
-                low[i], pair[i] = np.inf, 0
-            for j in range(q * group, (q + 1) * group):
+                least[i] = np.inf
+                pair[i] = 0
+            for j in range(q * k, (q + 1) * k):
+                # A centre with a colour serves only the element at that position.
                 for e in range(max(colors[j], 0), m if colors[j] < 0 else colors[j] + 1):
-                    low, last = last, low
-                    if r == 2 and d == 2:  # The plane, and lines in space, take one pass.
-                        x, y = centers[j, 0], centers[j, 1]
-                        for i in range(_BLOCK):
-                            dx, dy = x - blocks[b, e, 0, 0, i], y - blocks[b, e, 0, 1, i]
-                            low[i] = min(
-                                last[i], (dx * blocks[b, e, 1, 1, i] - dy * blocks[b, e, 1, 0, i]) ** 2
-                            )
-                    elif r == 2 and d == 3:
-                        x, y, z = centers[j, 0], centers[j, 1], centers[j, 2]
-                        for i in range(_BLOCK):
-                            dx, u = x - blocks[b, e, 0, 0, i], blocks[b, e, 1, 0, i]
-                            dy, v = y - blocks[b, e, 0, 1, i], blocks[b, e, 1, 1, i]
-                            dz, w = z - blocks[b, e, 0, 2, i], blocks[b, e, 1, 2, i]
-                            cross = (dy * w - dz * v) ** 2 + (dz * u - dx * w) ** 2 + (dx * v - dy * u) ** 2
-                            low[i] = min(last[i], cross)
-                    elif d == 2:
-                        x, y, gap_x, gap_y = centers[j, 0], centers[j, 1], gaps[j, 0] ** 2, gaps[j, 1] ** 2
-                        for i in range(_BLOCK):
-                            xx, yy = (x - blocks[b, e, 0, 0, i]) ** 2, (y - blocks[b, e, 0, 1, i]) ** 2
-                            low[i] = min(last[i], (xx if xx == xx else gap_x) + (yy if yy == yy else gap_y))
-                    else:
-                        if r == 1:
-                            for c in range(d):
-                                x, gap = centers[j, c], gaps[j, c] ** 2
-                                for i in range(_BLOCK):
-                                    term = (x - blocks[b, e, 0, c, i]) ** 2
-                                    squared[i] += term if term == term else gap
-                        else:
-                            for i in range(_BLOCK):
-                                along[i] = 0
-                            for c in range(d):
-                                x = centers[j, c]
-                                for i in range(_BLOCK):
-                                    along[i] += (x - blocks[b, e, 0, c, i]) * blocks[b, e, 1, c, i]
-                            for c in range(d):
-                                x = centers[j, c]
-                                for i in range(_BLOCK):
-                                    squared[i] += (
-                                        x - blocks[b, e, 0, c, i] - along[i] * blocks[b, e, 1, c, i]
-                                    ) ** 2
-                        for i in range(_BLOCK):
-                            low[i], squared[i] = min(last[i], squared[i]), 0
-                    if named:
-                        pair, last_pair, this = last_pair, pair, j << 32 | e
+                    least, last_least = last_least, least
+                    if lines is not None:
+                        _min_with_lines(blocks, b, e, centers, j, squared, along, last_least, least)
+                    if missing_offsets is not None:
+                        _min_with_points(
+                            blocks, b, e, centers, missing_offsets, j, squared, last_least, least
+                        )
+                    if argmin:
+                        pair, last_pair = last_pair, pair
+                        this_pair = j << 32 | e
                         for i in range(_BLOCK):
                             earlier = last_pair[i]
-                            pair[i] = this if low[i] < last[i] else earlier
+                            pair[i] = this_pair if least[i] < last_least[i] else earlier
             for i in range(width):
-                table[q, start + i] = low[i]
-        for i in range(width * named):
-            pairs[0, start + i], pairs[1, start + i] = pair[i] >> 32, pair[i] & 0xFFFFFFFF
-    return table, pairs
+                distances[q, np.uint64(start + i)] = least[i]
+        for i in range(width * argmin):
+            closest[0, np.uint64(start + i)] = pair[i] >> 32
+            closest[1, np.uint64(start + i)] = pair[i] & 0xFFFFFFFF
+    return distances, closest
+
+
+@inlined
+def _min_with_points(
+    blocks: Reals,
+    b: int,
+    e: int,
+    centers: Reals,
+    missing_offsets: Reals,
+    j: int,
+    squared: Reals,
+    before: Reals,
+    after: Reals,
+) -> None:
+    """after = min(before, the squared distance from centre j to point e of each item of block b).
+
+    `squared` is scratch space, which is zero between calls.
+    """
+    d = blocks.shape[3]
+    if d == 2:  # One pass.
+        x, y = centers[j, 0], centers[j, 1]
+        missing_x, missing_y = missing_offsets[j, 0] ** 2, missing_offsets[j, 1] ** 2
+        for i in range(_BLOCK):
+            xx, yy = (x - blocks[b, e, 0, 0, i]) ** 2, (y - blocks[b, e, 0, 1, i]) ** 2
+            after[i] = min(before[i], (xx if xx == xx else missing_x) + (yy if yy == yy else missing_y))
+    else:
+        for c in range(d):
+            x = centers[j, c]
+            missing = missing_offsets[j, c] ** 2
+            for i in range(_BLOCK):
+                term = (x - blocks[b, e, 0, c, i]) ** 2
+                squared[i] += term if term == term else missing
+        for i in range(_BLOCK):
+            after[i] = min(before[i], squared[i])
+            squared[i] = 0
+
+
+@inlined
+def _min_with_lines(
+    blocks: Reals,
+    b: int,
+    e: int,
+    centers: Reals,
+    j: int,
+    squared: Reals,
+    along: Reals,
+    before: Reals,
+    after: Reals,
+) -> None:
+    """The same for lines. In two and three dimensions, a cross product gives the distance in one pass."""
+    d = blocks.shape[3]
+    if d == 2:
+        x, y = centers[j, 0], centers[j, 1]
+        for i in range(_BLOCK):
+            dx, dy = x - blocks[b, e, 0, 0, i], y - blocks[b, e, 0, 1, i]
+            after[i] = min(before[i], (dx * blocks[b, e, 1, 1, i] - dy * blocks[b, e, 1, 0, i]) ** 2)
+    elif d == 3:
+        x, y, z = centers[j, 0], centers[j, 1], centers[j, 2]
+        for i in range(_BLOCK):
+            dx, u = x - blocks[b, e, 0, 0, i], blocks[b, e, 1, 0, i]
+            dy, v = y - blocks[b, e, 0, 1, i], blocks[b, e, 1, 1, i]
+            dz, w = z - blocks[b, e, 0, 2, i], blocks[b, e, 1, 2, i]
+            cross = (dy * w - dz * v) ** 2 + (dz * u - dx * w) ** 2 + (dx * v - dy * u) ** 2
+            after[i] = min(before[i], cross)
+    else:
+        for i in range(_BLOCK):
+            along[i] = 0
+        for c in range(d):
+            x = centers[j, c]
+            for i in range(_BLOCK):
+                along[i] += (x - blocks[b, e, 0, c, i]) * blocks[b, e, 1, c, i]
+        for c in range(d):
+            x = centers[j, c]
+            for i in range(_BLOCK):
+                squared[i] += (x - blocks[b, e, 0, c, i] - along[i] * blocks[b, e, 1, c, i]) ** 2
+        for i in range(_BLOCK):
+            after[i] = min(before[i], squared[i])
+            squared[i] = 0

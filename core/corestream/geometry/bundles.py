@@ -1,120 +1,134 @@
 """Covers of sets, lines and incomplete rows, which bound the distance of every item from any centres.
 
-A bundle has a few elements, each a flat through an anchor a, with a gap δ and a sine s. Every item that the
-bundle stands for is within δ + s|q - a| of each point q of the element. With q the point that is nearest to
-a centre c, the item is therefore within
+A bundle does for these kinds what a ball does for points: it stands for many items, its members. It has a few
+elements. Each is a flat through an anchor a, with two widths: a gap δ and a sine s. Every member is within
+δ + s‖q - a‖ of each point q of the element. With q the point that is nearest to a centre c, the member is
+therefore within
 
-    |c - q| + δ + s|q - a|,   and also within   |c - a| + δ,
+    ‖c - q‖ + δ + s‖q - a‖,   and also within   ‖c - a‖ + δ,
 
 of c. Each element gives a bound, and the least holds. Bundles are stored as (n, m, r·d + 2): flat, δ, s.
+
+To group items, each is seen as the point (a, lever × direction). The lever is the usual distance from an
+anchor to a centre, so it turns a sine into a length.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints
-from corestream.geometry.balls import enclosing_balls, outermost
+from corestream.geometry.balls import enclosing_balls, outermost_rows
 from corestream.geometry.flats import ANY_COLOR, Flats, Geometry, Sites
-from corestream.geometry.lloyd import rough_centers
+from corestream.geometry.lloyd import pilot_centers
 from corestream.limits import MAX_REACH
+from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import vector_kernel
 
-# Without colours any element gives a bound, and matching each against all takes time, so few are kept.
-_ELEMENTS = 3
-# More than rounding can add to a sine, or to a gap relative to the length along the line.
+# Without colours any one element gives a bound, and matching each against all takes time, so few are kept.
+_MAX_ELEMENTS = 3
+# Added to each sine, and × the distance along the line to each gap, so that rounding cannot break a bound.
 _ROUNDING = 1e-12
 
 
-def bundled_items(flats: Flats, k: int, count: int) -> tuple[Ints, Floats]:
-    """About `count` of the items, and a bundle for each. Bounds are tightest near k good centres."""
-    return _bundled(flats, np.zeros((*flats.rows.shape[:2], 2)), flats.lengths, k, count)
+def bundle_items(flats: Flats, k: int, count: int) -> tuple[Ints, Floats]:
+    """One member of each of about `count` bundles, and the bundles. They are tightest near k good centres."""
+    return _bundle(flats, np.zeros((*flats.rows.shape[:2], 2)), flats.lengths, k, count)
 
 
-def merged_bundles(
+def merge_bundles(
     geometry: Geometry, bundles: Floats, lengths: Ints, k: int, count: int
 ) -> tuple[Ints, Floats]:
-    """About `count` of the bundles, widened to stand for all. `lengths` are those of their items."""
-    return _bundled(*_unpacked(geometry, bundles), lengths, k, count)
+    """The same, with bundles as the members. `lengths` are those of the items that are kept with them."""
+    return _bundle(*_flats_and_widths(geometry, bundles), lengths, k, count)
 
 
-def bundle_reach(geometry: Geometry, bundles: Floats, sites: Sites, factors: Floats) -> float:
-    """No item of the bundles is farther than this from the nearest centre, with distances times `factors`."""
-    flats, widths = _unpacked(geometry, bundles)
-    return _reach(flats.rows, widths, sites.points, geometry.stand_ins(sites.points), sites.colors, factors)
+def bundle_radius_bound(geometry: Geometry, bundles: Floats, sites: Sites, factors: Floats) -> float:
+    """No member is farther than this from the nearest centre. Distances to centre j are × factors[j]."""
+    flats, widths = _flats_and_widths(geometry, bundles)
+    imputed = geometry.imputed_values(sites.points)
+    return _radius_bound(flats.rows, widths, sites.points, imputed, sites.colors, factors)
 
 
-def are_bundles(geometry: Geometry, bundles: Floats) -> bool:
-    elements = geometry.set_size if geometry.colored else min(geometry.set_size, _ELEMENTS)
+def are_valid_bundles(geometry: Geometry, bundles: Floats) -> bool:
+    """Whether bundles from outside have the shape and the range that the kernels rely on."""
+    elements = geometry.set_size if geometry.colored else min(geometry.set_size, _MAX_ELEMENTS)
     if bundles.shape[1:] != (elements, (1 + geometry.lines) * geometry.dim + 2):
         return False
-    flats, gaps, sines = bundles[:, :, :-2], bundles[:, :, -2], bundles[:, :, -1]
-    # A colour that some member lacks has an infinite gap, but every set has the first.
-    bounded = gaps[:, :1] if geometry.colored else gaps
+    flats = bundles[:, :, :-2]
+    gaps, sines = bundles[:, :, -2], bundles[:, :, -1]
+    # A colour that some member lacks has an infinite gap, but every set has the first colour.
+    finite_gaps = gaps[:, :1] if geometry.colored else gaps
     return bool(
-        ((abs(flats) < MAX_REACH) | (np.isnan(flats) & geometry.holes)).all()
+        ((abs(flats) < MAX_REACH) | (np.isnan(flats) & geometry.incomplete)).all()
         and ((gaps >= 0) & (sines >= 0) & (sines <= 1)).all()
-        and (bounded < MAX_REACH).all()
+        and (finite_gaps < MAX_REACH).all()
     )
 
 
-def _unpacked(geometry: Geometry, bundles: Floats) -> tuple[Flats, Floats]:
+def _flats_and_widths(geometry: Geometry, bundles: Floats) -> tuple[Flats, Floats]:
     rows = np.ascontiguousarray(bundles[:, :, :-2]).reshape(*bundles.shape[:2], -1, geometry.dim)
     return Flats(geometry, rows), np.ascontiguousarray(bundles[:, :, -2:])
 
 
-def _bundled(flats: Flats, widths: Floats, lengths: Ints, k: int, count: int) -> tuple[Ints, Floats]:
+def _bundle(flats: Flats, widths: Floats, lengths: Ints, k: int, count: int) -> tuple[Ints, Floats]:
+    """Groups the members by a cover with balls, puts flats through each group, and widens them to fit."""
     geometry = flats.geometry
     if geometry.colored:  # A query may use any one colour, so members must be alike in all of them.
-        features, lever = (
-            np.where(np.isnan(flats.rows), flats.rows[:, :1], flats.rows).reshape(len(flats), -1),
-            0.0,
-        )
-        owners, middles, _ = enclosing_balls(features, widths[:, 0, 0].copy(), count)
-        picks, rows = outermost(features, owners, middles), middles.reshape(-1, *flats.rows.shape[1:])
-        picks[owners[lengths.argmin()]] = lengths.argmin()  # It tells which queries serve every set.
+        lever = 0.0
+        features = np.where(np.isnan(flats.rows), flats.rows[:, :1], flats.rows).reshape(len(flats), -1)
+        labels, centers, _ = enclosing_balls(features, widths[:, 0, 0].copy(), count)
+        kept = outermost_rows(features, labels, centers)
+        kept[labels[lengths.argmin()]] = lengths.argmin()  # The shortest set tells which queries serve all.
+        rows = centers.reshape(-1, *flats.rows.shape[1:])
     else:
-        leading, anchors, lever = _anchored(flats, widths, k)
-        features, radii = _features(flats.rows, widths, leading, anchors, lever)
-        owners, middles, _ = enclosing_balls(features, radii, count)
-        picks = outermost(features, owners, middles)
-        rows = _elements(flats.take(picks), leading[picks], middles)
-    if geometry.holes:  # A column that no member knows says nothing of where they are.
-        rows[:, 0, 0][_unknown_to_all(flats.rows, owners, len(picks))] = np.nan
-    stand_ins = geometry.stand_ins(rows[:, 0, 0].copy())
-    spans = _widths(flats.rows, widths, owners, rows, stand_ins, geometry.colored, geometry.holes, lever)
-    return picks, np.concatenate([rows.reshape(*rows.shape[:2], -1), spans], 2)
-
-
-def _anchored(flats: Flats, widths: Floats, k: int) -> tuple[Ints, Floats, float]:
-    """The element that each item is grouped by, and its anchor: where it is nearest to k good centres.
-
-    Also the lever: how far from an anchor centres tend to be, which turns a sine into a length.
-    """
-    guides = rough_centers(flats, np.ones(len(flats)), k, np.random.default_rng(0))
-    nearest = flats.nearest(guides)
-    anchors = flats.feet(nearest.elements, guides.points.take(nearest.labels, 0))
-    lever = (
-        float(np.linalg.norm(anchors[:: 1 + len(flats) // 256].std(0)) + np.sqrt(nearest.squared.mean())) / 2
+        leading, anchors, lever = _choose_anchors(flats, widths, k)
+        features, radii = _as_balls(flats.rows, widths, leading, anchors, lever)
+        labels, centers, _ = enclosing_balls(features, radii, count)
+        kept = outermost_rows(features, labels, centers)
+        rows = _bundle_elements(flats.take(kept), leading[kept], centers)
+    if geometry.incomplete:  # A column that no member has says nothing of where they are.
+        rows[:, 0, 0][~_known_columns(flats.rows, labels, len(kept))] = np.nan
+    imputed = geometry.imputed_values(rows[:, 0, 0].copy())
+    new_widths = _widths(
+        flats.rows, widths, labels, rows, imputed, geometry.colored, geometry.incomplete, lever
     )
+    return kept, np.concatenate([rows.reshape(*rows.shape[:2], -1), new_widths], 2)
+
+
+def _choose_anchors(flats: Flats, widths: Floats, k: int) -> tuple[Ints, Floats, float]:
+    """Each item's leading element, by which it is grouped; the anchor on that element; and the lever.
+
+    The anchor is the item's point that is nearest to k pilot centres.
+    """
+    centers = pilot_centers(flats, np.ones(len(flats)), k, np.random.default_rng(0))
+    nearest = flats.nearest(centers)
+    anchors = flats.closest_points(nearest.elements, centers.points.take(nearest.labels, 0))
+    spread = np.linalg.norm(anchors[:: 1 + len(flats) // 256].std(0))
+    lever = float(spread + np.sqrt(nearest.squared.mean())) / 2
     if not widths.any():
         return nearest.elements, anchors, lever
     # A bundle's other elements are wider than its first, and moving its anchor along a line would widen it.
     first = np.zeros(len(flats), np.int64)
-    return first, anchors if flats.geometry.holes else flats.rows[:, 0, 0].copy(), lever
+    return first, anchors if flats.geometry.incomplete else flats.rows[:, 0, 0].copy(), lever
 
 
 @vector_kernel
-def _features(
+def _as_balls(
     rows: Floats, widths: Floats, leading: Ints, anchors: Floats, lever: float
 ) -> tuple[Floats, Floats]:
-    """Each leading element as a ball, about its anchor and, for a line, `lever` times its direction."""
+    """Each leading element as a ball about (anchor, lever × direction), of radius gap + lever × sine.
+
+    A direction and its opposite are one line, so each takes the sign that agrees with the first item's.
+    """
     n, _, r, d = rows.shape
-    features, radii = np.empty((n, r * d)), np.empty(n)
+    features = empty((n, r * d))
+    radii = empty(n)
     for i in range(n):
-        e, cosine = leading[i], 0.0
+        e = leading[i]
         radii[i] = widths[i, e, 0] + lever * widths[i, e, 1]
         for c in range(d):
             features[i, c] = anchors[i, c]
+        cosine = 0.0
         for c in range(d * (r - 1)):
             cosine += rows[i, e, 1, c] * rows[0, leading[0], 1, c]
         for c in range(d * (r - 1)):
@@ -122,88 +136,96 @@ def _features(
     return features, radii
 
 
-def _elements(kept: Flats, leading: Ints, middles: Floats) -> Floats:
-    """For each bundle: a flat through the middle of its members, and other elements of its kept item."""
-    geometry, (n, m) = kept.geometry, kept.rows.shape[:2]
-    anchors, turns = middles[:, : geometry.dim], np.arange(min(m, _ELEMENTS))
-    rows = np.empty((n, len(turns), *kept.rows.shape[2:]))
-    for turn in turns:
-        elements = (leading + turn) % kept.lengths
-        rows[:, turn] = kept.rows[np.arange(n), elements]
-        rows[:, turn, 0] = kept.feet(elements, anchors) if turn else anchors
+def _bundle_elements(kept: Flats, leading: Ints, centers: Floats) -> Floats:
+    """For each bundle: the flat at the centre of its ball, and then other elements of its kept member."""
+    geometry = kept.geometry
+    n, m = kept.rows.shape[:2]
+    anchors, directions = centers[:, : geometry.dim], centers[:, geometry.dim :]
+    rows = np.empty((n, min(m, _MAX_ELEMENTS), *kept.rows.shape[2:]))
+    for position in range(rows.shape[1]):
+        elements = (leading + position) % kept.lengths
+        rows[:, position] = kept.rows[np.arange(n), elements]
+        rows[:, position, 0] = kept.closest_points(elements, anchors) if position else anchors
     if geometry.lines:
-        lengths = np.linalg.norm(middles[:, geometry.dim :], axis=1, keepdims=True)
-        np.divide(middles[:, geometry.dim :], lengths, out=rows[:, 0, 1], where=lengths > 1e-140)
+        norms = np.linalg.norm(directions, axis=1, keepdims=True)
+        np.divide(directions, norms, out=rows[:, 0, 1], where=norms > 1e-140)
     return rows
 
 
 @vector_kernel
-def _unknown_to_all(rows: Floats, owners: Ints, count: int) -> NDArray[np.bool_]:
-    unknown = np.ones((count, rows.shape[3]), np.bool_)
+def _known_columns(rows: Floats, labels: Ints, count: int) -> NDArray[np.bool_]:
+    """(count, d) whether any member of each bundle has a value in each column."""
+    known = zeros((count, rows.shape[3]), np.bool_)
     for i in range(len(rows)):
         for c in range(rows.shape[3]):
-            unknown[owners[i], c] &= np.isnan(rows[i, 0, 0, c])
-    return unknown
+            known[labels[i], c] |= not np.isnan(rows[i, 0, 0, c])
+    return known
 
 
 @vector_kernel
 def _widths(
     rows: Floats,
     widths: Floats,
-    owners: Ints,
-    kept: Floats,
-    stand_ins: Floats,
+    labels: Ints,
+    bundles: Floats,
+    imputed: Floats,
     colored: bool,
-    holes: bool,
+    incomplete: bool,
     lever: float,
 ) -> Floats:
-    """The gap and the sine of each element of `kept`, such that it stands for all that it owns."""
+    """The gap and the sine at which each element j of each bundle g covers all of its members.
+
+    A member is covered through its element e with the least gap + lever × sine.
+    """
     n, m, r, d = rows.shape
-    spans = np.zeros((len(kept), kept.shape[1], 2))
+    result = zeros((len(bundles), bundles.shape[1], 2))
     for i in range(n):
-        g = owners[i]
-        for j in range(kept.shape[1]):
-            best_gap, best_sine = np.inf, 0.0
+        g = labels[i]
+        for j in range(bundles.shape[1]):
+            best_gap = np.inf
+            best_sine = 0.0
             for e in range(j if colored else 0, j + 1 if colored else m):
-                along = cosine = squared = sine = 0.0
+                along = cosine = squared = squared_sine = 0.0
+                for c in range(d * (r - 1)):  # Lines only.
+                    along += (bundles[g, j, 0, c] - rows[i, e, 0, c]) * rows[i, e, 1, c]
+                    cosine += bundles[g, j, 1, c] * rows[i, e, 1, c]
                 for c in range(d * (r - 1)):
-                    along += (kept[g, j, 0, c] - rows[i, e, 0, c]) * rows[i, e, 1, c]
-                    cosine += kept[g, j, 1, c] * rows[i, e, 1, c]
-                for c in range(d * (r - 1)):
-                    squared += (kept[g, j, 0, c] - rows[i, e, 0, c] - along * rows[i, e, 1, c]) ** 2
-                    sine += (kept[g, j, 1, c] - cosine * rows[i, e, 1, c]) ** 2
-                for c in range(d * (2 - r)):
+                    squared += (bundles[g, j, 0, c] - rows[i, e, 0, c] - along * rows[i, e, 1, c]) ** 2
+                    squared_sine += (bundles[g, j, 1, c] - cosine * rows[i, e, 1, c]) ** 2
+                for c in range(d * (2 - r)):  # Points only.
                     value = rows[i, e, 0, c]
-                    offset = kept[g, j, 0, c] - (stand_ins[g, c] if holes and value != value else value)
-                    squared += 0.0 if holes and offset != offset else offset**2
+                    offset = bundles[g, j, 0, c] - (imputed[g, c] if incomplete and value != value else value)
+                    squared += 0.0 if incomplete and offset != offset else offset**2
                 gap = np.sqrt(squared) + widths[i, e, 0] + (widths[i, e, 1] + _ROUNDING) * abs(along)
-                sine = min(np.sqrt(sine) + widths[i, e, 1] + _ROUNDING * (r - 1), 1.0)
+                sine = min(np.sqrt(squared_sine) + widths[i, e, 1] + _ROUNDING * (r - 1), 1.0)
                 if gap + lever * sine < best_gap + lever * best_sine:
                     best_gap, best_sine = gap, sine
-            spans[g, j, 0], spans[g, j, 1] = max(spans[g, j, 0], best_gap), max(spans[g, j, 1], best_sine)
-    return spans
+            result[g, j, 0] = max(result[g, j, 0], best_gap)
+            result[g, j, 1] = max(result[g, j, 1], best_sine)
+    return result
 
 
 @vector_kernel
-def _reach(
-    rows: Floats, widths: Floats, centers: Floats, stand_ins: Floats, colors: Ints, factors: Floats
+def _radius_bound(
+    rows: Floats, widths: Floats, centers: Floats, imputed: Floats, colors: Ints, factors: Floats
 ) -> float:
+    """The largest, over the bundles, of the least bound that the formulas above give."""
     n, m, r, d = rows.shape
-    reach = 0.0
+    largest = 0.0
     for i in range(n):
         least = np.inf
         for j in range(len(centers)):
             for e in range(max(colors[j], 0), m if colors[j] == ANY_COLOR else colors[j] + 1):
-                along = direct = across = 0.0
+                along = to_anchor = to_flat = 0.0
                 for c in range(d * (r - 1)):
                     along += (centers[j, c] - rows[i, e, 0, c]) * rows[i, e, 1, c]
                 for c in range(d):
                     value = rows[i, e, 0, c]
-                    offset = centers[j, c] - (value if value == value else stand_ins[j, c])
-                    direct += offset**2
-                    across += (offset - along * rows[i, e, 1, c] if r == 2 else offset) ** 2
-                spread = min(np.sqrt(direct), np.sqrt(across) + widths[i, e, 1] * abs(along))
-                if factors[j] * (widths[i, e, 0] + spread) < least:
-                    least = factors[j] * (widths[i, e, 0] + spread)
-        reach = max(reach, least)
-    return reach
+                    offset = centers[j, c] - (value if value == value else imputed[j, c])
+                    to_anchor += offset**2
+                    to_flat += (offset - along * rows[i, e, 1, c] if r == 2 else offset) ** 2
+                distance = min(np.sqrt(to_anchor), np.sqrt(to_flat) + widths[i, e, 1] * abs(along))
+                if factors[j] * (widths[i, e, 0] + distance) < least:
+                    least = factors[j] * (widths[i, e, 0] + distance)
+        largest = max(largest, least)
+    return largest

@@ -3,6 +3,8 @@
 An item is a set of flats, and its distance to a centre is the least over them. A flat is a point, a line, or
 a row whose missing values are free. Kernels take items as rows (n, m, r, d): m elements, each a point
 (r = 1) or a point and a unit direction (r = 2). NaN marks a missing value, or the padding of a short set.
+
+In kernels, `x != x` tests for NaN, and a loop over `range(d * (r - 1))` runs for lines only.
 """
 
 from dataclasses import dataclass, field
@@ -12,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints, Reals
-from corestream.geometry.blocks import blocked, closest
+from corestream.geometry.blocks import float64_blocks, min_squared_distances
+from corestream.numerics.allocation import empty
 from corestream.numerics.compiled import vector_kernel
 
 ANY_COLOR = -1
@@ -20,7 +23,7 @@ ANY_COLOR = -1
 
 @dataclass(frozen=True, eq=False)
 class Sites:
-    """Centres, each with the position in a set that it may serve."""
+    """Centres, each with its colour: the position in a set that it may serve."""
 
     points: Floats
     """(k, d)."""
@@ -50,42 +53,47 @@ class Geometry:
     set_size: int = 1
     lines: bool = False
     colored: bool = False
-    holes: bool = False
+    incomplete: bool = False
     """Whether NaN is a missing value. Otherwise it is a missing element."""
     levels: dict[int, Floats] = field(default_factory=dict)
     """The sorted allowed values of each discrete column."""
 
     @cached_property
     def discrete(self) -> NDArray[np.bool_]:
+        """(d,) whether each column has levels."""
         return np.isin(np.arange(self.dim), list(self.levels))
 
     @cached_property
     def _columns_by_levels(self) -> list[list[int]]:
-        """A survey may have hundreds of discrete columns, but few scales."""
+        """The discrete columns, grouped by their levels: a survey may have hundreds, but few scales."""
         alike: dict[bytes, list[int]] = {}
         for column, allowed in self.levels.items():
             alike.setdefault(allowed.tobytes(), []).append(column)
         return list(alike.values())
 
     def rows(self, values: Floats) -> Floats:
+        """The values as (n, m, r, d), with directions as they were sent."""
         return values.reshape(len(values), self.set_size, 1 + self.lines, self.dim)
 
     def flats(self, values: Floats) -> "Flats":
         rows = self.rows(values)
         return Flats(self, _with_unit_directions(rows) if self.lines else rows)
 
-    def stand_ins(self, points: Floats) -> Floats:
-        """What takes the place of NaN in an item that is measured against each of `points` (k, d)."""
-        if not self.holes:
+    def imputed_values(self, points: Floats) -> Floats:
+        """(k, d) what replaces NaN in an item that is measured against each of `points`.
+
+        A missing value takes the point's own, or the level nearest to it. Padding stays NaN.
+        """
+        if not self.incomplete:
             return points * np.nan
         nearest = points.copy()
         for columns in self._columns_by_levels:
             nearest[:, columns] = nearest_levels(self.levels[columns[0]], points[:, columns])
         return nearest
 
-    def gaps(self, points: Floats) -> Floats:
-        """The offsets of `points` from their stand-ins."""
-        return points - self.stand_ins(points)
+    def missing_offsets(self, points: Floats) -> Floats | None:
+        """`points` less their imputed values: what NaN adds to a distance. None for lines."""
+        return None if self.lines else points - self.imputed_values(points)
 
 
 def nearest_levels(allowed: Floats, values: Floats) -> Floats:
@@ -100,12 +108,12 @@ class Nearest:
     labels: Ints
     elements: Ints
     squared: Floats
-    """Infinite if no centre has a colour that the item has."""
+    """The squared distance. It is infinite if no centre has a colour that the item has."""
 
 
 @dataclass(frozen=True, eq=False)
 class Flats:
-    """Items, made ready for many measurements."""
+    """Items with unit directions, which keep their blocks for repeated measurements."""
 
     geometry: Geometry
     rows: Floats
@@ -123,44 +131,49 @@ class Flats:
         return np.full(n, m) if m == 1 else set_lengths(self.rows)
 
     @cached_property
-    def typical(self) -> Floats:
+    def fill_values(self) -> Floats:
         """(d,) a value of each column that some row has, or an allowed one if none has."""
         given = self.rows[:, 0, 0]
         first = given[np.isnan(given).argmin(0), np.arange(self.geometry.dim)]
-        return np.asarray(self.geometry.stand_ins(np.nan_to_num(first)[None])[0])
+        return np.asarray(self.geometry.imputed_values(np.nan_to_num(first)[None])[0])
 
     @cached_property
     def _blocks(self) -> Reals:
-        return blocked(self.rows)
+        return float64_blocks(self.rows)
 
     def nearest(self, sites: Sites) -> Nearest:
-        gaps = self.geometry.gaps(sites.points)
-        squared, pairs = closest(self._blocks, sites.points, gaps, sites.colors, len(sites), len(self), True)
-        return Nearest(pairs[0], pairs[1], squared[0])
+        (squared,), (labels, elements) = self._measure(sites, len(sites), argmin=True)
+        return Nearest(labels, elements, squared)
 
-    def squared(self, sites: Sites, group: int = 1) -> Floats:
-        """(len(sites) / group, n) squared distances to the nearest of each run of `group` centres."""
-        gaps = self.geometry.gaps(sites.points)
-        return closest(self._blocks, sites.points, gaps, sites.colors, group, len(self), False)[0]
+    def squared(self, sites: Sites, k: int = 1) -> Floats:
+        """(len(sites) / k, n) squared distances to the nearest centre of each k consecutive ones."""
+        return self._measure(sites, k, argmin=False)[0]
 
-    def feet(self, elements: Ints, points: Floats) -> Floats:
+    def _measure(self, sites: Sites, k: int, argmin: bool) -> tuple[Floats, Ints]:
+        missing = self.geometry.missing_offsets(sites.points)
+        return min_squared_distances(self._blocks, sites.points, missing, sites.colors, k, len(self), argmin)
+
+    def closest_points(self, elements: Ints, points: Floats) -> Floats:
         """(n, d): the point of the given element of each item that is nearest to its row of `points`."""
-        points = np.ascontiguousarray(self.geometry.stand_ins(points) if self.geometry.holes else points)
-        return _feet(self.rows, elements, points)
+        points = np.ascontiguousarray(
+            self.geometry.imputed_values(points) if self.geometry.incomplete else points
+        )
+        return _closest_points(self.rows, elements, points)
 
 
 @vector_kernel
-def _feet(rows: Floats, elements: Ints, points: Floats) -> Floats:
+def _closest_points(rows: Floats, elements: Ints, points: Floats) -> Floats:
     n, _, r, d = rows.shape
-    feet = np.empty((n, d))
+    closest = empty((n, d))
     for i in range(n):
-        e, along = elements[i], 0.0
+        e = elements[i]
+        along = 0.0
         for c in range(d * (r - 1)):
             along += (points[i, c] - rows[i, e, 0, c]) * rows[i, e, 1, c]
         for c in range(d):
             value = rows[i, e, 0, c] + along * rows[i, e, r - 1, c]
-            feet[i, c] = value if value == value else points[i, c]
-    return feet
+            closest[i, c] = value if value == value else points[i, c]
+    return closest
 
 
 def set_lengths(rows: Floats) -> Ints:
@@ -174,7 +187,7 @@ def _with_unit_directions(rows: Floats) -> Floats:
     unit = np.empty_like(rows)
     for i in range(n):
         for e in range(m):
-            largest, squared = 0.0, 0.0
+            largest = squared = 0.0
             for c in range(d):
                 largest = max(largest, abs(rows[i, e, 1, c]))
             for c in range(d):  # Dividing first keeps the square of a very short direction from vanishing.

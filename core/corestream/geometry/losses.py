@@ -13,7 +13,7 @@ SCALED_LOSSES = ("huber", "tukey")
 
 @dataclass(frozen=True)
 class Loss:
-    """Of a distance d and a scale s.
+    """A loss of a distance d, with a scale s.
 
     `huber` is d²/2 up to s, then s(d - s/2). `tukey` is s²/6 × (1 - (1 - (d/s)²)³) up to s, then s²/6.
     """
@@ -35,9 +35,9 @@ class Loss:
         return np.asarray(clipped**2 / 6 * (3 - 3 * ratio + ratio**2))
 
     def influence(self, squared: Floats) -> Floats | float:
-        """The slope of the loss over the distance, scaled to at most 1: the weights of least squares.
+        """loss′(d) / d, scaled to at most 1: the weights of iteratively reweighted least squares.
 
-        That of `distance` is unbounded, so it gets that of `huber`, which is the same beyond `scale`.
+        For `distance` that is unbounded at 0, so it takes the weights of `huber`, which agree past `scale`.
         """
         if self.name == "squared":
             return 1.0

@@ -31,7 +31,8 @@ class Planes:
 
     def nearest(self, rows: Floats) -> tuple[Ints, Floats]:
         """Each row's nearest plane, and its squared distance."""
-        labels, least = np.empty(len(rows), np.int64), np.empty(len(rows))
+        labels = np.empty(len(rows), np.int64)
+        least = np.empty(len(rows))
         stride = max(1, _PAIRS // len(self))
         for start in range(0, len(rows), stride):
             part = slice(start, start + stride)
@@ -56,8 +57,9 @@ def unit_planes(normals: Floats, offsets: Floats) -> Planes:
 def best_plane(rows: Floats, weights: Floats) -> Planes:
     """The plane with the least weighted sum of squared distances: total least squares.
 
-    Its normal is the covariance's least eigenvector. Beside a column in much larger units, rounding hides
-    that, so it is found as the largest eigenvector of the inverse, which is taken in standard units.
+    Its normal is the covariance's least eigenvector. If one column has much larger units, rounding would hide
+    that eigenvector. So the covariance is inverted in standardised units, and the normal is found as the
+    largest eigenvector of the inverse.
     """
     shares = weights / weights.sum()
     offsets = rows - rows[shares.argmax()]
@@ -70,7 +72,7 @@ def best_plane(rows: Floats, weights: Floats) -> Planes:
         root = axes / np.sqrt(np.maximum(variances, np.finfo(float).eps ** 2))
         root *= (deviations.min() / deviations)[:, None]
         normal = np.linalg.eigh(root @ root.T)[1][:, -1]
-    else:
+    else:  # A constant column is a plane that holds every row.
         normal = np.eye(1, len(deviations), deviations.argmin())[0]
     normal = normal * np.sign(normal[np.abs(normal).argmax()])
     return Planes(normal[None], np.array([normal @ (rows[shares.argmax()] + shift)]))

@@ -10,7 +10,11 @@ from corestream.geometry.flats import Geometry
 
 
 class Kind(Protocol):
-    """Made from a stream's settings."""
+    """Made from a stream's settings.
+
+    A cover is a few balls, or bundles for kinds other than points, that contain every item. Each keeps one of
+    its items. Together they give certain bounds on the cost of any k-center query.
+    """
 
     key: ClassVar[str]
     """The name that items stand under in a JSON batch and in a coreset."""
@@ -19,7 +23,8 @@ class Kind(Protocol):
     geometry: Geometry
 
     @property
-    def item_shape(self) -> tuple[int, ...]: ...
+    def item_shape(self) -> tuple[int, ...]:
+        """The shape of one item's values."""
 
     def values(self, data: Any) -> Floats:
         """Checked values (n, *item_shape), from an array or from a list of items in their JSON form."""
@@ -27,7 +32,8 @@ class Kind(Protocol):
     def plain(self, values: Floats) -> list[Any]:
         """The items in their JSON form."""
 
-    def statistics(self, items: Items) -> Statistics: ...
+    def statistics(self, items: Items) -> Statistics:
+        """The exact statistics of the items' columns."""
 
     def nearest(self, values: Floats, centers: Floats) -> tuple[Ints, Floats]:
         """Each item's nearest centre, and its squared distance."""
@@ -35,11 +41,11 @@ class Kind(Protocol):
     def cover(self, items: Items) -> Cover:
         """A small cover of these items."""
 
-    def thinned(self, cover: Cover) -> Cover:
-        """A cover of the same items that is small enough to keep."""
+    def thin_cover(self, cover: Cover) -> Cover:
+        """The cover itself, or if it has grown too large, a smaller one of the same items."""
 
-    def is_sound(self, cover: Cover) -> bool:
+    def is_valid_cover(self, cover: Cover) -> bool:
         """Whether the radii of a cover from outside have the shape and the range that kernels rely on."""
 
-    def reach(self, cover: Cover, centers: Floats) -> float:
+    def radius_bound(self, cover: Cover, centers: Floats) -> float:
         """A distance from the nearest centre that no covered item exceeds."""

@@ -13,11 +13,12 @@ from corestream.geometry.flats import Geometry, nearest_levels
 from corestream.kinds.flat import FlatKind
 from corestream.kinds.points import checked_table
 from corestream.limits import MAX_MAGNITUDE
+from corestream.numerics.allocation import zeros
 from corestream.numerics.compiled import vector_kernel
 from corestream.settings import Settings
 from corestream.validation.checks import check_range, shown
 
-# An allowed value that passed through float32 is still that value.
+# A value within this share of a level counts as that level, since it may have passed through float32.
 _LEVEL_TOLERANCE = 2.0**-23
 
 
@@ -26,9 +27,10 @@ class IncompletePoints(FlatKind):
     json_type: ClassVar[Any] = list[float | None]
 
     def __init__(self, settings: Settings) -> None:
-        self._labels, allowed = settings.labels, settings.levels or {}
+        self._labels = settings.labels
+        allowed = settings.levels or {}
         levels = {c: np.array(allowed[label]) for c, label in enumerate(self._labels) if label in allowed}
-        super().__init__(Geometry(settings.dim, holes=True, levels=levels), settings.k)
+        super().__init__(Geometry(settings.dim, incomplete=True, levels=levels), settings.k)
 
     @property
     def item_shape(self) -> tuple[int, ...]:
@@ -40,9 +42,9 @@ class IncompletePoints(FlatKind):
             check_range(self.key, np.where(np.isnan(values), 0, values))
         for column, allowed in self.geometry.levels.items():
             given = values[:, column]
-            strays = np.abs(nearest_levels(allowed, given) - given) > _LEVEL_TOLERANCE * np.abs(given)
-            if strays.any():
-                row = strays.argmax()
+            unknown_level = np.abs(nearest_levels(allowed, given) - given) > _LEVEL_TOLERANCE * np.abs(given)
+            if unknown_level.any():
+                row = unknown_level.argmax()
                 raise InvalidInput(
                     f"is {given[row]}; the levels of column "
                     f"{self._labels[column]} are {shown(allowed.tolist())}",
@@ -56,9 +58,10 @@ class IncompletePoints(FlatKind):
         return list(cells.tolist())
 
     def statistics(self, items: Items) -> Statistics:
-        """Of each column's known values."""
+        """The statistics of each column's known values. Two passes keep the variance from cancelling."""
         weight = float(items.weights.sum())
-        rows, weights = items.values, items.weights * lift(weight)
+        rows = items.values
+        weights = items.weights * lift(weight)
         known, sums = _known_moments(rows, weights, np.zeros(rows.shape[1]))[:2]
         origin = sums / np.where(known > 0, known, 1)
         known, sums, squares, low, high = _known_moments(rows, weights, origin)
@@ -70,8 +73,9 @@ class IncompletePoints(FlatKind):
 @vector_kernel
 def _known_moments(rows: Floats, weights: Floats, origin: Floats) -> Floats:
     """Per column: the weight, sum and sum of squares about `origin`, and the least and the largest value."""
-    moments = np.zeros((5, len(origin)))
-    moments[3], moments[4] = np.inf, -np.inf
+    moments = zeros((5, len(origin)))
+    moments[3] = np.inf
+    moments[4] = -np.inf
     for i in range(len(rows)):
         for c in range(len(origin)):
             value = rows[i, c]

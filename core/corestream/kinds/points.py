@@ -9,17 +9,18 @@ from corestream.data.items import Items
 from corestream.data.node import Cover
 from corestream.data.statistics import Statistics, statistics_of
 from corestream.errors import InvalidInput
-from corestream.geometry.balls import enclosing_balls, outermost
+from corestream.geometry.balls import enclosing_balls, outermost_rows
 from corestream.geometry.flats import Geometry
 from corestream.limits import MAX_REACH
 from corestream.numerics.distances import nearest_centers
 from corestream.settings import Settings
 from corestream.validation.checks import check_range, real_array
 
+# A leaf's cover has LEAF_BALLS. A merged cover that passes MAX_BALLS is thinned to THINNED_BALLS.
+# Radii add up each time, so it is thinned seldom and by much.
 LEAF_BALLS = 256
-# Radii add up each time that a cover is thinned, so it is thinned seldom and by much.
+MAX_BALLS = 2048
 THINNED_BALLS = 512
-MOST_BALLS = 2048
 
 
 class Points:
@@ -49,29 +50,30 @@ class Points:
         return nearest_centers(values, centers)
 
     def cover(self, items: Items) -> Cover:
-        return _covered(items, items.values, np.zeros(len(items)), LEAF_BALLS)
+        return _cover_balls(items, items.values, np.zeros(len(items)), LEAF_BALLS)
 
-    def thinned(self, cover: Cover) -> Cover:
-        return cover if len(cover) <= MOST_BALLS else _covered(cover.items, *_balls(cover), THINNED_BALLS)
+    def thin_cover(self, cover: Cover) -> Cover:
+        return cover if len(cover) <= MAX_BALLS else _cover_balls(cover.items, *_balls(cover), THINNED_BALLS)
 
-    def is_sound(self, cover: Cover) -> bool:
+    def is_valid_cover(self, cover: Cover) -> bool:
         radii = cover.radii
         return radii.shape[1:] == (1 + self.dim,) and bool(
             (abs(radii) < MAX_REACH).all() and radii[:, 0].min() >= 0
         )
 
-    def reach(self, cover: Cover, centers: Floats) -> float:
-        middles, radii = _balls(cover)
-        return float((np.sqrt(self.nearest(middles, centers)[1]) + radii).max())
+    def radius_bound(self, cover: Cover, centers: Floats) -> float:
+        ball_centers, radii = _balls(cover)
+        return float((np.sqrt(self.nearest(ball_centers, centers)[1]) + radii).max())
 
 
-def _covered(items: Items, middles: Floats, radii: Floats, count: int) -> Cover:
-    """A cover in which each ball has its outermost item, for the lower bound, and (radius, *centre).
+def _cover_balls(items: Items, centers: Floats, radii: Floats, count: int) -> Cover:
+    """Up to `count` balls about the given ones, each stored as (radius, *centre) with its outermost item.
 
-    A centre need not be an item. In many dimensions that makes a ball about 1.4 times smaller.
+    That item serves the lower bound. A centre need not be an item, which in many dimensions makes a ball
+    about √2 times smaller.
     """
-    owners, middles, radii = enclosing_balls(middles, radii, count)
-    return Cover(items.take(outermost(items.values, owners, middles)), np.column_stack([radii, middles]))
+    labels, centers, radii = enclosing_balls(centers, radii, count)
+    return Cover(items.take(outermost_rows(items.values, labels, centers)), np.column_stack([radii, centers]))
 
 
 def _balls(cover: Cover) -> tuple[Floats, Floats]:

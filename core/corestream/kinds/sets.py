@@ -35,10 +35,12 @@ class _Sets(FlatKind):
         return [item[:length] for item, length in zip(values.tolist(), lengths, strict=True)]
 
     def statistics(self, items: Items) -> Statistics:
-        """Of the points as sent, with each set's weight split evenly among its elements."""
-        rows, weight = self.geometry.rows(items.values), float(items.weights.sum())
+        """The statistics of the points as sent, with each set's weight split evenly among its elements."""
+        rows = self.geometry.rows(items.values)
+        weight = float(items.weights.sum())
         points = np.ascontiguousarray(rows[:, :, 0]).reshape(-1, self.geometry.dim)
-        absent, lengths = np.isnan(points[:, 0]), set_lengths(rows)
+        absent = np.isnan(points[:, 0])
+        lengths = set_lengths(rows)
         shares = np.repeat(items.weights / weight / lengths, lengths)
         exact = statistics_of(points[~absent] if absent.any() else points, shares)
         return replace(exact, count=len(items), weight=weight)

@@ -16,11 +16,15 @@ class Reduction:
 
     kind: Kind
     values: Floats
+    """(n, *kind.item_shape)."""
     weights: Floats
     """Positive, and scaled to sum to 1. The caller scales the sample's weights back to the true total."""
     size: int
+    """The most items that the sample may have."""
     k: int
+    """The number of centres or components that it is tuned for."""
     rng: np.random.Generator
+    """The only source of randomness that a method may use."""
     served: bool
     """True for the coreset that users get, which is worth more work than a node."""
 

@@ -7,8 +7,9 @@ import numpy as np
 from corestream.arrays import Floats, Ints
 from corestream.numerics.sampling import Sample, sample_along
 
-# Line 1 adds 1 to a total sensitivity of hundreds, so ordinary rows get few places and large weights. Adding
-# this share of the total instead keeps Theorem B.5 true, for a total that is half as large again.
+# Rows are sampled by sensitivity + max(1, this × total sensitivity) × share of the weight. Line 1 of the
+# algorithm has 1 there, against a total of hundreds, so few ordinary rows would be kept, with large weights.
+# Theorem B.5 still holds, for a total sensitivity that is 1.5 times as large.
 UNIFORM_SHARE = 0.5
 
 
@@ -19,7 +20,7 @@ def framework_sample(
 
     As printed it draws with replacement, forgets the first of two draws of a row, and can return twice
     `size` rows. Here lines 2 to 9 are one draw without replacement, spread along `order`: important rows are
-    kept for certain with their own weight, and the others share the places that are left.
+    kept for certain with their own weight, and the others share the slots that are left.
     """
     total = weights.sum()
     importance = sensitivity + max(1, UNIFORM_SHARE * sensitivity.sum()) * (weights / total)

@@ -19,7 +19,7 @@ from corestream.methods import Method, Reduction, method_for
 from corestream.methods.schedule import Schedule, schedule_for
 from corestream.numerics.compiled import serial_blas
 from corestream.numerics.repeats import without_repeats
-from corestream.numerics.sampling import Sample, whole_weights
+from corestream.numerics.sampling import Sample, normalized_weights
 from corestream.numerics.threads import together
 from corestream.settings import Settings
 from corestream.validation.checks import checked_ids, checked_weights
@@ -93,7 +93,7 @@ class Scheme:
             inclusion = inclusion[rows]
         return Node(
             *self._reduced(items, size, inclusion),
-            self.kind.thinned(joined_covers([node.cover for node in nodes])),
+            self.kind.thin_cover(joined_covers([node.cover for node in nodes])),
             merged_statistics([node.statistics for node in nodes]),
         )
 
@@ -129,7 +129,7 @@ class Scheme:
             sample = self.method(
                 Reduction(self.kind, items.values, shares, size, self.settings.k, self._rng(items), served)
             )
-            kept = whole_weights(sample)
+            kept = normalized_weights(sample)
             # A sampled weight is share × total. Where the share was raised, the item's own weight takes the
             # place of _LEAST_SHARE × total, unless the item now also stands for far heavier copies of itself.
             raised = (shares[sample.rows] == _LEAST_SHARE) & (kept < _LEAST_SHARE * 1e20)

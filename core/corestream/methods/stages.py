@@ -8,7 +8,7 @@ from corestream.methods.base import Method, Reduction
 from corestream.numerics.repeats import without_repeats
 from corestream.numerics.sampling import Sample, shares
 
-# The served coreset is picked from about this many items: few enough to price under every query of a pool.
+# The served coreset is picked from about this many items: few enough to cost under every query of a pool.
 CANDIDATES = 16384
 
 
@@ -19,17 +19,17 @@ def staged_sample(job: Reduction, node: Method, served: Method) -> Sample:
     if len(weights) <= job.size:
         return kept
     if not job.served:
-        return _narrowed(job, kept, node)
+        return _subsample(job, kept, node)
     most = max(CANDIDATES, 4 * job.size)
     if len(weights) > 1.25 * most:
-        kept = _narrowed(replace(job, size=most), kept, node)
-    return _narrowed(job, kept, served)
+        kept = _subsample(replace(job, size=most), kept, node)
+    return _subsample(job, kept, served)
 
 
-def _narrowed(job: Reduction, kept: Sample, method: Method) -> Sample:
-    """A sample of a sample of the job's items."""
+def _subsample(job: Reduction, kept: Sample, method: Method) -> Sample:
+    """Applies `method` to the items in `kept`. The result's rows and probabilities refer to all items."""
     if len(kept.rows) == len(job.weights):
         return method(job)
     sample = method(replace(job, values=job.values[kept.rows], weights=shares(kept.weights)))
-    chances = sample.probabilities * kept.probabilities[sample.rows]
-    return replace(sample, rows=kept.rows[sample.rows], probabilities=chances)
+    probabilities = sample.probabilities * kept.probabilities[sample.rows]
+    return replace(sample, rows=kept.rows[sample.rows], probabilities=probabilities)

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from corestream.arrays import Floats
 from corestream.data.node import Cover
 from corestream.errors import InvalidInput
-from corestream.geometry.bundles import bundle_reach
+from corestream.geometry.bundles import bundle_radius_bound
 from corestream.geometry.flats import Sites, joined_sites
 from corestream.kinds import holds_points
 from corestream.limits import MAX_K, MAX_QUERY_CENTERS
@@ -63,8 +63,8 @@ class KCenterQuery(CentersQuery):
     def _reach(self, retained: Retained, cover: Cover, sites: Sites) -> float:
         kind = retained.scheme.kind
         if self.colors is None:
-            return kind.reach(cover, sites.points)
-        return bundle_reach(kind.geometry, cover.radii, sites, self.factors)
+            return kind.radius_bound(cover, sites.points)
+        return bundle_radius_bound(kind.geometry, cover.radii, sites, self.factors)
 
 
 def _slack(retained: Retained, centers: Floats) -> float:

@@ -1,202 +1,254 @@
-"""How badly a sample would price queries that are not in its pool, and swaps that lessen that.
+"""A sample's discrepancy, which is its error on queries outside its pool, and swaps of rows that lower it.
 
-Raking makes a sample exact on the pool, so what is left is its error on all that the pool does not span. The
-lesser of two queries' costs is the cost of a query with the parts of both. Such pairs make a far larger pool
-at no cost in fitting or memory, and their errors, less what the pool explains of them, measure what is left.
+Raking makes a sample nearly exact on the pool, so the error that is left lies outside the pool's span. Pairs
+of queries measure it. An item's cost under a pair is the lesser of its two costs, which is its cost under a
+query with the centres of both. So pairs make a far larger pool, with nothing more to fit or to store.
 
-A `table` (n, 1 + queries) has a row for each item: 1, and then each query's cost less its mean of 1.
+The cost table (n, 1 + queries) has a row for each item: 1, and then its cost under each query, scaled to a
+weighted mean of 1, less 1. Pair (s, q) joins query q with query q + s + 1. Arrays over the pairs have the
+shape (shifts, width), where width = queries - shifts.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from corestream.arrays import Floats, Ints, Singles
+from corestream.arrays import Floats, Floats32, Ints
+from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.covariances import inverse_factor
 from corestream.numerics.sampling import sample_along
 
-# Each query is paired with its next few. With more pairs, errors fall slowly and time grows.
+# Pairs = min(PAIRS_PER_ITEM × sampled items, MAX_PAIRS). With more, errors fall slowly and time grows.
 PAIRS_PER_ITEM = 8
-MOST_PAIRS = 3200
-# The pool's covariances are estimated on this many items.
-PROBES = 1536
-# Directions of the pool's error with less variance than this over the size, of a mean of 1, count for less.
-MINOR_VARIANCE = 6.0
-# Raking out an error of the pool unsettles the weights, and so adds to the other errors in this proportion.
+MAX_PAIRS = 3200
+# The covariances of the errors are estimated on this many items.
+SUBSAMPLE = 1536
+# Ridge on the covariance of the pool's errors = max(RIDGE / sampled items, _MIN_RIDGE) × its diagonal.
+RIDGE = 6.0
+_MIN_RIDGE = 5e-4  # Covers the rounding of sums in float32.
+# Raking away an error on the pool spreads the weights, which adds to the other errors. So the pool's error
+# counts RAKING_COST × (the weighted residual variance of the pairs) / sampled items.
 RAKING_COST = 4.0
-# Small samples need this many columns: they have so many rivals that a lucky projection would win.
-SKETCH = 96
-# Places are swapped in rounds, each against the error at its start. Larger rounds would overshoot.
+# With fewer columns, a small sample has so many swap candidates that one would win by a lucky projection.
+EMBEDDING_DIM = 96
+# A sweep swaps its slots in rounds, each against the gradient at its start. Larger rounds would overshoot.
 ROUNDS = 64
-LARGEST_ROUND = 64
-# For the same reason, the length of a move counts this much more than it would alone.
-CAUTION = 1.3
-# Covers the rounding of covariances that are summed in single precision.
-_LEAST_VARIANCE = 5e-4
+MAX_SLOTS_PER_ROUND = 64
+# For the same reason, the quadratic term of a swap's effect is multiplied by this.
+DAMPING = 1.3
 
 
 @dataclass(frozen=True, eq=False)
 class Discrepancy:
-    """For errors e on the pool and f on its pairs: e @ metric @ e + units @ (f - slopes @ e)²."""
+    """For errors e on the pool and f on the pairs: e @ pool_metric @ e + pair_weights @ (f - slopes @ e)²."""
 
-    metric: Singles
-    slopes: Singles
-    units: Singles
-    """(shifts, width) for the pair of query q and query q + shift + 1."""
-    sketch: Singles
-    """(n, SKETCH) a random projection of the items that keeps their distances under this measure."""
+    pool_metric: Floats32
+    slopes: Floats32
+    """(pairs, 1 + queries) the ridge regression of each pair on the pool."""
+    pair_weights: Floats32
+    """(shifts, width) 1 / √(a pair's variance × its residual variance)."""
+    embedding: Floats32
+    """(n, EMBEDDING_DIM) a random projection of the items, in which squared length is about discrepancy."""
 
 
-def discrepancy_of(
-    table: Singles, weights: Floats, probabilities: Floats, size: int, rng: np.random.Generator
+def estimate_discrepancy(
+    table: Floats32, weights: Floats, probabilities: Floats, size: int, rng: np.random.Generator
 ) -> Discrepancy:
-    """The measure for samples of `size` items that are drawn with about these probabilities."""
+    """The discrepancy for samples of `size` items that are drawn with about these inclusion probabilities."""
     queries = table.shape[1] - 1
-    shifts = min(queries // 2, -(-min(MOST_PAIRS, PAIRS_PER_ITEM * size) // queries))
-    variance = weights**2 * (1 / probabilities - 0.999)
-    probes = sample_along(
-        np.arange(len(table)), probabilities * (1.001 - probabilities), variance, PROBES, rng
+    shifts = min(queries // 2, -(-min(MAX_PAIRS, PAIRS_PER_ITEM * size) // queries))
+
+    # An item adds w² (1/p - 1) × its products of costs to the covariance of the errors. The 0.001 keeps
+    # that positive where every p is 1.
+    variance_weights = weights**2 * (1 / probabilities - 0.999)
+    subsample = sample_along(
+        np.arange(len(table)), probabilities * (1.001 - probabilities), variance_weights, SUBSAMPLE, rng
     )
-    some, spread = probes.rows, np.sqrt(probes.weights)
-    pool = table[some] * (spread / spread.max()).astype(np.float32)[:, None]
-    pairs = _pairs(pool, shifts)
-    covariance, cross = (pool.T @ pool).astype(float), pairs.T @ pool
+    roots = np.sqrt(subsample.weights)
+    pool = table[subsample.rows] * (roots / roots.max()).astype(np.float32)[:, None]
+    pairs = _pair_costs(pool, shifts)
+
+    covariance = (pool.T @ pool).astype(float)
+    cross_covariance = pairs.T @ pool
     variances = covariance.diagonal() + 1e-12 * covariance.diagonal().max()
-    whitener = inverse_factor(covariance + np.diag(max(MINOR_VARIANCE / size, _LEAST_VARIANCE) * variances))
-    precision = (whitener.T @ whitener).astype(np.float32)
-    slopes = cross @ precision
+    whitening = inverse_factor(covariance + np.diag(max(RIDGE / size, _MIN_RIDGE) * variances))
+    precision = (whitening.T @ whitening).astype(np.float32)
+    slopes = cross_covariance @ precision
 
-    whole = np.einsum("pq,pq->q", pairs, pairs) + np.float32(1e-12 * variances.max())
-    left = np.maximum(whole - np.einsum("qf,qf->q", slopes, cross), 1e-6 * whole)
-    units = 1 / (np.sqrt(whole) * np.sqrt(left))
-    part = RAKING_COST * float(units @ left) / size
+    pair_variances = np.einsum("pq,pq->q", pairs, pairs) + np.float32(1e-12 * variances.max())
+    explained = np.einsum("qf,qf->q", slopes, cross_covariance)
+    residual_variances = np.maximum(pair_variances - explained, 1e-6 * pair_variances)
+    pair_weights = 1 / (np.sqrt(pair_variances) * np.sqrt(residual_variances))
+    pool_weight = RAKING_COST * float(pair_weights @ residual_variances) / size
+    pair_weights = pair_weights.reshape(shifts, -1)
 
-    units = units.reshape(shifts, -1)
-    signs = np.sqrt(units) * rng.choice(np.array([-1, 1], np.float32), units.shape)
-    folding = signs.ravel() * (np.arange(signs.size) % SKETCH == np.arange(SKETCH)[:, None])
-    own = np.sqrt(part / SKETCH) * rng.standard_normal((SKETCH, queries + 1)) @ whitener
-    sketch = table @ (own - folding @ slopes).astype(np.float32).T
-    _add_folded(table, signs, sketch)
-    return Discrepancy(np.float32(part) * precision, slopes, units, sketch)
+    # The embedding is a Gaussian projection of the pool's term, plus a count sketch of the pairs' residuals,
+    # in which pair j goes to column j % EMBEDDING_DIM with a random sign.
+    signs = np.sqrt(pair_weights) * rng.choice(np.array([-1, 1], np.float32), pair_weights.shape)
+    count_sketch = signs.ravel() * (
+        np.arange(signs.size) % EMBEDDING_DIM == np.arange(EMBEDDING_DIM)[:, None]
+    )
+    gaussian = np.sqrt(pool_weight / EMBEDDING_DIM) * rng.standard_normal((EMBEDDING_DIM, queries + 1))
+    embedding = table @ (gaussian @ whitening - count_sketch @ slopes).astype(np.float32).T
+    _add_count_sketch(table, signs, embedding)
+    return Discrepancy(np.float32(pool_weight) * precision, slopes, pair_weights, embedding)
 
 
-def swapped(
-    table: Singles, discrepancy: Discrepancy, weights: Floats, probabilities: Floats, rows: Ints, rivals: Ints
+def swap_rows(
+    table: Floats32,
+    discrepancy: Discrepancy,
+    weights: Floats,
+    probabilities: Floats,
+    rows: Ints,
+    candidates: Ints,
 ) -> Ints:
-    """`rows`, with each replaced by the best of its `rivals` (sweeps, places, tries), once in each sweep."""
-    metric, slopes, units = discrepancy.metric, discrepancy.slopes, discrepancy.units
-    rows, taken, stand_for = rows.copy(), np.zeros(len(table), np.bool_), weights / probabilities
-    taken[rows], sketch = True, discrepancy.sketch * np.float32(CAUTION**0.5)
-    errors, pair_errors = np.zeros(len(metric), np.float32), np.zeros_like(units)
-    _add_rows(table, np.arange(len(table)), taken * stand_for - weights, errors, pair_errors)
-    free = np.flatnonzero(probabilities[rows] < 1)
-    rounds = max(min(ROUNDS, len(free)), -(-len(free) // LARGEST_ROUND))
-    for sweep in rivals:
+    """A local search from the sample `rows`, which has one row in each slot.
+
+    Each sweep gives each slot to the best of its row and its `candidates` (sweeps, slots, candidates).
+    """
+    rows = rows.copy()
+    sampled = np.zeros(len(table), np.bool_)
+    sampled[rows] = True
+    sample_weights = weights / probabilities
+    embedding = discrepancy.embedding * np.float32(DAMPING**0.5)
+    pool_errors = np.zeros(table.shape[1], np.float32)
+    pair_errors = np.zeros_like(discrepancy.pair_weights)
+    _add_costs(table, np.arange(len(table)), sampled * sample_weights - weights, pool_errors, pair_errors)
+
+    movable = np.flatnonzero(probabilities[rows] < 1)
+    rounds = max(min(ROUNDS, len(movable)), -(-len(movable) // MAX_SLOTS_PER_ROUND))
+    for sweep in candidates:
         for first in range(rounds):
-            gradient = _gradient(metric, slopes, units, errors, pair_errors)
-            places = free[first::rounds]
-            old = rows[places]
-            rows[places] = new = _best_rivals(table, sketch, stand_for, gradient, old, sweep[places], taken)
-            old, new = old[old != new], new[old != new]
-            _add_rows(table, new, stand_for[new], errors, pair_errors)
-            _add_rows(table, old, -stand_for[old], errors, pair_errors)
+            gradient = _gradient(
+                discrepancy.pool_metric,
+                discrepancy.slopes,
+                discrepancy.pair_weights,
+                pool_errors,
+                pair_errors,
+            )
+            slots = movable[first::rounds]
+            old = rows[slots]
+            new = _best_candidates(table, embedding, sample_weights, *gradient, old, sweep[slots], sampled)
+            rows[slots] = new
+            removed, added = old[old != new], new[old != new]
+            _add_costs(table, added, sample_weights[added], pool_errors, pair_errors)
+            _add_costs(table, removed, -sample_weights[removed], pool_errors, pair_errors)
     return rows
 
 
-@vector_kernel
-def _pairs(table: Singles, shifts: int) -> Singles:
+def _pair_costs(table: Floats32, shifts: int) -> Floats32:
+    """(n, shifts × width) each item's cost under each pair."""
     width = table.shape[1] - 1 - shifts
-    pairs = np.empty((len(table), shifts * width), np.float32)
-    for i in range(len(table)):
-        for s in range(shifts):
-            one, other, out = table[i, 1:], table[i, 2 + s :], pairs[i, s * width :]
-            for q in range(width):
-                out[q] = min(one[q], other[q])
-    return pairs
+    partners = sliding_window_view(table[:, 2:], width, axis=1)
+    return np.minimum(table[:, None, 1 : 1 + width], partners, order="C").reshape(len(table), -1)
 
 
 @vector_kernel
-def _add_folded(table: Singles, signs: Singles, sketch: Singles) -> None:
-    """Adds each item's pairs, times `signs`, to the columns of its sketch in turn."""
+def _add_count_sketch(table: Floats32, signs: Floats32, embedding: Floats32) -> None:
+    """Adds signs[j] × each item's cost under pair j to column j % EMBEDDING_DIM of its embedding."""
     shifts, width = signs.shape
-    columns = sketch.shape[1]
-    sums = np.zeros((width // columns + 2, columns), np.float32)
-    flat = sums.ravel()
+    # The pairs of one shift are written without wrapping around, and the laps are added up afterwards.
+    laps = width // EMBEDDING_DIM + 2
+    unwrapped = zeros(laps * EMBEDDING_DIM, np.float32)
     for i in range(len(table)):
-        flat[:] = 0
         for s in range(shifts):
-            one, other, sign, out = table[i, 1:], table[i, 2 + s :], signs[s], flat[s * width % columns :]
+            first = np.uint64(s * width % EMBEDDING_DIM)
             for q in range(width):
-                out[q] += sign[q] * min(one[q], other[q])
-        for part in range(len(sums)):
-            for c in range(columns):
-                sketch[i, c] += sums[part, c]
+                pair_cost = min(table[i, np.uint64(1 + q)], table[i, np.uint64(2 + s + q)])
+                unwrapped[first + np.uint64(q)] += signs[s, q] * pair_cost
+        for lap in range(laps):
+            for c in range(embedding.shape[1]):
+                position = np.uint64(lap * EMBEDDING_DIM + c)
+                embedding[i, c] += unwrapped[position]
+                unwrapped[position] = 0
 
 
 @vector_kernel
-def _add_rows(table: Singles, rows: Ints, weights: Floats, errors: Singles, pair_errors: Singles) -> None:
+def _add_costs(
+    table: Floats32, rows: Ints, weights: Floats, pool_errors: Floats32, pair_errors: Floats32
+) -> None:
+    """Adds the weighted costs of `rows` to the errors on the pool and on the pairs."""
     shifts, width = pair_errors.shape
     for r in range(len(rows)):
-        row, weight = table[rows[r]], np.float32(weights[r])
+        row = table[rows[r]]
+        weight = np.float32(weights[r])
         for q in range(len(row)):
-            errors[q] += weight * row[q]
+            pool_errors[q] += weight * row[q]
         for s in range(shifts):
-            one, other, out = row[1:], row[2 + s :], pair_errors[s]
             for q in range(width):
-                out[q] += weight * min(one[q], other[q])
+                pair_errors[s, q] += weight * min(row[np.uint64(1 + q)], row[np.uint64(2 + s + q)])
 
 
 @vector_kernel
 def _gradient(
-    metric: Singles, slopes: Singles, units: Singles, errors: Singles, pair_errors: Singles
-) -> tuple[Singles, Singles]:
-    """Half the discrepancy's gradient, by the errors on the pool and on its pairs."""
-    (shifts, width), pull, pair_pull = units.shape, np.dot(metric, errors), np.empty(units.shape, np.float32)
+    pool_metric: Floats32,
+    slopes: Floats32,
+    pair_weights: Floats32,
+    pool_errors: Floats32,
+    pair_errors: Floats32,
+) -> tuple[Floats32, Floats32]:
+    """Half the discrepancy's gradient, with respect to the errors on the pool and on the pairs."""
+    shifts, width = pair_weights.shape
+    pool_gradient = empty(len(pool_errors), np.float32)
+    pair_gradient = empty((shifts, width), np.float32)
+    np.dot(pool_metric, pool_errors, pool_gradient)
     for s in range(shifts):
         for pair in range(width):
-            slope, left = slopes[s * width + pair], pair_errors[s, pair]
-            for q in range(len(errors)):
-                left -= slope[q] * errors[q]
-            pair_pull[s, pair] = left = left * units[s, pair]
-            for q in range(len(errors)):
-                pull[q] -= left * slope[q]
-    return pull, pair_pull
+            slope = slopes[s * width + pair]
+            residual = pair_errors[s, pair]
+            for q in range(len(pool_errors)):
+                residual -= slope[q] * pool_errors[q]
+            pair_gradient[s, pair] = weighted = residual * pair_weights[s, pair]
+            for q in range(len(pool_errors)):
+                pool_gradient[q] -= weighted * slope[q]
+    return pool_gradient, pair_gradient
 
 
 @vector_kernel
-def _best_rivals(
-    table: Singles,
-    sketch: Singles,
-    stand_for: Floats,
-    gradient: tuple[Singles, Singles],
-    holders: Ints,
-    rivals: Ints,
-    taken: NDArray[np.bool_],
+def _best_candidates(
+    table: Floats32,
+    embedding: Floats32,
+    sample_weights: Floats,
+    pool_gradient: Floats32,
+    pair_gradient: Floats32,
+    rows: Ints,
+    candidates: Ints,
+    sampled: NDArray[np.bool_],
 ) -> Ints:
-    """For each holder, itself or the free rival whose swap lessens the discrepancy most."""
-    pull, pair_pull = gradient
-    (shifts, width), winners = pair_pull.shape, holders.copy()
-    for place in range(len(holders)):
-        holder, last, least = holders[place], -1, np.float32(np.inf)
-        held = np.float32(stand_for[holder])
-        taken[holder] = False
-        for attempt in range(-1, rivals.shape[1]):
-            rival = rivals[place, attempt] if attempt >= 0 else holder
-            if taken[rival] or rival == last or (attempt >= 0 and rival == holder):
+    """For each of `rows`: itself, or the unsampled candidate that lowers the discrepancy most in its place.
+
+    Up to a constant, a swap changes the discrepancy by 2 × the candidate's weighted costs · gradient, plus
+    the squared distance between the two weighted embeddings. `sampled` is kept up to date.
+    """
+    shifts, width = pair_gradient.shape
+    winners = empty(len(rows), np.int64)
+    for slot in range(len(rows)):
+        current = winners[slot] = rows[slot]
+        current_weight = np.float32(sample_weights[current])
+        sampled[current] = False
+        previous = -1
+        least = np.float32(np.inf)
+        for attempt in range(-1, candidates.shape[1]):  # Attempt -1 is the current row.
+            candidate = candidates[slot, attempt] if attempt >= 0 else current
+            if sampled[candidate] or candidate == previous or (attempt >= 0 and candidate == current):
                 continue
-            row, weight, last = table[rival], np.float32(stand_for[rival]), rival
-            along = apart = np.float32(0)
+            previous = candidate
+            row = table[candidate]
+            weight = np.float32(sample_weights[candidate])
+            linear = quadratic = np.float32(0)
             for q in range(len(row)):
-                along += pull[q] * row[q]
+                linear += pool_gradient[q] * row[q]
             for s in range(shifts):
-                one, other, factors = row[1:], row[2 + s :], pair_pull[s]
                 for q in range(width):
-                    along += factors[q] * min(one[q], other[q])
-            for c in range(sketch.shape[1]):
-                apart += (weight * sketch[rival, c] - held * sketch[holder, c]) ** 2
-            if 2 * weight * along + apart < least:
-                winners[place], least = rival, 2 * weight * along + apart
-        taken[winners[place]] = True
+                    linear += pair_gradient[s, q] * min(row[np.uint64(1 + q)], row[np.uint64(2 + s + q)])
+            for c in range(embedding.shape[1]):
+                quadratic += (weight * embedding[candidate, c] - current_weight * embedding[current, c]) ** 2
+            change = 2 * weight * linear + quadratic
+            if change < least:
+                winners[slot] = candidate
+                least = change
+        sampled[winners[slot]] = True
     return winners

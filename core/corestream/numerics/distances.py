@@ -1,17 +1,19 @@
-"""Euclidean distances, from differences, so that a far origin costs no precision.
+"""Euclidean distances from plain rows to centres.
 
-This is `Flats.nearest` for plain points that are measured once. It spares them the copy into blocks.
+They are summed from differences, so that a far origin costs no precision. This does what `Flats.nearest`
+does, for rows that are measured only once and so would not repay a copy into blocks.
 """
 
 import numpy as np
 
 from corestream.arrays import Floats, Ints
+from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import vector_kernel
 
 _BLOCK = 128
-# Rows are turned this many at a time, so that each line of the cache is written whole.
+# Rows are transposed this many at a time, so that each cache line is written whole.
 _TILE = 16
-# Without it, every fourth column of a block would compete for one set of the cache.
+# Added to the length of a block's lines, so that they fall into different sets of the CPU's cache.
 _PADDING = 8
 
 
@@ -19,30 +21,36 @@ _PADDING = 8
 def nearest_centers(rows: Floats, centers: Floats) -> tuple[Ints, Floats]:
     """For rows (n, d) and centres (k, d): each row's nearest centre, and its squared distance."""
     n, d = rows.shape
-    labels, best = np.empty(n, np.int64), np.empty(n)
-    # Two buffers, because an update in place compiles to masked stores, which some CPUs run slowly.
-    label, next_label = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
-    least, next_least = np.empty(_BLOCK), np.empty(_BLOCK)
-    block, squared = np.empty((d, _BLOCK + _PADDING)), np.empty(_BLOCK)
+    labels = empty(n, np.int64)
+    distances = empty(n)
+    # Two buffers take turns, because an update in place compiles to masked stores, which are slow.
+    label, next_label = empty(_BLOCK, np.int64), empty(_BLOCK, np.int64)
+    least, next_least = empty(_BLOCK), empty(_BLOCK)
+    block = empty((d, _BLOCK + _PADDING))
+    squared = zeros(_BLOCK)
     for start in range(0, n, _BLOCK):
         width = min(_BLOCK, n - start)
-        least[:], label[:] = np.inf, 0
+        for i in range(_BLOCK):
+            least[i] = np.inf
+            label[i] = 0
         for first in range(0, width, _TILE):
-            tile = rows[start + first : start + min(first + _TILE, width)]
             for c in range(d):
-                column = block[c, first:]
-                for i in range(len(tile)):
-                    column[i] = tile[i, c]
+                for i in range(first, min(first + _TILE, width)):
+                    block[c, np.uint64(i)] = rows[np.uint64(start + i), c]
         for j in range(len(centers)):
-            squared[:] = 0.0
             for c in range(d):
-                column, center = block[c], centers[j, c]
+                center = centers[j, c]
                 for i in range(width):
-                    squared[i] += (column[i] - center) ** 2
+                    squared[i] += (block[c, i] - center) ** 2
             for i in range(width):
-                value, old, was = squared[i], least[i], label[i]
-                next_label[i], next_least[i] = j if value < old else was, value if value < old else old
-            label, next_label, least, next_least = next_label, label, next_least, least
+                new, old = squared[i], least[i]
+                old_label = label[i]
+                next_label[i] = j if new < old else old_label
+                next_least[i] = new if new < old else old
+                squared[i] = 0.0
+            label, next_label = next_label, label
+            least, next_least = next_least, least
         for i in range(width):
-            labels[start + i], best[start + i] = label[i], least[i]
-    return labels, best
+            labels[np.uint64(start + i)] = label[i]
+            distances[np.uint64(start + i)] = least[i]
+    return labels, distances

@@ -1,56 +1,65 @@
-"""Weighted sums of the products of columns, from which means and covariances follow."""
+"""Weighted Gram matrices, from which means and covariances follow."""
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints, Reals
+from corestream.arrays import Floats, Floats32, Ints, Reals
+from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import vector_kernel
 
 _CHUNK = 256
+# Added to the length of a chunk's lines, so that they fall into different sets of the CPU's cache.
+_PADDING = 8
+
+
+def gram_matrices(rows: Reals, origin: Floats, weights: Floats, starts: Ints) -> Floats:
+    """(runs, d + 1, d + 1) Σ weight × z zᵀ over each run of rows, with z = (row - origin, 1), in float64."""
+    # The kernel takes an array of each precision, one of them empty, so that it is compiled only once.
+    if rows.dtype == np.float32:
+        return _gram_matrices(np.empty((0, 0)), np.asarray(rows, np.float32), origin, weights, starts)
+    return _gram_matrices(np.asarray(rows, np.float64), np.empty((0, 0), np.float32), origin, weights, starts)
 
 
 @vector_kernel
-def run_products(rows: Reals, origin: Floats, weights: Floats, starts: Ints) -> Floats:
-    """(runs, d + 1, d + 1) each run's weighted sum of the products of (row - origin, 1), in double precision.
-
-    Two columns meet four at a time, and only below the diagonal. That is twice as quick as BLAS.
-    """
-    d = rows.shape[1]
+def _gram_matrices(rows64: Floats, rows32: Floats32, origin: Floats, weights: Floats, starts: Ints) -> Floats:
+    """Sums the lower triangle in tiles of two rows (a, b) and four columns: twice as quick as BLAS."""
+    d = len(origin)
     padded = d // 4 * 4 + 4
-    products, sums = np.empty((len(starts) - 1, d + 1, d + 1)), np.empty((padded, padded))
-    chunk = np.zeros((padded, _CHUNK + 8))  # The 8 keep its rows from sharing cache sets.
-    chunk[d], x, y = 1, np.empty(_CHUNK), np.empty(_CHUNK)
-    for run in range(len(products)):
-        sums[:] = 0
+    grams = empty((len(starts) - 1, d + 1, d + 1))
+    chunk = zeros((padded, _CHUNK + _PADDING))
+    for i in range(_CHUNK):
+        chunk[d, i] = 1
+    a, b = empty(_CHUNK), empty(_CHUNK)
+    for run in range(len(grams)):
+        sums = zeros((padded, padded))
         for start in range(starts[run], starts[run + 1], _CHUNK):
-            width, some, weight = min(_CHUNK, starts[run + 1] - start), rows[start:], weights[start:]
+            width = min(_CHUNK, starts[run + 1] - start)
+            chunk_weights = weights[start:]
             for c in range(d):
                 shift = origin[c]
                 for i in range(width):
-                    chunk[c, i] = some[i, c] - shift
+                    row = np.uint64(start + i)
+                    chunk[c, i] = (rows64[row, c] if len(rows64) else rows32[row, c]) - shift
             for r in range(0, d + 1, 2):
-                one, two = chunk[r], chunk[r + 1]
+                column_a, column_b = chunk[r], chunk[r + 1]
                 for i in range(width):
-                    x[i], y[i] = weight[i] * one[i], weight[i] * two[i]
+                    a[i], b[i] = chunk_weights[i] * column_a[i], chunk_weights[i] * column_b[i]
                 for c in range(0, r + 2, 4):
-                    p, q, s, t = chunk[c], chunk[c + 1], chunk[c + 2], chunk[c + 3]
-                    xp = xq = xs = xt = yp = yq = ys = yt = 0.0
+                    z0, z1, z2, z3 = chunk[c], chunk[c + 1], chunk[c + 2], chunk[c + 3]
+                    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0.0
                     for i in range(width):
-                        xp, xq, xs, xt = (
-                            xp + x[i] * p[i],
-                            xq + x[i] * q[i],
-                            xs + x[i] * s[i],
-                            xt + x[i] * t[i],
-                        )
-                        yp, yq, ys, yt = (
-                            yp + y[i] * p[i],
-                            yq + y[i] * q[i],
-                            ys + y[i] * s[i],
-                            yt + y[i] * t[i],
-                        )
-                    for place, (upper, lower) in enumerate(((xp, yp), (xq, yq), (xs, ys), (xt, yt))):
-                        sums[r, c + place] += upper
-                        sums[r + 1, c + place] += lower
+                        a0 += a[i] * z0[i]
+                        a1 += a[i] * z1[i]
+                        a2 += a[i] * z2[i]
+                        a3 += a[i] * z3[i]
+                        b0 += b[i] * z0[i]
+                        b1 += b[i] * z1[i]
+                        b2 += b[i] * z2[i]
+                        b3 += b[i] * z3[i]
+                    tile_a, tile_b = (a0, a1, a2, a3), (b0, b1, b2, b3)
+                    for t in range(4):
+                        sums[r, c + t] += tile_a[t]
+                        sums[r + 1, c + t] += tile_b[t]
         for r in range(d + 1):
             for c in range(r + 1):
-                products[run, r, c] = products[run, c, r] = sums[r, c]
-    return products
+                grams[run, r, c] = grams[run, c, r] = sums[r, c]
+    return grams

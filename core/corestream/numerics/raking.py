@@ -1,171 +1,218 @@
-"""Raking: the least change to a sample's weights that makes chosen sums come out right.
+"""Raking, or calibration: the least change to a sample's weights that makes chosen sums come out right.
 
-Each weight is multiplied by g(freedom × features·λ), with g(t) = t + √(1 + t²). That is positive and has
-slope 1 at 0, like the usual exp(t), but cannot blow up. A row's freedom is weight × (1 - probability), its
-part in the sampling variance, so rows that were kept for certain keep their weight. λ minimises a convex
-function, by conjugate gradients with the Hessian at 0 as the preconditioner.
+Row i has weight w, inclusion probability p and features x. Its weight is multiplied by
+
+    g(t) = t + √(1 + t²),   with the tilt   t = w (1 - p) x·λ.
+
+Like the usual exp(t), g is positive and has slope 1 at 0, but it cannot blow up. The factor w (1 - p) follows
+the row's part in the sampling variance, so a row that was kept for certain keeps its weight. The multipliers
+λ minimise a convex function whose gradient is the error in the sums plus a ridge penalty on λ. They are found
+by nonlinear conjugate gradients, with the Hessian at 0 as the preconditioner.
 """
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints, Reals, Singles
-from corestream.numerics.compiled import vector_kernel
+from corestream.arrays import Floats, Floats32, Ints, Reals
+from corestream.numerics.allocation import empty, zeros
+from corestream.numerics.compiled import inlined, subroutine, vector_kernel
 
-# A row that was kept for certain has no error to correct. This only keeps its freedom from being 0.
-_CERTAIN_FREEDOM = 1e-12
-# Covers the rounding of a Hessian that is summed in single precision.
-_LEAST_RIDGE = 1e-5
-# A sum that is off by more standard errors than this lacks some row, which no weights can make up for.
-_WIDEST_GAP = 8.0
-_STEPS = 20
-# The search ends when the squared error left is this share of the error at the start.
+# Added to 1 - p, which is divided by.
+_EPSILON = 1e-12
+# Added to every ridge, to cover the rounding of a Hessian that is summed in float32.
+_MIN_RIDGE = 1e-5
+# Errors are clipped to this many standard errors. A larger one means a missing row, which no weights mend.
+_MAX_ERROR = 8.0
+_MAX_STEPS = 20
+_MAX_LINE_STEPS = 12
+# The search ends when the squared error falls to this × its value at the start.
 _TOLERANCE = 1e-4
 
 
-def raked(
+def rake(
     weights: Floats, probabilities: Floats, features: Reals, totals: Floats, ridge: float | Floats
 ) -> Floats:
     """Positive weights near `weights` whose sums of `features` (m, f) are near `totals` (f,).
 
-    `ridge`, relative to each feature's own variance, trades a closer match for a smaller change.
+    A larger `ridge`, which is relative to each feature's variance, changes the weights less.
     """
+    m, f = features.shape
     unit = np.maximum(np.abs(features).max(0), np.finfo(np.float32).tiny)
     scaled = np.ascontiguousarray(features / unit, np.float32)
-    ridges, (m, f) = np.full((1, len(totals)), ridge, np.float64), features.shape
-    return raked_groups(
+    ridges = np.full((1, f), ridge, np.float64)
+    return rake_groups(
         weights, probabilities, scaled, np.array([0, m]), (totals / unit)[None], ridges, np.array([f])
     )
 
 
 @vector_kernel
-def raked_groups(
+def rake_groups(
     weights: Floats,
     probabilities: Floats,
-    features: Singles,
+    features: Floats32,
     starts: Ints,
     totals: Floats,
     ridges: Floats,
-    widths: Ints,
+    feature_counts: Ints,
 ) -> Floats:
-    """`raked`, for each run of rows by itself, on its first `widths[run]` features."""
-    result = weights.copy()
-    for run in range(len(widths)):
-        start, m, f = starts[run], starts[run + 1] - starts[run], widths[run]
-        unit = doubt = 0.0
+    """`rake`, for each group of rows by itself.
+
+    Group g has the rows from starts[g] to starts[g + 1], and uses the first feature_counts[g] features, with
+    totals[g] and ridges[g].
+    """
+    raked = weights.copy()
+    for group in range(len(feature_counts)):
+        start = starts[group]
+        m = starts[group + 1] - start
+        f = feature_counts[group]
+        group_weight = uncertainty = 0.0
         for i in range(m):
-            unit += weights[start + i]
-            doubt += 1 - probabilities[start + i]
-        if not f or not doubt:
+            group_weight += weights[start + i]
+            uncertainty += 1 - probabilities[start + i]
+        if not f or not uncertainty:
             continue
-        design, roots, gap = np.empty((m, f), np.float32), np.empty(m), np.empty(f)
+        # With the group's weights scaled to sum to 1: roots = √(1 - p), and design = w × roots × x.
+        design = empty((m, f), np.float32)
+        roots = empty(m)
+        shortfall = empty(f)
         for c in range(f):
-            gap[c] = totals[run, c] / unit
+            shortfall[c] = totals[group, c] / group_weight
         for i in range(m):
-            share, row = weights[start + i] / unit, features[start + i]
-            roots[i] = np.sqrt(1 + _CERTAIN_FREEDOM - probabilities[start + i])
+            share = weights[start + i] / group_weight
+            row = features[start + i]
+            roots[i] = np.sqrt(1 + _EPSILON - probabilities[start + i])
             for c in range(f):
-                gap[c] -= share * row[c]
+                shortfall[c] -= share * row[c]
                 design[i, c] = share * roots[i] * row[c]
-        tilts = _tilts(design, roots, gap, ridges[run])
+        tilts = _solve_tilts(design, roots, shortfall, ridges[group])
         for i in range(m):
-            result[start + i] *= _link(tilts[i])
-    return result
+            raked[start + i] *= _link(tilts[i])
+    return raked
 
 
-@vector_kernel
+@subroutine
 def _link(tilt: float) -> float:
-    size = abs(tilt) + np.sqrt(1 + tilt * tilt)
-    return float(size if tilt >= 0 else 1 / size)
+    """g(t). For t < 0 it is taken as 1 / g(-t), in which nothing cancels."""
+    magnitude = abs(tilt) + np.sqrt(1 + tilt * tilt)
+    return float(magnitude if tilt >= 0 else 1 / magnitude)
 
 
-@vector_kernel
-def _tilts(design: Singles, roots: Floats, gap: Floats, ridges: Floats) -> Floats:
-    """The t = roots × (design @ λ) at which design.T @ ((g(t) - 1) / roots) + penalty × λ = gap."""
+@inlined
+def _solve_tilts(design: Floats32, roots: Floats, shortfall: Floats, ridges: Floats) -> Floats:
+    """The t = roots × (design @ λ) at which design.T @ ((g(t) - 1) / roots) + penalty × λ = shortfall."""
     m, f = design.shape
-    hessian, penalty = np.dot(design.T, design), np.empty(f)
+    hessian = empty((f, f), np.float32)
+    np.dot(design.T, design, hessian)
+    penalty = empty(f)
     for c in range(f):
-        # A feature that no kept row has cannot be matched, and is switched off.
-        penalty[c] = (ridges[c] + _LEAST_RIDGE) * hessian[c, c] if hessian[c, c] > 1e-30 else 1e30
-        widest = _WIDEST_GAP * np.sqrt(hessian[c, c])
-        gap[c] = min(max(gap[c], -widest), widest)
+        # A feature that no sampled row has cannot be matched, so a huge penalty switches it off.
+        penalty[c] = (ridges[c] + _MIN_RIDGE) * hessian[c, c] if hessian[c, c] > 1e-30 else 1e30
+        limit = _MAX_ERROR * np.sqrt(hessian[c, c])
+        shortfall[c] = min(max(shortfall[c], -limit), limit)
     factor = _cholesky(hessian, penalty)
-    tilts, moves, slopes = np.zeros(m), np.zeros(m, np.float32), np.empty(m)
-    multipliers, direction, pull, before = np.zeros(f), np.zeros(f, np.float32), gap.copy(), np.zeros(f)
-    first = last = 0.0
-    for step in range(_STEPS):
-        newton, miss, overlap = _solved(factor, pull), 0.0, 0.0
+
+    tilts = zeros(m)
+    tilt_slopes = empty(m)
+    projected = empty(m, np.float32)
+    changes = zeros(m, np.float32)
+    multipliers = zeros(f)
+    direction = zeros(f, np.float32)
+    gained = empty(f, np.float32)
+    residual = shortfall.copy()
+    last_residual = zeros(f)
+    first_error = last_error = 0.0
+    for step in range(_MAX_STEPS):
+        preconditioned = _cholesky_solve(factor, residual)
+        error = overlap = 0.0
         for c in range(f):
-            miss, overlap = miss + pull[c] * newton[c], overlap + before[c] * newton[c]
-        first = first if step else miss
-        if not _TOLERANCE * first < miss < 1e30:
+            error += residual[c] * preconditioned[c]
+            overlap += last_residual[c] * preconditioned[c]
+        first_error = first_error if step else error
+        if not _TOLERANCE * first_error < error < 1e30:
             break
-        momentum, last = max(0.0, (miss - overlap) / last) if step else 0.0, miss
-        target = stiffness = 0.0
+        beta = max(0.0, (error - overlap) / last_error) if step else 0.0  # Polak and Ribière's.
+        last_error = error
+
+        target = penalty_curvature = 0.0
         for c in range(f):
-            direction[c] = newton[c] + momentum * direction[c]
-            target += direction[c] * (gap[c] - penalty[c] * multipliers[c])
-            stiffness += penalty[c] * direction[c] ** 2
-        along = np.dot(design, direction)
+            direction[c] = preconditioned[c] + beta * direction[c]
+            target += direction[c] * (shortfall[c] - penalty[c] * multipliers[c])
+            penalty_curvature += penalty[c] * direction[c] ** 2
+        np.dot(design, direction, projected)
         for i in range(m):
-            slopes[i] = roots[i] * along[i]
-        stride = _stride(tilts, slopes, roots, target, stiffness)
-        if not 0 < stride < 1e30:
+            tilt_slopes[i] = roots[i] * projected[i]
+        length = _line_search(tilts, tilt_slopes, roots, target, penalty_curvature)
+        if not 0 < length < 1e30:
             break
+
         for i in range(m):
-            tilts[i] += stride * slopes[i]
-            moves[i] = (_link(tilts[i]) - 1) / roots[i]
-        moved = np.dot(moves, design)
+            tilts[i] += length * tilt_slopes[i]
+            changes[i] = (_link(tilts[i]) - 1) / roots[i]
+        np.dot(changes, design, gained)
         for c in range(f):
-            multipliers[c] += stride * direction[c]
-            before[c], pull[c] = pull[c], gap[c] - moved[c] - penalty[c] * multipliers[c]
+            multipliers[c] += length * direction[c]
+            last_residual[c] = residual[c]
+            residual[c] = shortfall[c] - gained[c] - penalty[c] * multipliers[c]
     return tilts
 
 
-@vector_kernel
-def _stride(tilts: Floats, slopes: Floats, roots: Floats, target: float, stiffness: float) -> float:
-    """Nearly the best step along one direction: Newton's method, kept within what it has bracketed."""
-    stride, low, high, first = 0.0, 0.0, np.inf, 0.0
-    for attempt in range(12):
-        pull, curvature = target - stiffness * stride, stiffness
+@subroutine
+def _line_search(
+    tilts: Floats, tilt_slopes: Floats, roots: Floats, target: float, penalty_curvature: float
+) -> float:
+    """A step length at which the residual along one direction is under a tenth of what it is at 0.
+
+    It takes Newton's steps, and bisects when one would leave the bracket from `low` to `high`.
+    """
+    length = low = first_residual = 0.0
+    high = np.inf
+    for attempt in range(_MAX_LINE_STEPS):
+        residual = target - penalty_curvature * length
+        curvature = penalty_curvature
         for i in range(len(tilts)):
-            tilt, lever = tilts[i] + stride * slopes[i], slopes[i] / roots[i] ** 2
+            tilt = tilts[i] + length * tilt_slopes[i]
+            coefficient = tilt_slopes[i] / roots[i] ** 2
             root = np.sqrt(1 + tilt * tilt)
-            pull -= lever * (tilt + root - 1)
-            curvature += lever * slopes[i] * (1 + tilt / root)
-        first = first if attempt else pull
-        if not first > 0 or abs(pull) < 0.1 * first:
-            return stride
-        low, high = (stride, high) if pull > 0 else (low, stride)
-        stride += pull / curvature
-        stride = stride if low < stride < high else (low + high) / 2
+            residual -= coefficient * (tilt + root - 1)
+            curvature += coefficient * tilt_slopes[i] * (1 + tilt / root)
+        first_residual = first_residual if attempt else residual
+        if not first_residual > 0 or abs(residual) < 0.1 * first_residual:
+            return length
+        low, high = (length, high) if residual > 0 else (low, length)
+        length += residual / curvature
+        length = length if low < length < high else (low + high) / 2
     return low
 
 
-@vector_kernel
-def _cholesky(hessian: Singles, penalty: Floats) -> Floats:
+@subroutine
+def _cholesky(hessian: Floats32, penalty: Floats) -> Floats:
+    """The lower Cholesky factor of hessian + diag(penalty). No squared pivot falls below its penalty."""
     f = len(penalty)
-    factor = np.zeros((f, f))
+    factor = zeros((f, f))
     for r in range(f):
         row = factor[r]
         for c in range(r + 1):
-            rest, other = np.float64(hessian[r, c]), factor[c]
+            rest = np.float64(hessian[r, c])
+            other = factor[c]
             for t in range(c):
                 rest -= row[t] * other[t]
             row[c] = rest / other[c] if c < r else np.sqrt(max(rest, 0.0) + penalty[r])
     return factor
 
 
-@vector_kernel
-def _solved(factor: Floats, vector: Floats) -> Floats:
-    f, result = len(vector), vector.copy()
+@subroutine
+def _cholesky_solve(factor: Floats, vector: Floats) -> Floats:
+    """The x with factor @ factor.T @ x = vector, by forward and back substitution."""
+    f = len(vector)
+    solution = vector.copy()
     for r in range(f):
-        rest, row = result[r], factor[r]
+        rest = solution[r]
+        row = factor[r]
         for c in range(r):
-            rest -= row[c] * result[c]
-        result[r] = rest / row[r]
+            rest -= row[c] * solution[c]
+        solution[r] = rest / row[r]
     for r in range(f - 1, -1, -1):
         row = factor[r]
-        value = result[r] = result[r] / row[r]
+        value = solution[r] = solution[r] / row[r]
         for c in range(r):
-            result[c] -= row[c] * value
-    return result
+            solution[c] -= row[c] * value
+    return solution

@@ -5,22 +5,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from corestream.arrays import Floats, Ints, sums_by
+from corestream.numerics.allocation import empty
 from corestream.numerics.compiled import kernel, vector_kernel
 
-# Every item keeps at least this part of the mean sensitivity, so that no probability is 0.
+# This × the mean sensitivity is added to every sensitivity, so that no inclusion probability is 0.
 _SENSITIVITY_FLOOR = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The rows of its input that a reduction keeps, each once, in the order in which it sampled."""
+    """The m rows that a reduction keeps, each once, in the order in which it sampled them."""
 
     rows: Ints
+    """(m,) positions in the input."""
     weights: Floats
     probabilities: Floats
-    """The chance that each had of being kept."""
+    """(m,) inclusion probabilities."""
     groups: Ints | None = None
-    """(m, v) each row's group in each of the v partitions whose moments the weights were raked to."""
+    """(m, p) each row's group in each of the p partitions to whose moments the weights were raked."""
 
 
 def shares(mass: Floats) -> Floats:
@@ -30,31 +32,37 @@ def shares(mass: Floats) -> Floats:
 
 
 def shares_within(labels: Ints, weights: Floats) -> Floats:
-    """Each row's part of the weight under its label."""
+    """Each row's weight over the total weight of the rows with its label."""
     return weights / sums_by(labels, weights)[labels]
 
 
-@vector_kernel
 def inclusion_probabilities(sensitivity: Floats, size: int) -> Floats:
-    """Probabilities in proportion to `sensitivity`, capped at 1, that sum to `size`."""
+    """min(1, scale × sensitivity), with the scale at which they sum to `size`."""
+    return np.ones(len(sensitivity)) if size >= len(sensitivity) else _capped_probabilities(sensitivity, size)
+
+
+@vector_kernel
+def _capped_probabilities(sensitivity: Floats, size: int) -> Floats:
+    """Rescales the rows below 1 to fill the rest of `size`, until no further row reaches 1."""
     n = len(sensitivity)
-    if size >= n:
-        return np.ones(n)
     total = 0.0
     for i in range(n):
         total += sensitivity[i]
     floor = _SENSITIVITY_FLOOR * total / n
-    scale, capped = size / (total + n * floor), 0
+    scale = size / (total + n * floor)
+    capped_before = 0
     while True:
-        certain, rest = 0, 0.0
+        capped = 0
+        uncapped_total = 0.0
         for i in range(n):
             value = sensitivity[i] + floor
-            certain += value * scale >= 1
-            rest += 0.0 if value * scale >= 1 else value
-        if certain <= capped or certain >= size:
+            capped += value * scale >= 1
+            uncapped_total += 0.0 if value * scale >= 1 else value
+        if capped <= capped_before or capped >= size:
             break
-        scale, capped = (size - certain) / rest, certain
-    probabilities = np.empty(n)
+        scale = (size - capped) / uncapped_total
+        capped_before = capped
+    probabilities = empty(n)
     for i in range(n):
         probabilities[i] = min(1.0, (sensitivity[i] + floor) * scale)
     return probabilities
@@ -63,81 +71,87 @@ def inclusion_probabilities(sensitivity: Floats, size: int) -> Floats:
 def sample_along(
     order: Ints, sensitivity: Floats, weights: Floats, size: int, rng: np.random.Generator
 ) -> Sample:
-    """`pivotal_sample`, with probabilities in proportion to `sensitivity`."""
+    """`pivotal_sample`, with inclusion probabilities in proportion to `sensitivity`."""
     return pivotal_sample(order, inclusion_probabilities(sensitivity, size), weights, size, rng)
 
 
 def pivotal_sample(
     order: Ints, probabilities: Floats, weights: Floats, size: int, rng: np.random.Generator
 ) -> Sample:
-    """`size` rows, spread evenly along `order`, weighted so that every sum is unbiased.
+    """`size` rows, spread evenly along `order`. Each gets weight / probability, so every sum is unbiased.
 
     This is ordered pivotal sampling (Deville and Tillé, 1998). Rows that are neighbours in `order`
-    compete for one place, so an order that keeps similar rows together takes out most of the variance.
+    compete for one slot, so an order that keeps similar rows together takes out most of the variance.
     """
-    rows = _pivotal(order, probabilities, rng.random((size + 1, 2)))[:size]
+    rows = _pivotal_rows(order, probabilities, rng.random((size + 1, 2)))[:size]
     return Sample(rows, weights[rows] / probabilities[rows], probabilities[rows])
 
 
 @kernel
-def _pivotal(order: Ints, probabilities: Floats, draws: Floats) -> Ints:
-    """The duels within one unit of probability come to one weighted draw, so each place takes two draws."""
+def _pivotal_rows(order: Ints, probabilities: Floats, uniforms: Floats) -> Ints:
+    """Fills one slot for each unit of probability along `order`, with two uniform numbers.
+
+    The first draws a survivor among the rows inside the unit and the one carried over from the last. The
+    second decides a duel between the survivor and the row that straddles the unit's end. The winner takes the
+    slot, and the loser is carried over with the probability that is left.
+    """
     n = len(order)
-    rows, kept = np.empty(min(n, len(draws)), np.int64), 0
-    holder, held, start = -1, 0.0, 0
+    rows = empty(len(uniforms), np.int64)
+    kept = 0
+    survivor = -1
+    carried = 0.0
+    start = 0
     while start < n and kept < len(rows):
-        end, mass = start, held
+        end = start
+        mass = carried
         while end < n and mass + probabilities[order[end]] < 1:
             mass += probabilities[order[end]]
             end += 1
-        left = draws[kept, 0] * mass - held
-        for position in range(start, end):
-            if left < 0:
-                break
-            holder, left = order[position], left - probabilities[order[position]]
+        remaining = uniforms[kept, 0] * mass - carried
+        while start < end and remaining >= 0:
+            survivor = order[start]
+            remaining -= probabilities[survivor]
+            start += 1
         if end == n:
-            held = mass
+            carried = mass
             break
-        rival, chance = order[end], probabilities[order[end]]
-        if holder >= 0 and draws[kept, 1] * (2 - mass - chance) < 1 - chance:
-            rows[kept], holder = holder, rival
+        straddler = order[end]
+        probability = probabilities[straddler]
+        # The survivor wins with probability (1 - p) / (2 - mass - p), where p is the straddler's.
+        if survivor >= 0 and uniforms[kept, 1] * (2 - mass - probability) < 1 - probability:
+            rows[kept] = survivor
+            survivor = straddler
         else:
-            rows[kept] = rival
-        kept, held, start = kept + 1, mass + chance - 1, end + 1
-    if held > 0.5 and kept < len(rows):  # Rounding left the last place just short of 1.
-        rows[kept] = holder
+            rows[kept] = straddler
+        kept += 1
+        carried = mass + probability - 1
+        start = end + 1
+    if carried > 0.5 and kept < len(rows):  # Rounding left the last unit just short of 1.
+        rows[kept] = survivor
         kept += 1
     return rows[:kept]
 
 
-def drawn(mass: Floats, count: int, rng: np.random.Generator) -> Ints:
-    """`count` independent draws of a row by `mass` (n,), or by each of (q, n) in turn. Zeros draw row 0."""
-    mass = np.atleast_2d(mass)
-    return _drawn(mass, rng.random((len(mass), count))).ravel()
+def draw_rows(mass: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """`count` draws with replacement, in proportion to `mass` (n,), or to each row of `mass` (q, n) in turn.
+
+    A mass that is all zeros draws row 0.
+    """
+    cumulative = np.atleast_2d(mass).cumsum(1)
+    targets = (1 - rng.random((len(cumulative), count))) * cumulative[:, -1:]
+    return np.concatenate(
+        [sums[:-1].searchsorted(own) for sums, own in zip(cumulative, targets, strict=True)]
+    )
 
 
-@kernel
-def _drawn(mass: Floats, draws: Floats) -> Ints:
-    n = mass.shape[1]
-    picks, totals = np.empty(draws.shape, np.int64), np.empty(n)
-    for q in range(len(mass)):
-        total = 0.0
-        for i in range(n):
-            total += mass[q, i]
-            totals[i] = total
-        for t in range(draws.shape[1]):
-            low, high, target = 0, n - 1, (1 - draws[q, t]) * total
-            while low < high:
-                middle = (low + high) // 2
-                low, high = (middle + 1, high) if totals[middle] < target else (low, middle)
-            picks[q, t] = low
-    return picks
+def normalized_weights(sample: Sample) -> Floats:
+    """The sample's weights, scaled to sum to 1.
 
-
-def whole_weights(sample: Sample) -> Floats:
-    """The sample's weights, scaled to sum to 1. Rows that were kept for certain keep theirs if they can."""
-    sampled = sample.probabilities < 1
-    room, claimed = 1 - sample.weights[~sampled].sum(), sample.weights[sampled].sum()
-    if claimed / 2 < room < claimed * 2:
-        return shares(np.where(sampled, sample.weights * (room / claimed), sample.weights))
+    Rows with inclusion probability 1 keep their weight, unless the others would have to halve or double.
+    """
+    uncertain = sample.probabilities < 1
+    wanted = 1 - sample.weights[~uncertain].sum()
+    actual = sample.weights[uncertain].sum()
+    if actual / 2 < wanted < actual * 2:
+        return shares(np.where(uncertain, sample.weights * (wanted / actual), sample.weights))
     return shares(sample.weights)

@@ -1,45 +1,52 @@
-"""k-means++ seeding."""
+"""k-means++ seeding of plain rows."""
 
 import numpy as np
 
 from corestream.arrays import Floats, Ints, Labels
+from corestream.numerics.allocation import empty
 from corestream.numerics.compiled import vector_kernel
-from corestream.numerics.sketches import refined_seeds
+from corestream.numerics.pilot_models import run_lloyd
 
 
-def seed_rows(rows: Floats, weights: Floats, k: int, rng: np.random.Generator) -> Ints:
-    """Up to k distinct rows, each drawn by weight × squared distance to those before it."""
-    return _seeds(np.ascontiguousarray(rows.T), weights, rng.random(k))
+def kmeans_plusplus(rows: Floats, weights: Floats, k: int, rng: np.random.Generator) -> Ints:
+    """The positions of up to k distinct rows, each drawn by weight × squared distance to those before it."""
+    return _draw_seeds(np.ascontiguousarray(rows.T), weights, rng.random(k))
 
 
-def rough_clusters(rows: Floats, k: int, steps: int, rng: np.random.Generator) -> tuple[Floats, Labels]:
-    """Up to k centres for rows of equal weight, seeded and moved by Lloyd's steps, and each row's nearest."""
-    return refined_seeds(rows, rows[seed_rows(rows, np.ones(len(rows)), k, rng)], steps)
+def fit_pilot_kmeans(rows: Floats, k: int, steps: int, rng: np.random.Generator) -> tuple[Floats, Labels]:
+    """Up to k centres for rows of equal weight, after `steps` of Lloyd's, and each row's nearest centre."""
+    return run_lloyd(rows, rows[kmeans_plusplus(rows, np.ones(len(rows)), k, rng)], steps)
 
 
 @vector_kernel
-def _seeds(columns: Floats, weights: Floats, draws: Floats) -> Ints:
+def _draw_seeds(columns: Floats, weights: Floats, uniforms: Floats) -> Ints:
+    """One seed for each uniform number, until every row of `columns` (d, n) lies on a seed."""
     d, n = columns.shape
-    seeds = np.empty(len(draws), np.int64)
-    mass, squared = weights.copy(), np.empty(n)
-    for j in range(len(draws)):
+    seeds = empty(len(uniforms), np.int64)
+    mass = weights.copy()
+    squared = empty(n)
+    for j in range(len(uniforms)):
         total = 0.0
         for i in range(n):
             total += mass[i]
         if not total > 0:
             return seeds[:j]
-        left, pick = draws[j] * total, 0
+        remaining = uniforms[j] * total
+        pick = 0
         for i in range(n):
             if mass[i] > 0:
-                pick, left = i, left - mass[i]
-                if left < 0:
+                pick = i
+                remaining -= mass[i]
+                if remaining < 0:
                     break
         seeds[j] = pick
-        squared[:] = 0.0
-        for c in range(d):
-            column, center = columns[c], columns[c, pick]
-            for i in range(n):
-                squared[i] += (column[i] - center) ** 2
         for i in range(n):
-            mass[i] = weights[i] * squared[i] if j == 0 else min(mass[i], weights[i] * squared[i])
+            squared[i] = 0.0
+        for c in range(d):
+            center = columns[c, pick]
+            for i in range(n):
+                squared[i] += (columns[c, i] - center) ** 2
+        for i in range(n):
+            cost = weights[i] * squared[i]
+            mass[i] = cost if j == 0 else min(mass[i], cost)
     return seeds

@@ -14,13 +14,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import xxhash
 
-from corestream.arrays import Floats, Ints, Singles
+from corestream.arrays import Floats, Floats32, Ints
 from corestream.data.items import Items
 from corestream.data.node import Node
-from corestream.methods.cells.frame import narrowed
+from corestream.methods.cells.frame import project_wide_rows
 from corestream.numerics.covariances import inverse_factor
 from corestream.numerics.deferred import scipy
-from corestream.numerics.ordering import runs_of
+from corestream.numerics.ordering import sort_by_label
 from corestream.trees.retained import Retained
 
 _REPLICAS = 32
@@ -49,7 +49,7 @@ class _Doubt:
 
     draw: int
     """Names the sample. Equal batches are sampled alike, so nodes with one name err in the same direction."""
-    replicas: Singles
+    replicas: Floats32
     """(replicas, m) relative errors of the weights."""
     sampled: Ints
     """The items that were not kept for certain."""
@@ -120,7 +120,7 @@ def _doubt(node: Node) -> _Doubt:
         unseen = float((1 / node.inclusion[sampled]).mean() - 1) if len(sampled) else 0.0
         rng, values = np.random.default_rng(draw), node.items.values
         rows = (
-            narrowed(values, rng)
+            project_wide_rows(values, rng)
             if len(sampled) and values.ndim == 2 and not np.isnan(values).any()
             else None
         )
@@ -137,7 +137,7 @@ def _noticed(node: Node, rows: Floats | None, sampled: Ints) -> Ints:
     return np.flatnonzero((node.inclusion == 1) & (lengths <= lengths[sampled].max(0)).all(1))
 
 
-def _replicas(node: Node, rows: Floats | None, sampled: Ints, rng: np.random.Generator) -> Singles:
+def _replicas(node: Node, rows: Floats | None, sampled: Ints, rng: np.random.Generator) -> Floats32:
     """`rows` are the items as the raking saw them, or None unless they are complete points."""
     weights = node.items.weights / node.items.weights.max()
     if not len(sampled):
@@ -161,16 +161,16 @@ def _replicas(node: Node, rows: Floats | None, sampled: Ints, rng: np.random.Gen
     return np.ascontiguousarray(replicas, np.float32)
 
 
-def _raking_bases(rows: Floats, groups: Ints, scale: Floats) -> Iterator[tuple[Ints, Singles]]:
+def _raking_bases(rows: Floats, groups: Ints, scale: Floats) -> Iterator[tuple[Ints, Floats32]]:
     """Each group's rows, and nearly orthonormal columns that span its features times `scale`."""
     for labels in groups.T[::-1]:
-        order, starts = runs_of(np.ascontiguousarray(labels), labels.max() + 1)
+        order, starts = sort_by_label(np.ascontiguousarray(labels), labels.max() + 1)
         for group in np.split(order, starts[1:-1]):
             if len(members := group[scale[group] > 0]) > 1:
                 yield members, _basis(rows[members], scale[members] / scale[members].max())
 
 
-def _basis(rows: Floats, scale: Floats) -> Singles:
+def _basis(rows: Floats, scale: Floats) -> Floats32:
     """The features are 1, the raw and the whitened squared length, and the whitened coordinates."""
     m, d = rows.shape
     offsets, white = _whitened(rows, scale)

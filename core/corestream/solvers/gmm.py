@@ -8,7 +8,7 @@ from corestream.arrays import Floats, Ints, sums_by
 from corestream.data.items import Items
 from corestream.geometry.flats import Geometry
 from corestream.geometry.gaussians import CovarianceType, Mixture, density_work, mixture
-from corestream.geometry.lloyd import rough_centers
+from corestream.geometry.lloyd import pilot_centers
 from corestream.methods.base import Reduction
 from corestream.methods.sensitivity import sensitivity_sample
 from corestream.numerics.repeats import distinct_rows
@@ -146,7 +146,7 @@ def _sampled(problem: Problem, size: int, job: Job) -> Problem:
 def _start(problem: Problem, k: int, units: Floats, job: Job) -> Mixture:
     """Components on rough k-means centres in these units."""
     rows = (problem.rows - problem.rows[0]) / units
-    seeds = rough_centers(Geometry(rows.shape[1]).flats(rows), problem.weights, k, job.rng).points
+    seeds = pilot_centers(Geometry(rows.shape[1]).flats(rows), problem.weights, k, job.rng).points
     return _narrow(problem.rows[0], rows, lloyd(rows, problem.weights, seeds, _LLOYD_STEPS, job.work), units)
 
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints, sums_by
 from corestream.data.items import Items, joined
-from corestream.geometry.crossings import candidates
+from corestream.geometry.crossings import candidate_centers
 from corestream.geometry.flats import ANY_COLOR, Flats, Nearest, Sites, joined_sites
 from corestream.numerics.repeats import distinct_rows
-from corestream.numerics.sampling import drawn, sample_along, shares
+from corestream.numerics.sampling import draw_rows, sample_along, shares
 from corestream.solvers.covering import TRIES, swap_until_covered
 from corestream.solvers.job import Job
 
@@ -92,7 +92,7 @@ class Search:
         """A centre on each of these items."""
         if self.on_items:
             return Picks(Sites(self.items.values[rows], np.full(len(rows), ANY_COLOR)), rows)
-        return Picks(candidates(self.flats.take(rows), np.eye(len(rows)), 1, self.job.rng), rows)
+        return Picks(candidate_centers(self.flats.take(rows), np.eye(len(rows)), 1, self.job.rng), rows)
 
     def _farthest_first(self) -> Picks:
         # The shortest set goes first, since on a coloured stream its colours serve every set.
@@ -136,12 +136,12 @@ class Search:
         rows = np.unique(np.concatenate([near, rng.permutation(targets)[:_CANDIDATES]]))
         if self.on_items:
             return self._on(rows)
-        crossings = candidates(self.flats, sums_by(rows, np.ones(len(rows)), n), _CANDIDATES, rng)
+        crossings = candidate_centers(self.flats, sums_by(rows, np.ones(len(rows)), n), _CANDIDATES, rng)
         # A centre must often move toward several far items at once, so each way is mixed with the next.
         far = self._favouring_first(targets[np.argsort(-nearest.squared[targets])])
         far = far[np.argsort(nearest.labels[far], kind="stable")]
         labels, centers = nearest.labels[far], picks.sites.take(nearest.labels[far])
-        ways = self.flats.take(far).feet(nearest.elements[far], centers.points) - centers.points
+        ways = self.flats.take(far).closest_points(nearest.elements[far], centers.points) - centers.points
         ways *= rng.exponential(size=(len(far), 1))
         for shift in (1, 2):
             ways += np.roll(ways, shift, 0) * (labels == np.roll(labels, shift))[:, None]
@@ -151,7 +151,7 @@ class Search:
     def _favouring_first(self, rows: Ints) -> Ints:
         """Draws as many from the first k rows as from the next 2k, the next 4k, and so on."""
         mass = 1 / (self.job.k + np.arange(len(rows)))
-        return rows[drawn(mass, _CANDIDATES, self.job.rng)]
+        return rows[draw_rows(mass, _CANDIDATES, self.job.rng)]
 
     def _improved(self, picks: Picks, others: Picks, targets: Ints, weights: Floats) -> Picks:
         """The smallest cover of the targets that swaps find."""

@@ -9,7 +9,7 @@ from corestream.geometry.features import Kernel
 from corestream.numerics.deferred import scipy
 from corestream.numerics.distances import nearest_centers
 from corestream.numerics.sampling import Sample, sample_along
-from corestream.numerics.seeding import seed_rows
+from corestream.numerics.seeding import kmeans_plusplus
 from corestream.solvers.job import Job
 from corestream.solvers.kmeans import best_centers, lloyd
 from corestream.solvers.nystrom import FeatureSpan, Tables, column_sums, feature_span
@@ -44,7 +44,7 @@ def _landmarks(rows: Floats, weights: Floats, count: int, job: Job) -> Floats:
     """Rows drawn by weight, in random order. The draws are spread over cells, so that they leave few gaps."""
     cells = min(count, _MOST_CELLS)
     job.work.spend(2 * cells * rows.size)
-    labels, _ = nearest_centers(rows, rows[seed_rows(rows, weights, cells, job.rng)])
+    labels, _ = nearest_centers(rows, rows[kmeans_plusplus(rows, weights, cells, job.rng)])
     sample = sample_along(np.argsort(labels, kind="stable"), weights, weights, count, job.rng)
     return rows.take(job.rng.permutation(sample.rows), 0)
 

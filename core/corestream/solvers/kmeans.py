@@ -7,7 +7,7 @@ import numpy as np
 
 from corestream.arrays import Floats, sums_by
 from corestream.geometry.flats import Flats, Geometry, Nearest, Sites, joined_sites, sites_at
-from corestream.geometry.lloyd import best_additions, moved, rough_centers
+from corestream.geometry.lloyd import best_additions, pilot_centers, update_centers
 from corestream.geometry.losses import Loss
 from corestream.numerics.sampling import sample_along, shares, shares_within
 from corestream.work import Work
@@ -85,7 +85,7 @@ class Problem:
                 break
             last, (sites, nearest) = current, _without_idle(current, self.flats.geometry)
             pull = self.weights * stages[0].influence(nearest.squared)
-            current = self._priced(moved(self.flats, pull, sites, nearest))
+            current = self._priced(update_centers(self.flats, pull, sites, nearest))
             best = min(current, best, key=_cost)
             before, after = (self._cost_under(stages[0], solution) for solution in (last, current))
             if before - after <= tolerance * after:
@@ -113,7 +113,7 @@ class Problem:
         size = max(_SAMPLE, _SAMPLE_PER_CENTER * k)
         if len(self.flats) <= size:
             return self
-        nearest = self._priced(rough_centers(self.flats, self.weights, k, rng)).nearest
+        nearest = self._priced(pilot_centers(self.flats, self.weights, k, rng)).nearest
         in_cell = shares_within(nearest.labels, self.weights)
         sensitivity = (
             shares(self.weights) + shares(self.weights * self.loss(nearest.squared)) + shares(in_cell)

@@ -231,7 +231,7 @@ def _check_node(scheme: Scheme, origin: Origin, node: Node) -> None:
         _require(len(each) > 0, "a node is empty")
     check_range("inclusion", node.inclusion, 1e-300, 1)
     _require(node.groups.ndim == 2 and node.groups.shape[1] <= _MOST_PARTITIONS, "a node's groups are wrong")
-    _require(scheme.kind.is_sound(cover), "a node's cover is wrong")
+    _require(scheme.kind.is_valid_cover(cover), "a node's cover is wrong")
     example = scheme.kind.statistics(items.take(slice(1)))
     for name in ("origin", "offset", "spread", "low", "high", "known"):
         _require(

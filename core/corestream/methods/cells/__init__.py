@@ -1,4 +1,4 @@
-"""The default method for points."""
+"""The default method for points: importance sampling, stratified and raked by cells. See `reduce.py`."""
 
 from corestream.methods.cells.reduce import cells_sample
 

@@ -1,25 +1,31 @@
-"""The coordinates in which cells are found."""
+"""The frame: the coordinates in which rows are partitioned.
+
+k-means measures in the rows' own, raw units, while a mixture is the same in any units. So the frame blends
+raw and standardised coordinates. Very wide rows are first projected to fewer columns.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from corestream.arrays import Floats
-from corestream.numerics.seeding import seed_rows
-from corestream.numerics.sketches import FARTHEST, blocks_of, nearest_seeds
+from corestream.numerics.pilot_models import MAX_COORDINATE, assign_centers, to_blocks
+from corestream.numerics.seeding import kmeans_plusplus
 
-# The part of a distance that comes from the rows' own units.
+# A squared distance in the frame = this × the raw one + (1 - this) × the standardised one.
 RAW_SHARE = 0.6
-# Enough rows to find the scales and the seeds.
-PROBES = 1024
-# Past this many columns, a covariance per cell costs too much and a node has too few rows to match one.
-WIDEST = 128
+# Scales, seeds and principal axes are found on this many rows.
+SUBSAMPLE = 1024
+# Rows with more columns are projected: a covariance per cell would cost too much, and need too many rows.
+MAX_COLUMNS = 128
 PRINCIPAL_AXES = 48
 
-# A few probes, such as markers for missing values, count for at most this many times the rest in a scale.
-_FEW = 16
-_WILDEST = 1e4
-_TINY = 1e-290
+# So that a few outliers, such as markers for missing values, do not set a scale, each column is clipped to
+# _CLIP_FACTOR × its _CLIP_RANK-th largest deviation.
+_CLIP_RANK = 16
+_CLIP_FACTOR = 1e4
+_MIN_VARIANCE = 1e-290
+_CHUNK = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,67 +34,79 @@ class Frame:
 
     origin: Floats
     scale: Floats
-    raw: Floats
-    """Coordinates times this are in the rows' own units again, up to one common factor."""
-    probes: Floats
-    """The coordinates of a few random rows."""
+    to_raw: Floats
+    """(d,) coordinates × this are in raw units again, up to one common factor."""
+    subsample: Floats
+    """The coordinates of some random rows."""
 
     def coordinates(self, rows: Floats) -> Floats:
-        return ((rows - self.origin) * self.scale).clip(-FARTHEST, FARTHEST)
+        return ((rows - self.origin) * self.scale).clip(-MAX_COORDINATE, MAX_COORDINATE)
 
 
-def frame_of(rows: Floats, k: int, rng: np.random.Generator) -> Frame:
-    """A blend of the rows' own units, in which k-means lives, and standard ones, as mixtures ignore units.
+def choose_frame(rows: Floats, k: int, rng: np.random.Generator) -> Frame:
+    """Blends raw and standardised coordinates, each divided by its mean k-means cost.
 
-    Each is measured against what k centres leave unexplained in it. Against the total variance, a column
-    that dominates k-means would be cut no finer than the others.
+    Divided by the total variance instead, a column that dominates k-means would be cut no finer than others.
     """
-    probes = rows[rng.integers(len(rows), size=PROBES)]
-    origin = np.sort(probes[:63], 0)[31]
-    probes -= origin
-    usual = np.partition(np.abs(probes), -_FEW, 0)[-_FEW]
-    reach = np.where(usual > 0, _WILDEST * usual, np.inf)
-    wild, probes = probes, probes.clip(-reach, reach)
-    variance = probes.var(0)
-    unseen = np.flatnonzero(variance < _TINY)
-    variance[unseen] = ((rows[:, unseen] - origin[unseen]) ** 2).mean(0)
-    total = max(variance.sum(), _TINY)
-    variance = np.where(variance < _TINY, total, variance) * len(variance)
-    own = RAW_SHARE / _unexplained(probes, np.full(len(variance), total**-0.5), k, rng)
-    standard = (1 - RAW_SHARE) / _unexplained(probes, variance**-0.5, k, rng)
-    scale = np.sqrt(own / total + standard / variance)
-    return Frame(origin, scale, scale.min() / scale, (wild * scale).clip(-FARTHEST, FARTHEST))
+    d = rows.shape[1]
+    subsample = rows[rng.integers(len(rows), size=SUBSAMPLE)]
+    origin = np.sort(subsample[:63], 0)[31]  # A median.
+    subsample -= origin
+    usual = np.partition(np.abs(subsample), -_CLIP_RANK, 0)[-_CLIP_RANK]
+    limit = np.where(usual > 0, _CLIP_FACTOR * usual, np.inf)
+    clipped = subsample.clip(-limit, limit)
+
+    variance = clipped.var(0)
+    constant = np.flatnonzero(variance < _MIN_VARIANCE)  # In the subsample. All rows may still vary.
+    variance[constant] = ((rows[:, constant] - origin[constant]) ** 2).mean(0)
+    total = max(variance.sum(), _MIN_VARIANCE)
+    variance = np.where(variance < _MIN_VARIANCE, total, variance) * d
+
+    raw = RAW_SHARE / _kmeans_cost(clipped, np.full(d, total**-0.5), k, rng)
+    standardized = (1 - RAW_SHARE) / _kmeans_cost(clipped, variance**-0.5, k, rng)
+    scale = np.sqrt(raw / total + standardized / variance)
+    return Frame(
+        origin, scale, scale.min() / scale, (subsample * scale).clip(-MAX_COORDINATE, MAX_COORDINATE)
+    )
 
 
-def _unexplained(probes: Floats, scale: Floats, k: int, rng: np.random.Generator) -> float:
-    scaled = probes[:256] * scale
-    seeds = scaled[seed_rows(scaled, np.ones(len(scaled)), min(k, 32), rng)]
-    squared = nearest_seeds(blocks_of(probes, np.zeros(len(scale)), scale), seeds)[1]
-    return max(float(squared[: len(probes)].mean()), 1e-4)
+def _kmeans_cost(rows: Floats, scale: Floats, k: int, rng: np.random.Generator) -> float:
+    """The mean squared distance from rows × scale to k-means++ seeds among the first of them."""
+    first = rows[:256] * scale
+    seeds = first[kmeans_plusplus(first, np.ones(len(first)), min(k, 32), rng)]
+    _, squared = assign_centers(to_blocks(rows, scale=scale), seeds)
+    return max(float(squared[: len(rows)].mean()), 1e-4)
 
 
-def narrowed(rows: Floats, rng: np.random.Generator) -> Floats:
-    """The rows, or if they are wide, their main principal components and two measures of the rest."""
+def project_wide_rows(rows: Floats, rng: np.random.Generator) -> Floats:
+    """Narrow rows as they are. For wide ones: the main principal components, and two norms.
+
+    The first norm is the distance from the span of those components. The second is of the standardised row.
+    """
     n, d = rows.shape
-    if d <= WIDEST:
+    if d <= MAX_COLUMNS:
         return rows
-    probes = rows[rng.integers(n, size=PROBES)]
+    subsample = rows[rng.integers(n, size=SUBSAMPLE)]
     # A plain mean would round a large constant column, and its error would swamp the others.
-    origin = probes[0] + (probes - probes[0]).mean(0)
-    probes -= origin
-    unit = max(np.abs(probes).max(), _TINY**0.5)
-    probes /= unit
+    origin = subsample[0] + (subsample - subsample[0]).mean(0)
+    subsample -= origin
+    unit = max(np.abs(subsample).max(), _MIN_VARIANCE**0.5)
+    subsample /= unit
     axes = rng.standard_normal((d, PRINCIPAL_AXES))
-    for _ in range(2):
-        axes = np.linalg.qr(probes.T @ (probes @ axes))[0]
-    precision = (1 / (probes.var(0) + 1e-12)).astype(np.float32)
-    narrow, axes = np.empty((n, axes.shape[1] + 2)), axes.astype(np.float32)
-    for start in range(0, n, 256):
-        part = ((rows[start : start + 256] - origin) / unit).clip(-FARTHEST, FARTHEST).astype(np.float32)
-        out, along = narrow[start : start + 256], part @ axes
-        part *= part
-        out[:, :-2] = along
-        out[:, -2] = np.sqrt((part.sum(1) - (along * along).sum(1)).clip(0))
-        # So small that it adds nothing to a raw distance. It tells cells about columns of small units.
-        out[:, -1] = 1e-3 * np.sqrt(part @ precision / precision.sum())
-    return narrow
+    for _ in range(2):  # Subspace iteration.
+        axes = np.linalg.qr(subsample.T @ (subsample @ axes))[0]
+    axes = axes.astype(np.float32)
+    precision = (1 / (subsample.var(0) + 1e-12)).astype(np.float32)
+
+    projected = np.empty((n, axes.shape[1] + 2))
+    for start in range(0, n, _CHUNK):
+        chunk = (rows[start : start + _CHUNK] - origin) / unit
+        chunk = chunk.clip(-MAX_COORDINATE, MAX_COORDINATE).astype(np.float32)
+        components = chunk @ axes
+        squares = np.square(chunk, out=chunk)
+        out = projected[start : start + _CHUNK]
+        out[:, :-2] = components
+        out[:, -2] = np.sqrt((squares.sum(1) - (components * components).sum(1)).clip(0))
+        # Scaled to add nothing to a raw distance. Once standardised, it shows columns of small units.
+        out[:, -1] = 1e-3 * np.sqrt(squares @ precision / precision.sum())
+    return projected

@@ -1,90 +1,126 @@
-"""Cheap sensitivities: how large a share of some query's cost each row could have."""
+"""Cheap sensitivities: estimates of the largest share that each row could have of any query's cost.
+
+A row's sensitivity is a weighted mean of six terms, each scaled to sum to 1 over the rows. With w its weight:
+
+- Leverage in its cell, in its component and in the whole: w × (1 + squared Mahalanobis distance). This bounds
+  the row's share of the squared distance to any one hyperplane, which is what a thin Gaussian measures.
+- k-means cost: w × squared distance from the mean of its cell, in raw units.
+- Rarity: w / the weight of all rows whose pilot cost is in the same power of two, or a higher one. One
+  extreme outlier hides the leverage of a hundred mild ones, which matter once a query has a component for the
+  extreme one. Rarity still sees them.
+- Weight: w.
+"""
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints, Singles
-from corestream.methods.cells.moments import run_distances
+from corestream.arrays import Floats, Floats32, Ints, Labels
 from corestream.methods.cells.pairs import rare_pair_shares
 from corestream.methods.cells.partition import Partition
+from corestream.methods.cells.runs import group_distances
+from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.distances import nearest_centers
+from corestream.numerics.pilot_models import MAX_COORDINATE
 from corestream.numerics.sampling import shares
-from corestream.numerics.sketches import FARTHEST
 from corestream.numerics.threads import by_halves
 
-# Leverage in the cell, in the component and in the whole; k-means cost; rarity; weight.
-SHARES = (1.0, 1.0, 1.0, 2.0, 1.0, 1.0)
-# A group's part of a share goes with this power of its weight: 1 is fair to rows, 0 to groups.
+# Of the six terms, in the order above.
+TERM_WEIGHTS = (1.0, 1.0, 1.0, 2.0, 1.0, 1.0)
+# A group's part of a leverage term grows as its weight to this power. 1 treats rows alike, and 0 groups.
 GROUP_POWER = 0.5
-
-# Where the rows have rare pairs of departures, those take this part of the whole.
+# If there are rare pairs (`pairs.py`), they get this share of the total.
 PAIR_SHARE = 0.3
-# Rows this far out may lie past the frame's edge, where all look alike. Their true distances get a part.
-_WILD = FARTHEST / 1000
-WILD_SHARE = 0.1
-_OCTAVES = 64
+# Clipped coordinates make extreme outliers look alike. So if any coordinate passes _OUTLIER_COORDINATE, this
+# share of the total goes by w × the true squared distance from the origin.
+OUTLIER_SHARE = 0.1
+_OUTLIER_COORDINATE = MAX_COORDINATE / 1000
+_MAX_EXPONENT = 63
 
 
 def sensitivities(rows: Floats, weights: Floats, partition: Partition, rng: np.random.Generator) -> Floats:
-    """A sum of shares, in the partition's order, that sums to 1.
+    """(n,) in the partition's order, with a sum of 1. `rows` and `weights` are in the input's order."""
+    groups = partition.groups
+    run_groups = partition.run_groups
 
-    The shares are weight; k-means cost; leverage in the row's cell, in its component and over all rows; and
-    rarity. Leverage bounds a row's share of the squared distance to any one hyperplane, which is what a thin
-    Gaussian measures. But one wild row hides the leverage of a hundred mild ones, which matter once a query
-    has a component for the wild one. Rarity sees those: it gives each octave of the pilot's cost a share.
-    """
-    groups, run_groups = partition.groups, partition.run_groups
+    def measure_half(runs: slice, half: slice, starts: Ints) -> Floats32:
+        return group_distances(
+            partition.offsets[half],
+            starts,
+            groups.whitenings,
+            run_groups[runs],
+            partition.run_shifts[runs],
+            partition.frame.to_raw,
+        )
 
-    def measured(runs: slice, some: slice, starts: Ints) -> Singles:
-        shifts, raw = partition.run_shifts[runs], partition.frame.raw
-        return run_distances(partition.offsets[some], starts, groups.whiteners, run_groups[runs], shifts, raw)
-
-    distances = np.hstack(by_halves(measured, partition.starts))
-    boosts = np.column_stack([groups.weights[run_groups] ** (GROUP_POWER - 1), np.ones(len(run_groups))])
-    parts = np.array(SHARES)
-    blend = _blended(
-        partition.weights, distances, partition.surprise, partition.starts, boosts, parts / parts.sum()
+    distances = np.hstack(by_halves(measure_half, partition.starts))
+    run_factors = np.column_stack([groups.weights[run_groups] ** (GROUP_POWER - 1), np.ones(len(run_groups))])
+    *distance_shares, rarity_share, weight_share = shares(np.array(TERM_WEIGHTS))
+    result = _rarity_and_weight(
+        partition.weights, partition.pilot_costs.view(np.int32), rarity_share, weight_share
     )
-    if max(np.abs(partition.run_shifts).max(), np.sqrt(distances[-1].max())) > _WILD:
-        squared = nearest_centers(rows, partition.frame.origin[None])[1]
-        blend = (1 - WILD_SHARE) * blend + WILD_SHARE * shares(weights * squared).take(partition.order)
+    _add_distance_terms(
+        result, partition.weights, distances, partition.starts, run_factors, np.array(distance_shares)
+    )
+
+    if max(np.abs(partition.run_shifts).max(), np.sqrt(distances[-1].max())) > _OUTLIER_COORDINATE:
+        _, squared = nearest_centers(rows, partition.frame.origin[None])
+        result = (1 - OUTLIER_SHARE) * result + OUTLIER_SHARE * shares(weights * squared).take(
+            partition.order
+        )
     pairs = rare_pair_shares(rows, weights, rng)
-    return blend if pairs is None else (1 - PAIR_SHARE) * blend + PAIR_SHARE * pairs.take(partition.order)
+    return result if pairs is None else (1 - PAIR_SHARE) * result + PAIR_SHARE * pairs.take(partition.order)
 
 
 @vector_kernel
-def _blended(
-    weights: Floats, distances: Singles, surprise: Singles, starts: Ints, boosts: Floats, parts: Floats
+def _rarity_and_weight(
+    weights: Floats, cost_bits: Labels, rarity_share: float, weight_share: float
 ) -> Floats:
-    views, n = distances.shape
-    exponents, octaves, rarity = surprise.view(np.int32), np.empty(n, np.int64), np.zeros(_OCTAVES)
+    """The last two terms. `cost_bits` are the float32 pilot costs, whose bits 23 to 30 are 127 + ⌊log₂⌋."""
+    n = len(weights)
+    exponents = empty(n, np.int64)
+    masses = zeros(_MAX_EXPONENT + 1)
     for i in range(n):
-        octaves[i] = min(max((exponents[i] >> 23 & 255) - 127, 0), _OCTAVES - 1)
-        rarity[octaves[i]] += weights[i]
-    beyond, total = 0.0, 0.0
-    for octave in range(_OCTAVES - 1, -1, -1):
-        beyond += rarity[octave]
-        if beyond > 0:
-            total, rarity[octave] = total + rarity[octave] / beyond, 1 / beyond
-    result = np.empty(n)
+        exponents[i] = min(max((cost_bits[i] >> 23 & 255) - 127, 0), _MAX_EXPONENT)
+        masses[exponents[i]] += weights[i]
+    rarity = zeros(_MAX_EXPONENT + 1)
+    tail = total = 0.0
+    for exponent in range(_MAX_EXPONENT, -1, -1):
+        tail += masses[exponent]
+        if tail > 0:
+            total += masses[exponent] / tail
+            rarity[exponent] = 1 / tail
+    result = empty(n)
     for i in range(n):
-        result[i] = weights[i] * (parts[views] * rarity[octaves[i]] / total + parts[views + 1])
-    for view in range(views):
-        least, total = 1.0 if view < views - 1 else 0.0, 0.0
-        for run in range(len(boosts)):
-            weight, distance, mass = (
-                weights[starts[run] : starts[run + 1]],
-                distances[view, starts[run] :],
-                0.0,
-            )
-            for i in range(len(weight)):
-                mass += weight[i] * (least + distance[i])
-            total += boosts[run, view] * mass
+        result[i] = weights[i] * (rarity_share * rarity[exponents[i]] / total + weight_share)
+    return result
+
+
+@vector_kernel
+def _add_distance_terms(
+    result: Floats,
+    weights: Floats,
+    distances: Floats32,
+    starts: Ints,
+    run_factors: Floats,
+    term_shares: Floats,
+) -> None:
+    """Adds the first four terms: run factor × w × (1 + distance), without the 1 for the k-means cost."""
+    terms = len(distances)
+    for term in range(terms):
+        base = 1.0 if term < terms - 1 else 0.0
+        total = 0.0
+        for run in range(len(run_factors)):
+            first = np.uint64(starts[run])
+            mass = 0.0
+            for i in range(starts[run + 1] - starts[run]):
+                row = first + np.uint64(i)
+                mass += weights[row] * (base + distances[term, row])
+            total += run_factors[run, term] * mass
         if not 0 < total < np.inf:
             continue
-        for run in range(len(boosts)):
-            weight, distance = weights[starts[run] : starts[run + 1]], distances[view, starts[run] :]
-            out, part = result[starts[run] :], parts[view] * boosts[run, view] / total
-            for i in range(len(weight)):
-                out[i] += part * weight[i] * (least + distance[i])
-    return result
+        for run in range(len(run_factors)):
+            first = np.uint64(starts[run])
+            scale = term_shares[term] * run_factors[run, term] / total
+            for i in range(starts[run + 1] - starts[run]):
+                row = first + np.uint64(i)
+                result[row] += scale * weights[row] * (base + distances[term, row])

@@ -1,8 +1,8 @@
-"""Rows that are rare only in a combination of columns.
+"""Rows that are rare only in a combination of two columns.
 
-Flags and counts sit at one value in many rows, so a fitted component can have no variance in them. A row that
-leaves that value in two columns which seldom leave it together can then suit no component at all, and cost a
-million times the usual, although its leverage is ordinary.
+Flags and counts have one common value in many rows, so a fitted component can have no variance in them. A row
+departs from such a value if it has another. If two departures seldom occur together, a row that has both may
+suit no component at all, and cost a million times the usual, although its leverage is ordinary.
 """
 
 import numpy as np
@@ -10,43 +10,43 @@ import numpy as np
 from corestream.arrays import Floats, Ints
 from corestream.numerics.sampling import shares
 
-# A value that this share of the probes has is one at which a whole component could sit.
-USUAL = 0.1
-# A pair that more of the weight has is well sampled anyway.
-RARE = 0.002
-MOST_EVENTS = 96
-_PROBES = 256
+# A value is common if more than this share of the subsample has it: a whole component could sit there.
+COMMON_SHARE = 0.1
+MAX_COMMON_VALUES = 96
+# A pair of departures is rare if less than this share of the weight has it. Others are well sampled anyway.
+RARE_SHARE = 0.002
+_SUBSAMPLE = 256
 _CHUNK = 2048
 
 
 def rare_pair_shares(rows: Floats, weights: Floats, rng: np.random.Generator) -> Floats | None:
-    """Shares that sum to 1, an equal part for each rare pair of departures; None if there is no such pair."""
-    columns, values = _usual_values(rows.take(rng.integers(len(rows), size=_PROBES), 0))
+    """(n,) shares that sum to 1, with an equal part for each rare pair. None if no pair is rare."""
+    columns, values = _common_values(rows.take(rng.integers(len(rows), size=_SUBSAMPLE), 0))
     if len(columns) < 2:
         return None
-    cuts = range(0, len(rows), _CHUNK)
-    departures = [rows[cut : cut + _CHUNK].take(columns, 1) != values for cut in cuts]
-    together = np.zeros((len(columns), len(columns)))
-    for cut, departed in zip(cuts, departures, strict=True):
-        rooted = departed * np.sqrt(weights[cut : cut + _CHUNK, None]).astype(np.float32)
-        together += rooted.T @ rooted
-    rare = (together > 1e-30) & (together < RARE)
+    starts = range(0, len(rows), _CHUNK)
+    departures = [rows[start : start + _CHUNK].take(columns, 1) != values for start in starts]
+    pair_weights = np.zeros((len(columns), len(columns)))
+    for start, chunk in zip(starts, departures, strict=True):
+        scaled = chunk * np.sqrt(weights[start : start + _CHUNK, None]).astype(np.float32)
+        pair_weights += scaled.T @ scaled
+    rare = (pair_weights > 1e-30) & (pair_weights < RARE_SHARE)
     if not rare.any():
         return None
-    rarity = (rare / np.where(rare, together, 1)).astype(np.float32)
-    scores = [
-        np.einsum("ie,ie->i", part @ rarity, part)
-        for part in (each.astype(np.float32) for each in departures)
-    ]
+    # A row scores Σ 1 / pair weight over the rare pairs that it has.
+    rarity = (rare / np.where(rare, pair_weights, 1)).astype(np.float32)
+    flags = (chunk.astype(np.float32) for chunk in departures)
+    scores = [np.einsum("ie,ie->i", chunk @ rarity, chunk) for chunk in flags]
     return shares(weights * np.concatenate(scores))
 
 
-def _usual_values(probes: Floats) -> tuple[Ints, Floats]:
-    """Columns and values that many probes have, the most usual first."""
-    ordered, span = np.sort(probes.T, 1), int(USUAL * len(probes))
-    columns, places = np.nonzero(ordered[:, span:] == ordered[:, :-span])
-    events, counts = np.unique(
-        np.column_stack([columns, ordered[columns, places]]), axis=0, return_counts=True
+def _common_values(subsample: Floats) -> tuple[Ints, Floats]:
+    """The column and the value of each common value, the most frequent first."""
+    ordered = np.sort(subsample.T, 1)
+    span = int(COMMON_SHARE * len(subsample))
+    columns, positions = np.nonzero(ordered[:, span:] == ordered[:, :-span])
+    found, counts = np.unique(
+        np.column_stack([columns, ordered[columns, positions]]), axis=0, return_counts=True
     )
-    events = events[np.argsort(-counts, kind="stable")[:MOST_EVENTS]]
-    return events[:, 0].astype(np.int64), events[:, 1]
+    found = found[np.argsort(-counts, kind="stable")[:MAX_COMMON_VALUES]]
+    return found[:, 0].astype(np.int64), found[:, 1]

@@ -1,104 +1,110 @@
-"""A pool of the queries that users could ask: models fitted, well or badly, on small samples."""
+"""A pool of queries like those that users ask: k-means and mixtures fitted, well or badly, on subsamples."""
 
 from functools import partial
 
 import numpy as np
 
-from corestream.arrays import Floats, Labels, Singles
+from corestream.arrays import Floats, Floats32, Labels
 from corestream.methods.cells.frame import Frame
-from corestream.numerics.sampling import drawn
-from corestream.numerics.seeding import seed_rows
-from corestream.numerics.sketches import (
+from corestream.numerics.pilot_models import (
     BLOCK,
-    blocks_of,
-    likeliest_components,
-    nearest_seeds,
-    refined_seeds,
-    rough_mixture,
+    center_costs,
+    component_costs,
+    fit_pilot_mixture,
+    run_lloyd,
+    to_blocks,
 )
+from corestream.numerics.sampling import draw_rows
+from corestream.numerics.seeding import kmeans_plusplus
 from corestream.numerics.threads import together
 
-# Errors fall slowly as the pool grows, and a read's time grows with it.
-CENTER_QUERIES = 200
+# The most queries of each family. Errors fall slowly as the pool grows, and a read's time grows with it.
+KMEANS_QUERIES = 200
 DIAGONAL_QUERIES = 96
 FULL_QUERIES = 112
-# Models fitted on more rows than these differ little from each other.
-LARGEST_CENTER_SAMPLE = 1536
-LARGEST_MIXTURE_SAMPLE = 3072
-# Past this many columns full components are dear, and are better spread over many small queries.
+# The largest subsamples. Models that are fitted on more rows differ little from each other.
+MAX_KMEANS_ROWS = 1536
+MAX_MIXTURE_ROWS = 3072
+# Past WIDE columns a full covariance is costly, so there are WIDE_QUERIES of about WIDE_K components each.
 WIDE = 32
-SLIM_QUERIES = 36
-SLIM_K = 2
-LARGEST_SLIM_SAMPLE = 1200
+WIDE_QUERIES = 36
+WIDE_K = 2
+MAX_WIDE_ROWS = 1200
+# Each mixture takes one of these numbers of EM steps, on mini-batches of at least this many blocks.
 EM_STEPS = (0, 0, 1, 2, 4, 8, 24)
-# A large sample is fitted this many blocks at a time.
 EM_BLOCKS = 3
-# One query in this many is priced by its square root, to stand for k-median and the robust losses.
-TEMPERED = 6
-# A label has 8 bits, and a query has up to 1.5 k parts.
-_LARGEST_K = 64
-# Every sample is a stretch of this many independent draws.
+# One query in this many has the square root of its costs, to stand for k-median and the robust losses.
+SQUARE_ROOT_EVERY = 6
+# A label has 8 bits, and a query has up to 1.5 k centres or components.
+_MAX_K = 64
+# Rows are drawn this many times by weight, and every subsample is a slice of those draws.
 _DRAWS = 16384
-# The pool is made in parts that can go to different cores.
+# The pool is made in this many parts, which can run on different cores.
 _PARTS = 8
 
 
-def pool_costs(rows: Floats, weights: Floats, frame: Frame, k: int, rng: np.random.Generator) -> Singles:
-    """(queries, n) each row's cost under k-means queries and its φ under mixtures."""
-    (n, d), k = rows.shape, min(k, _LARGEST_K)
-    blended = frame.coordinates(rows)
-    variance = weights @ (blended - weights @ blended) ** 2 + 1e-9
-    blended_blocks, raw_blocks = (blocks_of(blended, np.zeros(d), scale) for scale in (np.ones(d), frame.raw))
-    blended = blended.take(drawn(weights, _DRAWS, rng), 0)
-    raw, standard = blended * frame.raw, blended / np.sqrt(variance)
+def pool_costs(rows: Floats, weights: Floats, frame: Frame, k: int, rng: np.random.Generator) -> Floats32:
+    """(queries, n) each row's cost under each query: a squared distance, or a pilot mixture's score."""
+    n, d = rows.shape
+    k = min(k, _MAX_K)
+    coordinates = frame.coordinates(rows)
+    variance = weights @ (coordinates - weights @ coordinates) ** 2 + 1e-9
+    blocks = to_blocks(coordinates)
+    raw_blocks = to_blocks(coordinates, scale=frame.to_raw)
+    draws = coordinates.take(draw_rows(weights, _DRAWS, rng), 0)
+    raw_draws = draws * frame.to_raw
+    standardized_draws = draws / np.sqrt(variance)
     batch = BLOCK * max(EM_BLOCKS, -(-12 * max(k, d) // BLOCK))
 
-    def center_costs(rng: np.random.Generator) -> Singles:
-        centers = _clusters(raw[_sample(12 * k, LARGEST_CENTER_SAMPLE, rng)], k, rng)[0]
-        return nearest_seeds(raw_blocks, centers)[1]
+    def kmeans_costs(rng: np.random.Generator) -> Floats32:
+        centers, _ = _random_kmeans(raw_draws[_random_slice(12 * k, MAX_KMEANS_ROWS, rng)], k, rng)
+        return center_costs(raw_blocks, centers)
 
-    def mixture_costs(diagonal: bool, rng: np.random.Generator) -> Singles:
-        slim = d > WIDE and not diagonal
-        some = _sample(max(12 * k, 3 * d), LARGEST_SLIM_SAMPLE if slim else LARGEST_MIXTURE_SAMPLE, rng)
-        start = (raw, blended, standard)[rng.integers(3)][some]
-        labels = _clusters(start[:batch] if len(start) >= 2 * batch else start, SLIM_K if slim else k, rng)[1]
-        ridge, steps = variance * 10 ** rng.uniform(-9, -1.5), EM_STEPS[rng.integers(len(EM_STEPS))]
-        mixture = rough_mixture(blended[some], labels, ridge, steps, diagonal)
-        return likeliest_components(blended_blocks, *mixture, diagonal)[1]
+    def mixture_costs(diagonal: bool, rng: np.random.Generator) -> Floats32:
+        wide = d > WIDE and not diagonal
+        subsample = _random_slice(max(12 * k, 3 * d), MAX_WIDE_ROWS if wide else MAX_MIXTURE_ROWS, rng)
+        start = (raw_draws, draws, standardized_draws)[rng.integers(3)][subsample]
+        _, labels = _random_kmeans(
+            start[:batch] if len(start) >= 2 * batch else start, WIDE_K if wide else k, rng
+        )
+        ridge = variance * 10 ** rng.uniform(-9, -1.5)
+        steps = EM_STEPS[rng.integers(len(EM_STEPS))]
+        return component_costs(blocks, fit_pilot_mixture(draws[subsample], labels, ridge, steps, diagonal))
 
-    centers, diagonals, fulls = _pool_sizes(d, k)
-    costs = np.empty((centers + diagonals + fulls, n), np.float32)
+    kmeans, diagonal, full = _pool_sizes(d, k)
+    costs = np.empty((kmeans + diagonal + full, n), np.float32)
 
-    def fill(first: int, rng: np.random.Generator) -> None:
+    def fill_part(first: int, rng: np.random.Generator) -> None:
         for query in range(first, len(costs), _PARTS):
-            found = center_costs(rng) if query < centers else mixture_costs(query < centers + diagonals, rng)
-            costs[query] = found[:n]
+            padded = kmeans_costs(rng) if query < kmeans else mixture_costs(query < kmeans + diagonal, rng)
+            costs[query] = padded[:n]
 
-    together([partial(fill, *part) for part in enumerate(rng.spawn(_PARTS))])
-    costs[::TEMPERED] = np.sqrt(costs[::TEMPERED])
+    together([partial(fill_part, *part) for part in enumerate(rng.spawn(_PARTS))])
+    np.sqrt(costs[::SQUARE_ROOT_EVERY], out=costs[::SQUARE_ROOT_EVERY])
     return costs
 
 
-def _sample(least: int, most: int, rng: np.random.Generator) -> slice:
-    count = int(least * (most / least) ** rng.random())
-    start = int(rng.integers(_DRAWS - count))
-    return slice(start, start + count)
+def _random_slice(shortest: int, longest: int, rng: np.random.Generator) -> slice:
+    """A slice of the draws, of log-uniform length."""
+    length = int(shortest * (longest / shortest) ** rng.random())
+    start = int(rng.integers(_DRAWS - length))
+    return slice(start, start + length)
 
 
 def _pool_sizes(d: int, k: int) -> tuple[int, int, int]:
-    """Fewer of each family as its queries get dearer."""
+    """The numbers of k-means, diagonal and full queries. A family shrinks as its queries get costly."""
     shrink = min(1, 16 / k)
     return (
-        max(16, int(CENTER_QUERIES * shrink * min(1, (24 / d) ** 0.5))),
+        max(16, int(KMEANS_QUERIES * shrink * min(1, (24 / d) ** 0.5))),
         max(8, int(DIAGONAL_QUERIES * shrink * min(1, d / 24, 48 / d))),
-        SLIM_QUERIES if d > WIDE else max(8, int(FULL_QUERIES * shrink * min(1, 14 / d))),
+        WIDE_QUERIES if d > WIDE else max(8, int(FULL_QUERIES * shrink * min(1, 14 / d))),
     )
 
 
-def _clusters(points: Floats, k: int, rng: np.random.Generator) -> tuple[Floats, Labels]:
-    """About k centres, from a good or a careless start and a few Lloyd steps, and the points' labels."""
+def _random_kmeans(rows: Floats, k: int, rng: np.random.Generator) -> tuple[Floats, Labels]:
+    """k/2 to 3k/2 centres and the rows' labels, from k-means++ or random seeds and 0 to 7 Lloyd's steps."""
     count = int(rng.integers((k + 1) // 2, k * 3 // 2 + 2))
     seeds = (
-        points[seed_rows(points, np.ones(len(points)), count, rng)] if rng.random() < 0.5 else points[:count]
+        rows[kmeans_plusplus(rows, np.ones(len(rows)), count, rng)] if rng.random() < 0.5 else rows[:count]
     )
-    return refined_seeds(points, seeds, int(rng.integers(8)))
+    return run_lloyd(rows, seeds, int(rng.integers(8)))

@@ -6,12 +6,13 @@ from corestream.arrays import Floats
 from corestream.geometry.flats import Flats, Geometry
 from corestream.methods.base import Reduction
 from corestream.methods.dense.anchors import Constants
-from corestream.methods.dense.groups import Peeling, cs_dense, ls_dense, peeled, steps_for
+from corestream.methods.dense.groups import Peeling, cs_dense, ls_dense, peel_groups, steps_for
 from corestream.methods.framework import framework_sample
 from corestream.numerics.sampling import Sample
 
 # The proof's constants soon shrink a group to one set, which is uniform sampling. These were measured:
 # a larger share sweeps outliers into groups, and a second round costs time and gains nothing.
+# Each group takes GROUP_SHARE of the weight that is left. Robust medians are found for k = MEDIAN_K.
 GROUP_SHARE = 1 / 32
 ROUNDS = 1
 MEDIAN_K = 2
@@ -32,23 +33,26 @@ def dense_sensitivities(
     sets: Flats, weights: Floats, constants: Constants, rng: np.random.Generator
 ) -> Peeling:
     """Each set's sensitivity by Algorithm 4."""
-    return peeled(ls_dense if _has_lines(sets.geometry) else cs_dense, _full(sets), weights, constants, rng)
+    return peel_groups(
+        ls_dense if _has_lines(sets.geometry) else cs_dense, _without_padding(sets), weights, constants, rng
+    )
 
 
 def practical_constants(geometry: Geometry) -> Constants:
-    """Those with which all the steps of a group together keep GROUP_SHARE."""
+    """Constants with keep ** steps = GROUP_SHARE, over all the steps that make one group."""
     steps = steps_for(geometry) * (ROUNDS + _has_lines(geometry))
     return Constants(MEDIAN_K, GROUP_SHARE ** (1 / steps), ROUNDS)
 
 
 def _has_lines(geometry: Geometry) -> bool:
-    return geometry.lines or geometry.holes
+    """A row with a missing value counts as the line along that column."""
+    return geometry.lines or geometry.incomplete
 
 
-def _full(sets: Flats) -> Flats:
-    """The sets as an (n, m)-set. A short one repeats an element, or has its absent colours far away."""
+def _without_padding(sets: Flats) -> Flats:
+    """Sets of equal length, as the paper needs: a short one repeats an element, or gets far-away colours."""
     absent = np.isnan(sets.rows)
-    if sets.geometry.holes or not absent.any():
+    if sets.geometry.incomplete or not absent.any():
         return sets
     low, high = np.nanmin(sets.rows), np.nanmax(sets.rows)
     filler = high + 10 * (high - low) if sets.geometry.colored else sets.rows[:, :1]

@@ -1,4 +1,4 @@
-"""Robust medians, and the projection of sets onto them (section 2 of the line-set paper)."""
+"""Robust medians, called anchors, and the projection of sets onto them (section 2 of the line-set paper)."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from corestream.arrays import Floats, Ints
-from corestream.geometry.crossings import candidates
+from corestream.geometry.crossings import candidate_centers
 from corestream.geometry.flats import Flats, Sites
-from corestream.numerics.sampling import drawn
+from corestream.numerics.sampling import draw_rows
 
 _MEDIAN_SAMPLE = 100
 _MEDIAN_CANDIDATES = 32
@@ -32,9 +32,9 @@ def proved_constants(k: int) -> Constants:
 
 
 def robust_median(sets: Flats, weights: Floats, k: int, rng: np.random.Generator) -> Sites:
-    """Definition 2.5, from a sample: the candidate with the least sum of its 15/16k smallest distances."""
-    sample = sets.take(drawn(weights, _MEDIAN_SAMPLE, rng))
-    sites = candidates(sample, np.ones(_MEDIAN_SAMPLE), _MEDIAN_CANDIDATES, rng)
+    """Definition 2.5, on a sample: the candidate whose nearest 15/(16k) of the sets cost the least."""
+    sample = sets.take(draw_rows(weights, _MEDIAN_SAMPLE, rng))
+    sites = candidate_centers(sample, np.ones(_MEDIAN_SAMPLE), _MEDIAN_CANDIDATES, rng)
     nearest = math.ceil(15 * _MEDIAN_SAMPLE / (16 * k))
     best = np.sort(sample.squared(sites))[:, :nearest].sum(1).argmin()
     return sites.take(slice(best, best + 1))
@@ -52,27 +52,30 @@ def projection(sets: Flats, elements: Ints) -> tuple[Floats, Flats]:
 
     Nothing needs to be moved: a point becomes the anchor, and a line keeps only its direction.
     """
-    everyone, others = np.arange(len(sets)), sets.rows.copy()
+    everyone = np.arange(len(sets))
+    others = sets.rows.copy()
     others[everyone, elements] = others[:, 0]
     geometry = replace(sets.geometry, set_size=sets.geometry.set_size - 1)
     return sets.rows[everyone, elements], Flats(geometry, np.ascontiguousarray(others[:, 1:]))
 
 
-def anchored(
+def project_onto_medians(
     sets: Flats, weights: Floats, steps: int, constants: Constants, rng: np.random.Generator
 ) -> tuple[Ints, Floats]:
     """The inner loop of Algorithms 1 and 3: find a robust median, keep the closest sets, project onto it.
 
     Returns the sets that are left, and their elements (sets, steps, r, d) on each anchor in turn.
     """
-    rows, moved = np.arange(len(sets)), np.empty((len(sets), 0, *sets.rows.shape[2:]))
+    rows = np.arange(len(sets))
+    moved = np.empty((len(sets), 0, *sets.rows.shape[2:]))
     for _ in range(steps):
         # The i-th anchor of coloured sets has colour i, which is by then each set's first unmoved element.
         eligible = _first_elements(sets) if sets.geometry.colored else sets
         nearest = eligible.nearest(robust_median(eligible, weights[rows], constants.k, rng))
         kept = closest(nearest.squared, weights[rows], constants.keep)
         on_anchor, sets = projection(sets.take(kept), nearest.elements[kept])
-        rows, moved = rows[kept], np.concatenate([moved[kept], on_anchor[:, None]], 1)
+        rows = rows[kept]
+        moved = np.concatenate([moved[kept], on_anchor[:, None]], 1)
     return rows, moved
 
 

@@ -15,21 +15,26 @@ from corestream.numerics.sampling import Sample
 LINF_EPSILON = 1 / 3
 # Each round runs Algorithm G.1 afresh, so peeling to the last row would take quadratic time.
 GRID_ROUNDS = 32
-# With fewer places than this for each cone, even the first ℓ∞ coreset would be kept only by luck.
-PLACES_PER_CONE = 4
+# Cells ≤ size / (this × 2d cones). With more cells, even the first ℓ∞ coreset would be kept only by luck.
+SAMPLES_PER_CONE = 4
 # Every row is measured against every cell's ellipsoid.
-MOST_CELLS = 64
+MAX_CELLS = 64
 
 
 def projective_sample(job: Reduction) -> Sample:
-    """Algorithm G.3, with the size given. Padding with zeros moves no distance, so rows are not lifted."""
+    """Algorithm G.3, with the size given.
+
+    The paper lifts rows to a higher dimension by padding them with zeros. That changes no distance, so it is
+    left out.
+    """
     if linf_routine(job.values.shape[1], job.k) == "grid":
         bounds = grid_sensitivities(on_grid(job.values), job.weights, job.k)
         order = np.lexsort(job.values.T)
     else:
-        cells = min(job.k, MOST_CELLS, max(1, job.size // (PLACES_PER_CONE * 2 * job.values.shape[1])))
+        cells = min(job.k, MAX_CELLS, max(1, job.size // (SAMPLES_PER_CONE * 2 * job.values.shape[1])))
         queues = cone_queues(job.values, job.weights, cells, job.rng)
-        bounds, order = queued_sensitivities(job.weights, LINF_EPSILON, queues), np.concatenate(queues)
+        bounds = queued_sensitivities(job.weights, LINF_EPSILON, queues)
+        order = np.concatenate(queues)
     return framework_sample(job.weights, bounds, job.size, order, job.rng)
 
 
@@ -45,7 +50,8 @@ def grid_sensitivities(points: Floats, weights: Floats, k: int) -> Floats:
 
     if len(points) <= GRID_ROUNDS:
         return weighted_sensitivities(weights, LINF_EPSILON, coreset)
-    bounds, classes = np.empty(len(points)), np.frexp(weights / weights.min())[1]
+    bounds = np.empty(len(points))
+    classes = np.frexp(weights / weights.min())[1]
     for rows in members_by(classes):
         bounds[rows] = sensitivities(rows, LINF_EPSILON, coreset, GRID_ROUNDS)
         bounds[rows] *= weights[rows] / weights[rows].min()

@@ -8,12 +8,14 @@ from corestream.numerics.deferred import scipy
 
 # M in the paper. On a finer grid, rounding could not tell a point on a line from one beside it.
 GRID_RADIUS = 2**20
+# A point that is closer than this to a flat lies on it.
 _ON_THE_FLAT = 1e-7
 
 
 def on_grid(rows: Floats) -> Floats:
     """Each column stretched over the integers from -M to M."""
-    low, span = rows.min(0), np.ptp(rows, axis=0)
+    low = rows.min(0)
+    span = np.ptp(rows, axis=0)
     return np.asarray(np.rint(((rows - low) / np.where(span > 0, span, 1) * 2 - 1) * GRID_RADIUS))
 
 
@@ -41,7 +43,8 @@ def _recursion(
         kept[coreset] = True
         return coreset
 
-    t, offsets = len(anchors) - 1, points[rows] - points[anchors[0]]
+    t = len(anchors) - 1
+    offsets = points[rows] - points[anchors[0]]
     axes, triangle = np.linalg.qr((points[anchors[1:]] - points[anchors[0]]).T)
     along = offsets @ axes
     if t >= 1:  # Lines 2 to 12. The length of u_i is the triangle's i-th diagonal entry.

@@ -11,7 +11,7 @@ from corestream.numerics.deferred import scipy
 LInfinityCoreset = Callable[[Ints], Ints]
 """Of the given row numbers, some whose largest cost is within 1 + ε of the largest of all, for any query."""
 
-# From here on a logarithm gives a harmonic sum to 1e-10, while a difference of digammas starts to cancel.
+# From this first term on, a logarithm gives a harmonic sum to 1e-10, and two digammas start to cancel.
 _LONG_SUM = 3e4
 
 
@@ -20,7 +20,8 @@ def sensitivities(rows: Ints, epsilon: float, coreset: LInfinityCoreset, rounds:
 
     Rows that are left after `rounds` coresets get the bound of the next one, which the same proof gives.
     """
-    bounds, left = np.empty(len(rows)), np.arange(len(rows))
+    bounds = np.empty(len(rows))
+    left = np.arange(len(rows))
     for i in itertools.count(1):
         bounds[left] = (1 + epsilon) / i
         if not len(left) or (rounds is not None and i > rounds):
@@ -34,7 +35,9 @@ def weighted_sensitivities(weights: Floats, epsilon: float, coreset: LInfinityCo
 
     A coreset stays the same until one of its rows has no copy left, so those rounds are taken at once.
     """
-    copies, bounds, i = copies_of(weights, epsilon), np.zeros(len(weights)), 1.0
+    copies = copies_of(weights, epsilon)
+    bounds = np.zeros(len(weights))
+    i = 1.0
     while copies.any():
         members = coreset(np.flatnonzero(copies))
         fewest = copies[members].min()
@@ -50,7 +53,8 @@ def queued_sensitivities(weights: Floats, epsilon: float, queues: list[Ints]) ->
     A row then joins the coreset once all copies ahead of it are gone, and stays for as many rounds as it
     has copies.
     """
-    copies, ahead = copies_of(weights, epsilon), np.zeros(len(weights))
+    copies = copies_of(weights, epsilon)
+    ahead = np.zeros(len(weights))
     for queue in queues:
         ahead[queue[1:]] = np.cumsum(copies[queue[:-1]])
     return (1 + epsilon) ** 2 * _harmonic(ahead + 1, copies)

@@ -1,93 +1,103 @@
-"""A pool of the queries that users could ask, and what each costs each item."""
+"""A pool of k-means queries like those that users ask, and each item's cost under each."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from corestream.arrays import Floats, Singles
-from corestream.geometry.crossings import candidates
+from corestream.arrays import Floats, Floats32
+from corestream.geometry.crossings import candidate_centers
 from corestream.geometry.flats import Flats, Sites, joined_sites
-from corestream.geometry.lloyd import seeded, stepped
-from corestream.methods.set_cells.gauge import Gauge
-from corestream.numerics.sampling import drawn, shares
+from corestream.geometry.lloyd import greedy_seeds, lloyd_steps
+from corestream.methods.set_cells.float32_costs import Float32Costs
+from corestream.numerics.sampling import draw_rows, shares
 
-# Queries are fitted on parts of a sample, down to this one, so that some miss the smaller groups.
-LEAST_PART = 0.15
+# Queries are fitted on shares of a subsample from 1 down to this, so that some miss the small clusters.
+MIN_FITTED_SHARE = 0.15
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """A pool is made in rounds, each from a fresh sample, with this many queries of each sort."""
+class PoolPlan:
+    """A pool is made in rounds. Each draws a new subsample, and makes four sorts of query from it."""
 
     rounds: int
-    samples: tuple[int, ...]
-    """The sizes of the rounds' samples, in turn."""
+    subsamples: tuple[int, ...]
+    """The sizes of the rounds' subsamples, in turn."""
     fitted: int
-    """Seeded with `trials` tries per centre and moved by `steps` of Lloyd's, each on a part of the sample."""
+    """Queries that are seeded with `trials` candidates for each centre, and take `steps` of Lloyd's."""
     trials: int
     steps: int
     mixed: int
-    """Drawn from the centres of the fitted ones."""
-    nudged: int
-    """A fitted one, with its centres moved toward random places."""
+    """Queries whose centres are drawn from all the fitted ones."""
+    perturbed: int
+    """Fitted queries whose centres are moved toward random candidates."""
     random: int
+    """Queries of random candidates."""
 
     @property
     def per_round(self) -> int:
-        return self.fitted + self.mixed + self.nudged + self.random
+        return self.fitted + self.mixed + self.perturbed + self.random
 
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    costs: Singles
-    """(queries, n), each over its weighted mean."""
-    peaks: Floats
+    costs: Floats32
+    """(queries, n), scaled to a weighted mean of 1 for each query."""
+    max_shares: Floats
     """(n,) each item's largest share of any query's cost, scaled to sum to 1."""
     best: Sites
     """The fitted query with the least cost."""
 
 
-def query_pool(
+def build_pool(
     flats: Flats,
     weights: Floats,
-    gauge: Gauge,
+    estimator: Float32Costs,
     mass: Floats,
     k: int,
-    recipe: Recipe,
+    plan: PoolPlan,
     rng: np.random.Generator,
 ) -> Pool:
-    """The first sample is drawn by `mass`. Later ones favour the items that earlier queries found costly.
+    """The first subsample is drawn by `mass`. Later ones favour the items that earlier queries found costly.
 
-    That brings rare, distant groups into the queries, one scale of distance after another.
+    That brings rare, distant clusters into the queries, one scale of distance after another.
     """
-    costs = np.empty((recipe.rounds, recipe.per_round, len(flats)), np.float32)
-    scored: list[tuple[float, Sites]] = []
-    largest, shortest = np.zeros(len(flats), np.float32), flats.lengths.argmin()
-    for turn in range(recipe.rounds):
-        rows = drawn(mass, max(recipe.samples[turn % len(recipe.samples)], 4 * k), rng)
-        stand_for = weights[rows] / mass[rows]
-        rows[0] = shortest
-        queries = _queries(flats.take(rows), stand_for, k, recipe, rng)
-        costs[turn], means = gauge.costs(joined_sites(queries), k)
-        scored += zip(means[: recipe.fitted], queries, strict=False)
-        peaks = shares(weights * np.maximum(largest, costs[turn].max(0), out=largest))
-        mass = weights + peaks
-    return Pool(costs.reshape(-1, len(flats)), peaks, min(scored, key=lambda pair: pair[0])[1])
+    costs = np.empty((plan.rounds, plan.per_round, len(flats)), np.float32)
+    fitted: list[tuple[float, Sites]] = []
+    max_costs = np.zeros(len(flats), np.float32)
+    shortest = flats.lengths.argmin()
+    for number in range(plan.rounds):
+        rows = draw_rows(mass, max(plan.subsamples[number % len(plan.subsamples)], 4 * k), rng)
+        subsample_weights = weights[rows] / mass[rows]
+        rows[0] = shortest  # With colours, centres that serve the shortest set serve every set.
+        queries = _make_queries(flats.take(rows), subsample_weights, k, plan, rng)
+        costs[number], means = estimator.measure(joined_sites(queries), k)
+        fitted += zip(means[: plan.fitted], queries, strict=False)
+        np.maximum(max_costs, costs[number].max(0), out=max_costs)
+        max_shares = shares(weights * max_costs)
+        mass = weights + max_shares
+    _, best = min(fitted, key=lambda pair: pair[0])
+    return Pool(costs.reshape(-1, len(flats)), max_shares, best)
 
 
-def _queries(sample: Flats, weights: Floats, k: int, recipe: Recipe, rng: np.random.Generator) -> list[Sites]:
-    """The fitted queries one by one, and then all the others together."""
-    kept = np.geomspace(1, LEAST_PART, recipe.fitted)[:, None]
-    parts = weights * (rng.random((recipe.fitted, len(sample))) < kept)
-    starts = seeded(sample, parts, k, recipe.trials, rng)
-    fitted = [stepped(sample, part, start, recipe.steps) for part, start in zip(parts, starts, strict=True)]
+def _make_queries(
+    subsample: Flats, weights: Floats, k: int, plan: PoolPlan, rng: np.random.Generator
+) -> list[Sites]:
+    """The fitted queries one by one, and then the centres of all the others together."""
+    kept_shares = np.geomspace(1, MIN_FITTED_SHARE, plan.fitted)[:, None]
+    weightings = weights * (rng.random((plan.fitted, len(subsample))) < kept_shares)
+    seeds = greedy_seeds(subsample, weightings, k, plan.trials, rng)
+    fitted = [
+        lloyd_steps(subsample, own, start, plan.steps) for own, start in zip(weightings, seeds, strict=True)
+    ]
     centers = joined_sites(fitted)
-    places = candidates(sample, weights, (recipe.nudged + recipe.random) * k, rng)
+    candidates = candidate_centers(subsample, weights, (plan.perturbed + plan.random) * k, rng)
 
-    picks = np.array([rng.permutation(len(centers))[:k] for _ in range(recipe.mixed)]).reshape(-1, k)
-    nudged = centers.take(np.arange(recipe.nudged * k) % len(centers))
-    nudged.points[:] += (places.points[: len(nudged)] - nudged.points) * rng.random((len(nudged), 1)) ** 2 / 2
-    others = joined_sites([centers.take(picks.ravel()), nudged, places.take(slice(len(nudged), None))])
-    if sample.geometry.colored:  # Each query must serve every set.
-        others.colors[::k] %= sample.lengths.min()
+    picks = np.array([rng.permutation(len(centers))[:k] for _ in range(plan.mixed)]).reshape(-1, k)
+    mixed = centers.take(picks.ravel())
+    perturbed = centers.take(np.arange(plan.perturbed * k) % len(centers))
+    count = len(perturbed)
+    perturbed.points[:] += (candidates.points[:count] - perturbed.points) * rng.random((count, 1)) ** 2 / 2
+    others = joined_sites([mixed, perturbed, candidates.take(slice(count, None))])
+    if subsample.geometry.colored:  # Each query must serve every set.
+        others.colors[::k] %= subsample.lengths.min()
     return [*fitted, others]

@@ -1,21 +1,27 @@
-"""The steps of the method, put together."""
+"""The steps of the method, put together.
+
+1. Make a pool of queries (`pool.py`). The centres of the best one partition the items into cells.
+2. Estimate each item's sensitivity from its costs under the pool.
+3. Sample along a k-d order, which stratifies the sample.
+4. Rake a node to the moments of its cells (`calibration.py`), or balance a served coreset against the pool.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints, Singles
-from corestream.geometry.crossings import candidates
+from corestream.arrays import Floats, Floats32, Ints
+from corestream.geometry.crossings import candidate_centers
 from corestream.geometry.flats import Flats, Nearest, joined_sites
-from corestream.geometry.lloyd import rough_centers
+from corestream.geometry.lloyd import pilot_centers
 from corestream.methods.base import Reduction
-from corestream.methods.set_cells.gauge import Gauge
-from corestream.methods.set_cells.moments import cell_weights
-from corestream.methods.set_cells.pool import Pool, Recipe, query_pool
+from corestream.methods.set_cells.calibration import rake_cells
+from corestream.methods.set_cells.float32_costs import Float32Costs
+from corestream.methods.set_cells.pool import Pool, PoolPlan, build_pool
 from corestream.methods.stages import staged_sample
 from corestream.numerics.balancing import balanced_sample
-from corestream.numerics.ordering import runs_of, split_order
-from corestream.numerics.raking import raked
+from corestream.numerics.ordering import kd_order, sort_by_label
+from corestream.numerics.raking import rake
 from corestream.numerics.sampling import (
     Sample,
     inclusion_probabilities,
@@ -24,86 +30,93 @@ from corestream.numerics.sampling import (
     shares_within,
 )
 
-# Twice the node's pool lowers its error by a twentieth, and so does a served pool of 2.5 times the size.
-NODE_POOL = Recipe(rounds=2, samples=(384,), fitted=3, trials=6, steps=1, mixed=4, nudged=2, random=3)
-SERVED_POOL = Recipe(
-    rounds=14, samples=(256, 512, 1024), fitted=14, trials=8, steps=4, mixed=6, nudged=4, random=8
+# Larger pools gain little: errors fall by 5% with twice the node's pool, or 2.5 times the served one.
+NODE_POOL = PoolPlan(rounds=2, subsamples=(384,), fitted=3, trials=6, steps=1, mixed=4, perturbed=2, random=3)
+SERVED_POOL = PoolPlan(
+    rounds=14, subsamples=(256, 512, 1024), fitted=14, trials=8, steps=4, mixed=6, perturbed=4, random=8
 )
-# The served pool is cut to hold at most this many costs, and to take about this many multiply-adds.
-POOL_COSTS = 16_000_000
-POOL_WORK = 5e9
+# The served pool has fewer rounds if it would hold more costs than this, or take more multiply-adds.
+MAX_POOL_COSTS = 16_000_000
+MAX_POOL_WORK = 5e9
 # Queries of more centres than this make no better sample.
-MOST_CENTERS = 48
+MAX_CENTERS = 48
 
-# Beside shares of 1 each for the cells, the cost in the best query and the mean cost in the pool.
+# Sensitivity ∝ WEIGHT_SHARE × weight + share of the cell's weight + cost under the best query + mean cost
+# over the pool, where each of the four terms sums to 1 over the items.
 WEIGHT_SHARE = 3.0
-# Beside 1 for all of those: an item's largest share of any query's cost.
-PEAK_SHARE = 0.67
-# Items are ordered by their distances to this many of the best centres, and as many crossings.
+# A node samples by the sensitivity + this × the item's largest share of any query's cost. Each sums to 1.
+MAX_COST_SHARE = 0.67
+# Items are ordered by their distances to this many centres of the best query, and as many candidates.
 LANDMARKS = 6
-# The order is refined until a stretch holds this many kept items.
-STRETCH = 2.0
+# Each leaf of the k-d order holds about this many sampled items.
+SAMPLES_PER_LEAF = 2.0
+# The ridge penalty with which a node is raked to its pool.
 RIDGE = 0.05
 
 
 def set_cells_sample(job: Reduction) -> Sample:
     """Importance sampling by a pool of queries, along an order of like items, and then raking."""
-    return staged_sample(job, _node, _served)
+    return staged_sample(job, _sample_node, _sample_served)
 
 
 @dataclass(frozen=True, eq=False)
-class _Survey:
-    """What is known of the items before any is chosen."""
+class _Scores:
+    """What is known of the items before any is sampled."""
 
     flats: Flats
     pool: Pool
     nearest: Nearest
-    """In the pool's best query, whose centres make the cells."""
+    """Under the pool's best query, whose centres make the cells."""
     sensitivity: Floats
-    bearings: Singles
-    """(landmarks, n) distances. Items that are alike in these are alike in any query, whatever their kind."""
+    landmark_distances: Floats32
+    """(landmarks, n). Items that are alike in these are alike under any query, whatever their kind."""
 
     def order(self, probabilities: Floats) -> Ints:
-        by_cell, starts = runs_of(self.nearest.labels, len(self.pool.best))
-        bearings = np.ascontiguousarray(self.bearings.T).take(by_cell, 0)
-        return by_cell[split_order(bearings, starts, probabilities[by_cell], STRETCH)]
+        """By cell, and within each cell by a k-d tree on the distances to the landmarks."""
+        by_cell, starts = sort_by_label(self.nearest.labels, len(self.pool.best))
+        embedding = np.ascontiguousarray(self.landmark_distances.T).take(by_cell, 0)
+        return by_cell[kd_order(embedding, starts, probabilities[by_cell], SAMPLES_PER_LEAF)]
 
 
-def _surveyed(job: Reduction, recipe: Recipe) -> _Survey:
-    flats, weights, rng = job.kind.geometry.flats(job.values), job.weights, job.rng
-    k = min(job.k, MOST_CENTERS)
-    rough = rough_centers(flats, weights, k, rng)
-    squared = flats.squared(rough, k)[0]
-    gauge = Gauge(flats, weights, rough, squared)
-    pool = query_pool(flats, weights, gauge, weights + shares(weights * squared), k, recipe, rng)
+def _score_items(job: Reduction, plan: PoolPlan) -> _Scores:
+    flats = job.kind.geometry.flats(job.values)
+    weights = job.weights
+    k = min(job.k, MAX_CENTERS)
+    pilot = pilot_centers(flats, weights, k, job.rng)
+    (squared,) = flats.squared(pilot, k)
+    estimator = Float32Costs(flats, weights, pilot, squared)
+    pool = build_pool(flats, weights, estimator, weights + shares(weights * squared), k, plan, job.rng)
+
     nearest = flats.nearest(pool.best)
-    in_cell = shares_within(nearest.labels, weights)
-    masses = (in_cell, weights * nearest.squared, weights * pool.costs.mean(0))
-    sensitivity = shares(sum(map(shares, masses), WEIGHT_SHARE * weights))
-    landmarks = [
-        pool.best.take(slice(LANDMARKS)),
-        candidates(flats, sensitivity + pool.peaks, LANDMARKS, rng),
-    ]
-    bearings = gauge.costs(joined_sites(landmarks), 1)[0]
-    return _Survey(flats, pool, nearest, sensitivity, np.sqrt(bearings, out=bearings))
+    terms = (shares_within(nearest.labels, weights), weights * nearest.squared, weights * pool.costs.mean(0))
+    sensitivity = shares(sum(map(shares, terms), WEIGHT_SHARE * weights))
+
+    candidates = candidate_centers(flats, sensitivity + pool.max_shares, LANDMARKS, job.rng)
+    costs, _ = estimator.measure(joined_sites([pool.best.take(slice(LANDMARKS)), candidates]), 1)
+    return _Scores(flats, pool, nearest, sensitivity, np.sqrt(costs, out=costs))
 
 
-def _node(job: Reduction) -> Sample:
-    survey = _surveyed(job, NODE_POOL)
-    sensitivity, costs = survey.sensitivity + PEAK_SHARE * survey.pool.peaks, survey.pool.costs
-    probabilities = inclusion_probabilities(sensitivity, job.size)
-    sample = pivotal_sample(survey.order(probabilities), probabilities, job.weights, job.size, job.rng)
-    weights = cell_weights(sample, survey.flats, job.weights, survey.pool.best, survey.nearest)
-    features = np.vstack([np.ones(len(weights), np.float32), costs[:, sample.rows] - 1]).T
-    totals = np.r_[1, costs @ job.weights.astype(np.float32) - 1]
-    weights = raked(weights, sample.probabilities, features, totals, np.r_[0, np.full(len(costs), RIDGE)])
-    return replace(sample, weights=weights, groups=survey.nearest.labels[sample.rows, None])
+def _sample_node(job: Reduction) -> Sample:
+    """Samples along the order, and rakes to the cells and then to the pool."""
+    scores = _score_items(job, NODE_POOL)
+    pool = scores.pool
+    probabilities = inclusion_probabilities(scores.sensitivity + MAX_COST_SHARE * pool.max_shares, job.size)
+    sample = pivotal_sample(scores.order(probabilities), probabilities, job.weights, job.size, job.rng)
+    weights = rake_cells(sample, scores.flats, job.weights, pool.best, scores.nearest)
+
+    # The features are 1, which has no penalty, and each query's cost less its mean of 1.
+    features = np.vstack([np.ones(len(weights), np.float32), pool.costs[:, sample.rows] - 1]).T
+    totals = np.r_[1, pool.costs @ job.weights.astype(np.float32) - 1]
+    weights = rake(weights, sample.probabilities, features, totals, np.r_[0, np.full(len(pool.costs), RIDGE)])
+    return replace(sample, weights=weights, groups=scores.nearest.labels[sample.rows, None])
 
 
-def _served(job: Reduction) -> Sample:
-    queries = min(POOL_COSTS / len(job.weights), POOL_WORK / (job.values.size * min(job.k, MOST_CENTERS)))
+def _sample_served(job: Reduction) -> Sample:
+    """Balances the sample against as large a pool as memory and time allow."""
+    work_per_query = job.values.size * min(job.k, MAX_CENTERS)
+    queries = min(MAX_POOL_COSTS / len(job.weights), MAX_POOL_WORK / work_per_query)
     rounds = int(np.clip(queries // SERVED_POOL.per_round, NODE_POOL.rounds, SERVED_POOL.rounds))
-    survey = _surveyed(job, replace(SERVED_POOL, rounds=rounds))
+    scores = _score_items(job, replace(SERVED_POOL, rounds=rounds))
     return balanced_sample(
-        survey.pool.costs, job.weights, survey.sensitivity, survey.order, job.size, job.rng
+        scores.pool.costs, job.weights, scores.sensitivity, scores.order, job.size, job.rng
     )

@@ -1,0 +1,390 @@
+"""Pilot models: quick k-means and mixture fits that are made on a subsample and applied to all rows.
+
+They only steer a reduction, so they measure in float32. No answer that a user gets is computed from them.
+
+Three formats are used throughout:
+
+- Blocks (n / BLOCK, d, BLOCK) hold rows column by column, so that SIMD lanes run across rows.
+- A packed score is the bits of a positive float32 with a label in place of the last 8. Positive floats sort
+  as their bits do, so one integer minimum finds both the least score and its label.
+- A mixture is `transforms` and `penalties`. The score of row x under component j is
+  penalties[j] + ‖transforms[j] @ (x, 1)‖². That is twice its negative log-likelihood plus a constant, which
+  is chosen so that the score is 2φ in the terms of the mixture paper, and so at least 2.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from corestream.arrays import Floats, Floats32, Ints, Labels
+from corestream.numerics.allocation import empty, zeros
+from corestream.numerics.compiled import inlined, vector_kernel
+
+BLOCK = 256
+# Coordinates are clipped to ± this, which keeps every product finite in float32.
+MAX_COORDINATE = 1e9
+
+# Rows are transposed this many at a time, so that they stay in the CPU's first cache.
+_STRIP = 32
+_LABEL_BITS = 0xFF
+_SCORE_BITS = 0x7FFFFF00
+_WORST_PACKED = 2**31 - 1
+# Each Cholesky pivot gets this × its column's variance added: less than that is float32 rounding.
+_PIVOT_FLOOR = 1e-11
+# A component can be split only if it has more than this × d rows.
+_SPLIT_ROWS_PER_COLUMN = 6
+# The Gumbel-max trick: the component with the least score - 2 × Gumbel noise is a draw by responsibility.
+# Adding 40 keeps every score positive. The length is prime, so that blocks read different parts.
+_GUMBEL_NOISE = (40 - 2 * np.random.default_rng(0).gumbel(size=20_011)).astype(np.float32)
+_NO_NOISE = np.zeros(BLOCK + 1, np.float32)
+
+
+class PilotMixture(NamedTuple):
+    transforms: Floats32
+    """(k, d + 1, d + 4): the whitening matrix in [:d, :d], -whitening @ mean in the last column, else 0."""
+    penalties: Floats32
+    """(k,) log det(covariance) - 2 log(weight), plus a constant."""
+    diagonal: bool
+
+
+def to_blocks(rows: Floats, origin: Floats | None = None, scale: Floats | None = None) -> Floats32:
+    """(rows - origin) × scale as blocks. The last block is padded with zeros."""
+    n, d = rows.shape
+    blocks = np.empty((-(-n // BLOCK), d, BLOCK), np.float32)
+    _fill_blocks(
+        rows.ravel(),
+        np.zeros(d) if origin is None else origin,
+        np.ones(d) if scale is None else scale,
+        blocks,
+    )
+    return blocks
+
+
+def assign_centers(blocks: Floats32, centers: Floats) -> tuple[Labels, Floats32]:
+    """Each row's nearest of up to 256 centres, and its squared distance. The padding gets them too."""
+    return _unpack(_lloyd(blocks, centers[:0], centers, 0))
+
+
+def center_costs(blocks: Floats32, centers: Floats) -> Floats32:
+    """The same distances without the labels."""
+    return _scores(_lloyd(blocks, centers[:0], centers, 0))
+
+
+def run_lloyd(rows: Floats, seeds: Floats, steps: int) -> tuple[Floats, Labels]:
+    """The centres after `steps` of Lloyd's algorithm from `seeds`, and each row's nearest centre."""
+    centers = seeds.copy()
+    return centers, _lloyd(to_blocks(rows), rows, centers, steps)[: len(rows)] & _LABEL_BITS
+
+
+def assign_components(blocks: Floats32, mixture: PilotMixture) -> tuple[Labels, Floats32]:
+    """Each row's likeliest component, and its score under it. The padding gets them too."""
+    return _unpack(_e_step(blocks, *mixture, _NO_NOISE))
+
+
+def component_costs(blocks: Floats32, mixture: PilotMixture) -> Floats32:
+    """The same scores without the labels."""
+    return _scores(_e_step(blocks, *mixture, _NO_NOISE))
+
+
+def fit_pilot_mixture(
+    rows: Floats, labels: Labels, ridge: Floats, steps: int, diagonal: bool
+) -> PilotMixture:
+    """A mixture after `steps` of stochastic EM from these labels. `ridge` (d,) is added to each variance.
+
+    Each E step draws a row's component by its responsibilities. Taking the likeliest one would get stuck
+    before it finds thin components that cross.
+
+    If `labels` covers only the first rows, in whole blocks, that is the size of a mini-batch, and each step
+    takes the next one. Steps on the same few rows would overfit them.
+    """
+    n, d = rows.shape
+    batch = len(labels)
+    transforms, penalties = _m_step(rows[:batch], labels, ridge, diagonal)
+    if not steps:
+        return PilotMixture(transforms, penalties, diagonal)
+    blocks = to_blocks(rows)
+    components = len(penalties)
+    for step in range(1, steps + 1):
+        start = step % (n // batch) * batch
+        batch_blocks = blocks[start // BLOCK : (start + batch + BLOCK - 1) // BLOCK]
+        labels = _e_step(batch_blocks, transforms, penalties, diagonal, _GUMBEL_NOISE[step:])
+        if batch < n and step < steps - 2:
+            _refill_empty_component(labels[:batch], penalties, components, d)
+        transforms, penalties = _m_step(rows[start : start + batch], labels, ridge, diagonal)
+    return PilotMixture(transforms, penalties, diagonal)
+
+
+def _unpack(packed: Labels) -> tuple[Labels, Floats32]:
+    return packed & _LABEL_BITS, _scores(packed)
+
+
+def _scores(packed: Labels) -> Floats32:
+    """The scores, in the memory of `packed`."""
+    packed &= _SCORE_BITS
+    return packed.view(np.float32)
+
+
+def _refill_empty_component(labels: Labels, penalties: Floats32, components: int, d: int) -> None:
+    """If a component drew no row of this mini-batch, relabels half of the widest large component as it."""
+    labels &= _LABEL_BITS
+    counts = np.bincount(labels, minlength=components).tolist()
+    if all(counts):
+        return
+    large = [j for j, count in enumerate(counts) if count > _SPLIT_ROWS_PER_COLUMN * d]
+    if large:
+        # A penalty + 2 log(count) is the log determinant of the covariance, plus a constant.
+        widest = max(large, key=lambda j: float(penalties[j]) + 2 * math.log(counts[j]))
+        every_other = labels[::2]
+        every_other[every_other == widest] = max(j for j, count in enumerate(counts) if not count)
+
+
+@vector_kernel
+def _fill_blocks(numbers: Floats, origin: Floats, scale: Floats, blocks: Floats32) -> None:
+    """Scales each strip of rows in the order in which it lies in memory, and only then transposes it."""
+    d = len(origin)
+    limit = np.float32(MAX_COORDINATE)
+    origins = empty(_STRIP * d)
+    scales = empty(_STRIP * d)
+    strip = empty(_STRIP * d, np.float32)
+    column = 0
+    for j in range(_STRIP * d):
+        origins[j] = origin[column]
+        scales[j] = scale[column]
+        column = column + 1 if column + 1 < d else 0
+    for start in range(0, len(blocks) * BLOCK, _STRIP):
+        source = numbers[start * d : (start + _STRIP) * d]
+        for j in range(len(source)):
+            strip[j] = min(max(np.float32((source[j] - origins[j]) * scales[j]), -limit), limit)
+        for j in range(len(source), len(strip)):
+            strip[np.uint64(j)] = 0
+        block = np.uint64(start // BLOCK)
+        lane = np.uint64(start % BLOCK)
+        for c in range(d):
+            for i in range(_STRIP):
+                blocks[block, c, lane + np.uint64(i)] = strip[np.uint64(i * d + c)]
+
+
+@inlined
+def _pack(score: np.float32, label: int) -> np.int32:
+    return np.int32(np.float32(score).view(np.int32) & _SCORE_BITS | label)
+
+
+@vector_kernel
+def _lloyd(blocks: Floats32, rows: Floats, centers: Floats, steps: int) -> Labels:
+    """Moves `centers` by `steps` of Lloyd's algorithm, and returns each row's packed squared distance."""
+    packed = empty(len(blocks) * BLOCK, np.int32)
+    for step in range(steps + 1):
+        _assign(blocks, centers, packed)
+        if step < steps:
+            counts, means = _group_means(rows, packed, len(centers))
+            for j in range(len(centers)):
+                if counts[j]:
+                    for c in range(rows.shape[1]):
+                        centers[j, c] = means[j, c]
+    return packed
+
+
+@inlined
+def _assign(blocks: Floats32, centers: Floats, packed: Labels) -> None:
+    """Sums over columns two at a time. The last one or two are summed in the pass that takes the minimum."""
+    k, d = centers.shape
+    partial = zeros(BLOCK, np.float32)
+    tail = np.uint64((d - 1) // 2 * 2)
+    last = np.uint64(d - 1)
+    last_counts = np.float32(1 - d % 2)  # If d is odd, `tail` is the last column too.
+    for b in range(len(blocks)):
+        best = packed[b * BLOCK :]
+        for i in range(BLOCK):
+            best[i] = _WORST_PACKED
+        for j in range(k):
+            for c in range(0, d - 2, 2):
+                c0, c1 = np.uint64(c), np.uint64(c + 1)
+                center0, center1 = np.float32(centers[j, c0]), np.float32(centers[j, c1])
+                carry = np.float32(c > 0)  # 0 starts a new sum.
+                for i in range(BLOCK):
+                    x, y = blocks[b, c0, i] - center0, blocks[b, c1, i] - center1
+                    partial[i] = carry * partial[i] + x * x + y * y
+            center0, center1 = np.float32(centers[j, tail]), np.float32(centers[j, last])
+            for i in range(BLOCK):
+                x, y = blocks[b, tail, i] - center0, blocks[b, last, i] - center1
+                best[i] = min(best[i], _pack(partial[i] + x * x + last_counts * y * y, j))
+
+
+@vector_kernel
+def _e_step(
+    blocks: Floats32, transforms: Floats32, penalties: Floats32, diagonal: bool, noise: Floats32
+) -> Labels:
+    """Each row's least packed score, after a value of `noise` is added for each row and component.
+
+    A transform is applied in tiles of two rows (a, b) and four columns (0 to 3), skipping the tiles that hold
+    only zeros. That is about twice as quick as a full matrix product.
+    """
+    d = blocks.shape[1]
+    k = len(penalties)
+    packed = empty(len(blocks) * BLOCK, np.int32)
+    scores = empty(BLOCK, np.float32)
+    partial_a, partial_b = empty(BLOCK, np.float32), empty(BLOCK, np.float32)
+    last = np.uint64(d - 1)
+    for block in range(len(blocks)):
+        best = packed[block * BLOCK :]
+        for i in range(BLOCK):
+            best[i] = _WORST_PACKED
+        for j in range(k):
+            own_noise = noise[(block * k + j) * BLOCK % (len(noise) - BLOCK) :]
+            penalty = penalties[j]
+            for i in range(BLOCK):
+                scores[i] = penalty + own_noise[i]
+            for r in range(0, d, 2):
+                last_tile = r // 4 * 4
+                first_tile = last_tile if diagonal else 0
+                shift_a, shift_b = transforms[j, r, -1], transforms[j, r + 1, -1]
+                for c in range(first_tile, last_tile + 1, 4):
+                    # Columns past the last one read it again, and meet the transform's zeros.
+                    c0, c1 = np.uint64(c), min(np.uint64(c + 1), last)
+                    c2, c3 = min(np.uint64(c + 2), last), min(np.uint64(c + 3), last)
+                    a0, a1 = transforms[j, r, c], transforms[j, r, c + 1]
+                    a2, a3 = transforms[j, r, c + 2], transforms[j, r, c + 3]
+                    b0, b1 = transforms[j, r + 1, c], transforms[j, r + 1, c + 1]
+                    b2, b3 = transforms[j, r + 1, c + 2], transforms[j, r + 1, c + 3]
+                    for i in range(BLOCK):
+                        x0, x1 = blocks[block, c0, i], blocks[block, c1, i]
+                        x2, x3 = blocks[block, c2, i], blocks[block, c3, i]
+                        a = (
+                            (shift_a if c == first_tile else partial_a[i])
+                            + a0 * x0
+                            + a1 * x1
+                            + a2 * x2
+                            + a3 * x3
+                        )
+                        b = (
+                            (shift_b if c == first_tile else partial_b[i])
+                            + b0 * x0
+                            + b1 * x1
+                            + b2 * x2
+                            + b3 * x3
+                        )
+                        if c == last_tile:
+                            scores[i] += a * a + b * b
+                        else:
+                            partial_a[i], partial_b[i] = a, b
+            for i in range(BLOCK):
+                best[i] = min(best[i], _pack(scores[i], j))
+    return packed
+
+
+@vector_kernel
+def _m_step(rows: Floats, labels: Labels, ridge: Floats, diagonal: bool) -> tuple[Floats32, Floats32]:
+    """The transforms and penalties of one Gaussian for each label in use. Labels may be packed scores."""
+    n, d = rows.shape
+    groups = 0
+    for i in range(n):
+        groups = max(groups, (labels[i] & _LABEL_BITS) + 1)
+    counts, means = _group_means(rows, labels, groups)
+
+    # A counting sort of the centred rows by label. Afterwards ends[j] is where group j ends.
+    ends = empty(groups, np.int64)
+    position = 0
+    for j in range(groups):
+        ends[j] = position
+        position += counts[j]
+    centered = empty((n, d))
+    for i in range(n):
+        group = np.uint64(labels[i] & _LABEL_BITS)
+        target = np.uint64(ends[group])
+        ends[group] += 1
+        for c in range(d):
+            centered[target, c] = rows[i, c] - means[group, c]
+
+    transforms = zeros((groups, d + 1, d + 4), np.float32)
+    penalties = empty(groups)
+    least = np.inf
+    k = 0
+    for j in range(groups):
+        if not counts[j]:
+            continue
+        whitening = _group_whitening(centered[ends[j] - counts[j] : ends[j]], ridge, diagonal)
+        penalties[k] = -2 * np.log(counts[j])
+        for r in range(d):
+            shift = 0.0
+            for c in range(r + 1):
+                transforms[k, r, c] = whitening[r, c]
+                shift -= whitening[r, c] * means[j, c]
+            transforms[k, r, -1] = shift
+            penalties[k] -= 2 * np.log(whitening[r, r])
+        least = min(least, penalties[k])
+        k += 1
+
+    # Adds 2 + 2 log Σ exp(-penalty / 2) to each penalty, which turns the scores into 2φ.
+    peaks = 0.0
+    for j in range(k):
+        peaks += np.exp((least - penalties[j]) / 2)
+    normalized = empty(k, np.float32)
+    for j in range(k):
+        normalized[j] = penalties[j] + (2 * np.log(peaks) - least + 2)
+    return transforms[:k], normalized
+
+
+@inlined
+def _group_means(rows: Floats, labels: Labels, groups: int) -> tuple[Ints, Floats]:
+    """The number of rows under each label, and their mean. Labels may be packed scores."""
+    n, d = rows.shape
+    counts = zeros(groups, np.int64)
+    means = zeros((groups, d))
+    for i in range(n):
+        group = np.uint64(labels[i] & _LABEL_BITS)
+        counts[group] += 1
+        for c in range(d):
+            means[group, c] += rows[i, c]
+    for j in range(groups):
+        for c in range(d):
+            means[j, c] /= max(counts[j], 1)
+    return counts, means
+
+
+@inlined
+def _group_whitening(centered: Floats, ridge: Floats, diagonal: bool) -> Floats:
+    """The whitening matrix of these rows' covariance, or of its diagonal, plus `ridge`."""
+    n, d = centered.shape
+    share = 1 / n
+    matrix = zeros((d, d))
+    if diagonal:
+        variances = ridge.copy()
+        for i in range(n):
+            for c in range(d):
+                variances[c] += share * centered[i, c] ** 2
+        for c in range(d):
+            matrix[c, c] = 1 / np.sqrt(variances[c])
+        return matrix
+    np.dot(centered.T, centered, matrix)
+    for r in range(d):
+        for c in range(r + 1):
+            matrix[r, c] *= share
+    return whitening_matrix(matrix, ridge)
+
+
+@vector_kernel
+def whitening_matrix(covariance: Floats, ridge: Floats) -> Floats:
+    """The inverse of the lower Cholesky factor of covariance + diag(ridge), read from the lower triangle.
+
+    It never fails: no squared pivot falls below its ridge.
+    """
+    d = len(ridge)
+    factor = zeros((d, d))
+    inverse = zeros((d, d))
+    for r in range(d):
+        floor = ridge[r] + _PIVOT_FLOOR * covariance[r, r]
+        for c in range(r + 1):
+            rest = covariance[r, c]
+            for t in range(c):
+                rest -= factor[r, t] * factor[c, t]
+            factor[r, c] = rest / factor[c, c] if c < r else np.sqrt(max(rest, 0.0) + floor)
+        row = inverse[r]
+        inverse_pivot = 1 / factor[r, r]
+        for t in range(r):
+            earlier = inverse[t]
+            multiplier = factor[r, t] * inverse_pivot
+            for c in range(t + 1):
+                row[c] -= multiplier * earlier[c]
+        row[r] = inverse_pivot
+    return inverse
