@@ -131,3 +131,12 @@ def test_a_huge_constant_column_does_not_hide_an_outlier_in_wide_rows():
     rows = np.random.default_rng(0).normal(size=(3000, 129))
     rows[:, 0], rows[77, 1] = 1e100, 1e4
     assert 77 in check(rows, size=20).coreset().indices
+
+
+@pytest.mark.parametrize("n", [3000, 100_000])
+def test_the_indices_of_repeated_rows_are_spread_over_the_whole_stream(n):
+    stream = Stream(dim=1, size=200)
+    for batch in np.array_split(np.random.default_rng(0).integers(150, size=(n, 1)), 20):
+        stream.add(batch)
+    coreset = stream.coreset()
+    assert np.average(coreset.indices < n / 2, weights=coreset.weights) == pytest.approx(0.5, abs=0.12)

@@ -126,14 +126,20 @@ def test_the_split_order_keeps_runs_apart_and_neighbours_close():
     assert np.linalg.norm(np.diff(rows[order[:3000]], axis=0), axis=1).mean() < 0.06
 
 
-def test_repeats_are_added_up_under_their_first_row():
+def test_repeats_are_added_up_under_one_of_their_rows():
     rng = np.random.default_rng(0)
     rows, weights = rng.integers(12, size=(5000, 3)).astype(float), rng.random(5000)
     _, firsts, inverse = np.unique(rows, axis=0, return_index=True, return_inverse=True)
     kept, sums = without_repeats(rows, weights, rng)
-    np.testing.assert_array_equal(kept, np.sort(firsts))
+    np.testing.assert_array_equal(rows[kept], rows[np.sort(firsts)])
     np.testing.assert_allclose(sums, np.bincount(inverse.ravel(), weights)[np.argsort(firsts)])
     assert without_repeats(rng.random((5000, 3)), weights, rng) is None
+
+
+def test_the_row_that_stands_for_its_copies_is_drawn_by_weight():
+    rows = np.tile(np.arange(3000.0), 3)[:, None]
+    kept, _ = without_repeats(rows, np.repeat([1.0, 2.0, 7.0], 3000), np.random.default_rng(0))
+    np.testing.assert_allclose(np.bincount(kept // 3000) / 3000, [0.1, 0.2, 0.7], atol=0.03)
 
 
 def test_distinct_rows_come_in_one_order_however_the_rows_were_ordered():

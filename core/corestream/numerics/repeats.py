@@ -12,7 +12,10 @@ _WORTHWHILE = 8
 
 
 def without_repeats(values: Floats, weights: Floats, rng: np.random.Generator) -> tuple[Ints, Floats] | None:
-    """The first of each distinct item and the weight of all its copies, or None if repeats are rare."""
+    """One row for each distinct item and the weight of all its copies, or None if repeats are rare.
+
+    The row is drawn from the copies by weight, so that its index and id are a fair sample of theirs.
+    """
     bits = values.reshape(len(values), -1).view(np.uint64)
     probes = (
         np.unique(rng.integers(len(values), size=_PROBES))
@@ -22,20 +25,33 @@ def without_repeats(values: Floats, weights: Floats, rng: np.random.Generator) -
     if len(probes) - len(_grouped(bits[probes])[0]) < min(_WORTHWHILE, len(probes) / 64):
         return None
     firsts, groups = _grouped(bits)
-    return firsts, sums_by(groups, weights)
+    totals = sums_by(groups, weights)
+    return _drawn_copies(firsts, groups, weights, totals * rng.random(len(totals))), totals
+
+
+def group_copies(rows: Floats) -> tuple[Ints, Ints]:
+    """The first place of each distinct row, in order of arrival, and each row's number among those."""
+    return _grouped((rows + 0.0).view(np.uint64))  # The sum turns -0 into 0.
 
 
 def distinct_rows(rows: Floats) -> tuple[Ints, Ints]:
-    """The first place of each distinct row, and for each row the number of its kind among those.
-
-    The order is that of a hash: as good as random, and the same however the rows were ordered.
-    """
-    bits = (rows + 0.0).view(np.uint64)  # The sum turns -0 into 0.
-    firsts, groups = _grouped(bits)
-    order = np.argsort(_hashes(bits)[firsts])
+    """`group_copies` in the order of a hash: as good as random, however the rows were ordered."""
+    firsts, groups = group_copies(rows)
+    order = np.argsort(_hashes((rows[firsts] + 0.0).view(np.uint64)))
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order))
     return firsts[order], ranks[groups]
+
+
+@kernel
+def _drawn_copies(firsts: Ints, groups: Ints, weights: Floats, targets: Floats) -> Ints:
+    """In each group, the row at which the running sum of its weights passes its target. Overwrites both
+    `firsts` and `targets`."""
+    for i in range(len(groups)):
+        if targets[groups[i]] >= 0:
+            firsts[groups[i]] = i
+            targets[groups[i]] -= weights[i]
+    return firsts
 
 
 @kernel
