@@ -32,7 +32,7 @@ class _Solution:
     planes: Planes
     labels: Ints
     costs: Floats
-    """Of each row, with its weight."""
+    """Of each row, with its weight. 0 where it lies on its plane as nearly as rounding can tell."""
     converged: bool = False
 
     @property
@@ -48,7 +48,7 @@ class Problem:
 
     @cached_property
     def _magnitudes(self) -> Floats:
-        return np.asarray(self.weights @ np.abs(self.rows) / self.weights.sum())
+        return np.abs(self.rows)
 
     def step_work(self, k: int) -> float:
         n, d = map(float, self.rows.shape)
@@ -72,18 +72,19 @@ class Problem:
 
     def solution(self, planes: Planes) -> _Solution:
         labels, squared = planes.nearest(self.rows)
-        return _Solution(planes, labels, self.weights * squared)
+        terms = np.einsum("nd,nd->n", self._magnitudes, np.abs(planes.normals)[labels])
+        return _Solution(planes, labels, self.weights * _denoised(squared, terms))
 
     def single_plane(self) -> _Solution:
         return self.solution(best_plane(self.rows, self.weights))
 
     def rank(self, solution: _Solution) -> tuple[float, int]:
         """Lower is better. Of two solutions that serve every row, the one with fewer planes wins."""
-        return float(self._unserved(solution).sum()), len(np.unique(solution.labels))
+        return solution.cost, len(np.unique(solution.labels))
 
     def is_served(self, solution: _Solution) -> bool:
         """Whether no further plane can gain anything. Any d rows lie on the best single plane."""
-        return len(self.rows) <= self.rows.shape[1] or not self._unserved(solution).any()
+        return len(self.rows) <= self.rows.shape[1] or not solution.cost
 
     def sampled(self, rough: _Solution, k: int, rng: np.random.Generator) -> "Problem":
         """Fewer rows, drawn half by weight and half by cost, so that costly outliers stay."""
@@ -128,11 +129,12 @@ class Problem:
 
     def grown(self, solution: _Solution, k: int, rng: np.random.Generator) -> _Solution:
         """`solution` with planes added up to k, each the best of a few near rows that are drawn by cost."""
-        while len(solution.planes) < k and (unserved := self._unserved(solution)).any():
+        while len(solution.planes) < k and solution.cost:
             if not self.work.spend(_CANDIDATES * self.step_work(1)):
                 break
-            tried = joined_planes([self._local_plane(unserved, k, rng) for _ in range(_CANDIDATES)])
-            costs = np.minimum(tried.squared(self.rows) * self.weights[:, None], solution.costs[:, None])
+            tried = joined_planes([self._local_plane(solution.costs, k, rng) for _ in range(_CANDIDATES)])
+            squared = _denoised(tried.squared(self.rows), self._magnitudes @ np.abs(tried.normals).T)
+            costs = np.minimum(squared * self.weights[:, None], solution.costs[:, None])
             best = costs.sum(0).argmin(keepdims=True)
             labels = np.where(costs[:, best[0]] < solution.costs, len(solution.planes), solution.labels)
             planes = joined_planes([solution.planes, tried.take(best)])
@@ -151,11 +153,6 @@ class Problem:
             solution = moved
         return solution
 
-    def _unserved(self, solution: _Solution) -> Floats:
-        """Each row's cost, or 0 if it lies on its plane as nearly as rounding can tell."""
-        terms = (np.abs(solution.planes.normals) @ self._magnitudes)[solution.labels]
-        return np.where(solution.costs > self.weights * (_NOISE * terms) ** 2, solution.costs, 0)
-
     def _local_plane(self, mass: Floats, k: int, rng: np.random.Generator) -> Planes:
         """The plane of the neighbours of a row that is drawn by `mass`: from d of them to a plane's share."""
         n, d = self.rows.shape
@@ -164,3 +161,8 @@ class Problem:
         count = min(round(d * max(1, n / (k * d)) ** rng.random()), np.count_nonzero(mass))
         near = np.argpartition(distances, count - 1)[:count]
         return best_plane(self.rows[near], self.weights[near])
+
+
+def _denoised(squared: Floats, terms: Floats) -> Floats:
+    """Squared distances, with 0 for those that are rounding noise. `terms` is Σ |normal| |x| for each."""
+    return np.where(squared > (_NOISE * terms) ** 2, squared, 0)

@@ -10,6 +10,7 @@ from corestream.geometry.flats import Flats, Geometry, Nearest, Sites, joined_si
 from corestream.geometry.lloyd import best_additions, pilot_centers, update_centers
 from corestream.geometry.losses import Loss
 from corestream.numerics.sampling import sample_along, shares, shares_within
+from corestream.solvers.job import typical_ceiling
 from corestream.work import Work
 
 MAX_STEPS = 300
@@ -79,27 +80,28 @@ class Problem:
     def descended(self, sites: Sites, steps: int, tolerance: float = 0.0) -> Solution:
         """Lloyd's steps, reweighted for the loss, until one gains no more than `tolerance` of the cost."""
         best = current = self._priced(sites)
-        stages = self._stages(best.cost)
+        total = float(self.weights.sum())
+        ceiling = total * typical_ceiling(self.loss(best.nearest.squared))
+        stages = self._stages(min(best.cost, ceiling) / total)
         for _ in range(steps):
             if not (best.cost and stages) or self.work.exhausted:
                 break
-            last, (sites, nearest) = current, _without_idle(current, self.flats.geometry)
+            before = stages[0](current.nearest.squared)
+            sites, nearest = _without_idle(current, self.flats.geometry)
             pull = self.weights * stages[0].influence(nearest.squared)
             current = self._priced(update_centers(self.flats, pull, sites, nearest))
             best = min(current, best, key=_cost)
-            before, after = (self._cost_under(stages[0], solution) for solution in (last, current))
-            if before - after <= tolerance * after:
+            # The gain is summed item by item, since a far item's loss would take all the digits of a total.
+            after = stages[0](current.nearest.squared)
+            if self.weights @ (before - after) <= tolerance * min(float(self.weights @ after), ceiling):
                 del stages[0]
         return replace(best, converged=not (best.cost and stages))
 
-    def _stages(self, cost: float) -> list[Loss]:
+    def _stages(self, mean_loss: float) -> list[Loss]:
         """The losses to descend in turn. `distance` has a corner, which would hold a centre on an item."""
         if self.loss.name != "distance":
             return [self.loss]
-        return [Loss("huber", max(bend * cost / self.weights.sum(), math.ulp(0))) for bend in _BENDS]
-
-    def _cost_under(self, loss: Loss, solution: Solution) -> float:
-        return solution.cost if loss == self.loss else float(self.weights @ loss(solution.nearest.squared))
+        return [Loss("huber", max(bend * mean_loss, math.ulp(0))) for bend in _BENDS]
 
     def _spend(self, centers: int) -> None:
         self.work.spend(self.flats.rows.size * centers + _OVERHEAD)
