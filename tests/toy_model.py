@@ -22,9 +22,9 @@ class MedianQuery(SumQuery):
     def vectors(self):
         return [self.median]
 
-    def pricing(self, retained):
-        require_points(retained.scheme.settings, "a median")
-        median = center_array("median", self.vectors, retained)
+    def pricing(self, scheme):
+        require_points(scheme.settings, "a median")
+        median = center_array("median", self.vectors, scheme)
         return lambda items: nearest_costs(
             np.zeros(len(items), np.int64), np.abs(items.values - median).sum(1), items, 1
         )

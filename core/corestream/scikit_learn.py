@@ -20,7 +20,7 @@ def from_sklearn(estimator: Any) -> MixtureQuery | KMeansQuery:
         fields |= {"type": "gmm", "covariance_type": estimator.covariance_type}
     else:
         raise InvalidInput(f"this {type(estimator).__name__} is not a fitted Gaussian mixture or k-means")
-    query = parse_query(fields)
+    query = parse_query(fields | {"columns": getattr(estimator, "feature_names_in_", None)})
     assert isinstance(query, MixtureQuery | KMeansQuery)
     return query
 
@@ -28,14 +28,18 @@ def from_sklearn(estimator: Any) -> MixtureQuery | KMeansQuery:
 def to_sklearn(model: Query) -> Any:
     """A fitted `GaussianMixture` or `KMeans`. Fitting it again starts from this model."""
     if isinstance(model, MixtureQuery):
-        return _gaussian_mixture(model)
-    if isinstance(model, KMeansQuery) and model.colors is None:
-        return _kmeans(model)
-    raise InvalidInput("scikit-learn has estimators only for mixtures, and for k-means without colours")
+        estimator = _gaussian_mixture(model)
+    elif isinstance(model, KMeansQuery) and model.colors is None:
+        estimator = _kmeans(model)
+    else:
+        raise InvalidInput("scikit-learn has estimators only for mixtures, and for k-means without colours")
+    if model.columns is not None:
+        estimator.feature_names_in_ = np.array(model.columns, object)
+    return estimator
 
 
 def _gaussian_mixture(model: MixtureQuery) -> Any:
-    from sklearn.mixture import GaussianMixture
+    from corestream.sklearn_classes import GaussianMixture
 
     form, whiteners = model.covariance_type, model.density().whiteners
     if form in MATRIX_TYPES:
@@ -54,7 +58,7 @@ def _gaussian_mixture(model: MixtureQuery) -> Any:
 
 
 def _kmeans(model: KMeansQuery) -> Any:
-    from sklearn.cluster import KMeans
+    from corestream.sklearn_classes import KMeans
 
     # A fit to the centres themselves sets the private state that `predict` reads.
     centers = np.array(model.centers)

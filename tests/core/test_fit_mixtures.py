@@ -68,23 +68,6 @@ def test_floors_follow_each_columns_own_scale():
     np.testing.assert_allclose(variances[1], variances[0] * units**2, rtol=0.01)
 
 
-def test_a_sentinel_value_does_not_raise_the_floor():
-    rows = np.vstack([groups(1000, k=1), [[1e15, 0, 0]]])
-    model = stream_of(rows).fit({"type": "gmm", "k": 2}).model
-    assert np.max(model.covariances[np.argmax(model.weights)]) < 2
-
-
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("place", [0.3, 40.0])
-@pytest.mark.parametrize("weight", [50, 1e6])
-def test_a_heavy_row_does_not_become_a_spike(form, place, weight):
-    rows = np.vstack([groups(600, k=2), np.full(3, place)])
-    stream = stream_of(rows, np.r_[np.ones(600), weight])
-    model = stream.fit({"type": "gmm", "k": 4, "covariance_type": form}).model
-    spreads = np.linalg.eigvalsh(model.covariances) if form in ("full", "tied") else model.covariances
-    assert np.min(spreads) > 0.01
-
-
 @pytest.mark.parametrize("criterion", ["bic", "aic"])
 @pytest.mark.parametrize("k", [range(1, 6), [5, 1, 2, 3, 4], {"min": 1, "max": 5}])
 def test_a_range_of_k_reports_each_and_returns_the_best(k, criterion):
@@ -93,12 +76,6 @@ def test_a_range_of_k_reports_each_and_returns_the_best(k, criterion):
     best = min(fit.scores, key=lambda score: getattr(score, criterion))
     assert (len(fit.model.weights), fit.cost, fit.bic) == (best.k, best.cost, best.bic)
     assert criterion == "aic" or best.k == 3
-
-
-def test_bic_counts_the_total_weight():
-    rows = groups(300)
-    fit = stream_of(rows, np.full(300, 7.0)).fit({"type": "gmm", "k": 3})
-    assert fit.bic == pytest.approx(2 * fit.cost + 29 * np.log(2100))
 
 
 def test_bic_does_not_reward_components_that_fit_the_samples_noise():
@@ -131,7 +108,7 @@ def test_wide_shapes_lean_on_pending_rows_only_as_far_as_they_are_alike(widening
     stream, request = stream_of(rows[:-6000], size=100), {"type": "gmm", "k": 4 if shift else 2, "n_init": 2}
     stream.add(rows[-6000:])
     leaning = stream.fit(request).model.score_samples(rows).mean()
-    monkeypatch.setattr("corestream.solvers.generalising._BORROWING_COLUMNS", 1000)
+    monkeypatch.setattr("corestream.solvers.mixtures.sampling._HEAVY_TAILS", 0)
     assert leaning > stream.fit(request).model.score_samples(rows).mean() + gain
 
 

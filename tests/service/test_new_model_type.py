@@ -18,7 +18,7 @@ TOY = Path(__file__).parents[1] / "toy_model.py"
 SERVE = "import sys, toy_model; from corestream_cli import main; sys.exit(main())"
 WINDOW = {"bucket_seconds": 3600, "keep_buckets": 24}
 ROWS = np.array([[0.0, 9], [1, 5], [7, 6]])
-FITTED = {"type": "median", "median": [1, 6], "confidence": 0.95}
+FITTED = {"type": "median", "columns": ["x", "y"], "median": [1, 6], "confidence": 0.95}
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from corestream.errors import InvalidInput
 from corestream.geometry.flats import Geometry, Sites, sites_at
 from corestream.kinds import Kind
 from corestream.limits import MAX_MAGNITUDE, MAX_SET_SIZE, MAX_WEIGHT
+from corestream.methods.scheme import Scheme
 from corestream.queries.base import Centers, Column, Pricing, Query, center_array, nearest_costs
-from corestream.trees.retained import Retained
 from corestream.validation.schema import Finite
 
 # Centres of each distinct weight take a pass of their own, with this much work for each item.
@@ -51,16 +51,16 @@ class CentersQuery(Query):
     def factors(self) -> Floats:
         return np.array(self.center_weights or [1.0] * len(self.centers))
 
-    def sites(self, retained: Retained) -> Sites:
+    def sites(self, scheme: Scheme) -> Sites:
         """The centres, or an InvalidInput if they do not suit the stream."""
-        geometry = retained.scheme.kind.geometry
+        geometry = scheme.kind.geometry
         if self.center_weights is not None and not geometry.colored:
             raise InvalidInput("center_weights is for coloured point-sets, and this stream has no colours")
-        return checked_sites(center_array("centers", self.centers, retained), self.colors, geometry)
+        return checked_sites(center_array("centers", self.centers, scheme), self.colors, geometry)
 
-    def pricing_by(self, loss: Callable[[Floats], Floats], retained: Retained) -> Pricing:
+    def pricing_by(self, loss: Callable[[Floats], Floats], scheme: Scheme) -> Pricing:
         """Prices each item at the `loss` of its squared distance to its cheapest centre."""
-        sites, kind = self.sites(retained), retained.scheme.kind
+        sites, kind = self.sites(scheme), scheme.kind
         return lambda items: nearest_costs(*self._served(kind, items, sites, loss), items, len(sites))
 
     def _served(

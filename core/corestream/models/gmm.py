@@ -1,7 +1,7 @@
 """Gaussian mixtures, in scikit-learn's types and shapes."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from corestream.geometry.gaussians import (
 )
 from corestream.kinds import require_points
 from corestream.limits import MAX_QUERY_NUMBERS
+from corestream.methods.scheme import Scheme
 from corestream.numerics.compiled import serial_blas
 from corestream.numerics.covariances import inverse_factor
 from corestream.numerics.deferred import scipy
@@ -34,16 +35,20 @@ from corestream.queries.base import (
     center_array,
     check_query_size,
 )
-from corestream.queries.fit import Clusters, Fit, Fitted, Found, Score, too_few_items
+from corestream.queries.columns import match_columns
+from corestream.queries.fit import OUT_OF_WORK, Clusters, Fit, Fitted, Found, Score, too_few_items
 from corestream.results import Evaluation
 from corestream.settings import Settings
-from corestream.solvers.em import Components, Problem
-from corestream.solvers.generalising import generalised
-from corestream.solvers.gmm import best_start, problem_for
 from corestream.solvers.job import Job
+from corestream.solvers.mixtures.em import EM, Components, Run
+from corestream.solvers.mixtures.evidence import read_evidence
+from corestream.solvers.mixtures.sampling import correct_for_sampling
+from corestream.solvers.mixtures.search import search
+from corestream.solvers.mixtures.widths import widths_for
 from corestream.trees.retained import Retained
 from corestream.validation.checks import place, real_array
 from corestream.validation.schema import Finite, Model
+from corestream.work import Work
 
 MAX_CHOICES = 50
 
@@ -51,6 +56,10 @@ MAX_CHOICES = 50
 _SUM_TOLERANCE = 1e-6
 _SYMMETRY_TOLERANCE = 1e-5
 _REFIT_STEPS = 30
+# The search ends after one round with no gain for each this many of `n_init`.
+_STARTS_PER_ROUND = 5
+# The share of Akaike's optimism that is allowed for the search's choices. Raking removes most of the rest.
+_SEARCH_OPTIMISM = 0.05
 
 
 @QUERIES.register
@@ -80,9 +89,9 @@ class MixtureQuery(SumQuery):
     def table(self, labels: list[str]) -> list[Column]:
         return [("weight", self.weights), *super().table(labels)]
 
-    def pricing(self, retained: Retained) -> Pricing:
-        require_points(retained.scheme.settings, "a Gaussian mixture")
-        center_array("means", self.means, retained)
+    def pricing(self, scheme: Scheme) -> Pricing:
+        require_points(scheme.settings, "a Gaussian mixture")
+        center_array("means", self.means, scheme)
         density = self.density()
         least = -float(scipy.special.logsumexp(density.log_peaks))
 
@@ -92,12 +101,14 @@ class MixtureQuery(SumQuery):
 
         return price
 
-    def predict(self, items: Any, settings: Settings | None = None) -> Ints:
-        return np.asarray(self.predict_proba(items, settings).argmax(1))
+    def predict(self, items: Any, settings: Settings | None = None, *, sets: str | None = None) -> Ints:
+        return np.asarray(self.predict_proba(items, settings, sets=sets).argmax(1))
 
-    def predict_proba(self, items: Any, settings: Settings | None = None) -> Floats:
+    def predict_proba(
+        self, items: Any, settings: Settings | None = None, *, sets: str | None = None
+    ) -> Floats:
         """(n, k): the chance that each row came from each component. If all overflow, their weights."""
-        _, checked = self._prepared(items, settings)
+        _, checked = self._prepare(items, settings, sets)
         with serial_blas():
             chances = self.density().memberships(checked.values, checked.weights)[1].T
         return np.where(np.isnan(chances), self.weights, chances)
@@ -107,7 +118,9 @@ class MixtureQuery(SumQuery):
 
     def answer(self, retained: Retained, price: Pricing) -> Evaluation:
         reply = super().answer(retained, price)
-        log_z = 1 - price(no_items((len(self.means[0]),))).least  # Equation 51 of the mixture paper.
+        log_z = (
+            1 - price(no_items(retained.scheme.kind.item_shape)).least
+        )  # Equation 51 of the mixture paper.
         return reply.model_copy(update={"phi": reply.cost + reply.total_weight * log_z})
 
     @property
@@ -116,6 +129,20 @@ class MixtureQuery(SumQuery):
         matrix = d * (d + 1) // 2
         spreads = {"full": k * matrix, "tied": matrix, "diag": k * d, "spherical": k}[self.covariance_type]
         return k - 1 + k * d + spreads
+
+    def reorder(self, order: Ints) -> Self:
+        """The same mixture, with its columns in this order."""
+        covariances = np.array(self.covariances)
+        if self.covariance_type != "spherical":
+            covariances = covariances[..., order]
+        if self.covariance_type in MATRIX_TYPES:
+            covariances = covariances[..., order, :]
+        changes = {
+            "columns": self.columns and [self.columns[position] for position in order],
+            "means": np.array(self.means)[:, order].tolist(),
+            "covariances": covariances.tolist(),
+        }
+        return self.model_copy(update=changes)
 
     def density(self) -> Mixture:
         means, weights = real_array("means", self.means), np.array(self.weights)
@@ -188,8 +215,9 @@ class MixtureFit(Fit):
     """The most steps on all retained rows."""
     tol: Annotated[Finite, Field(ge=0)] = 5e-4
     """EM ends when a step gains less than this many nats per unit of weight."""
-    variance_floor: Annotated[Finite, Field(ge=1e-20, le=1)] = 1e-12
-    """This share of each column's own spread is added to its variance in every component."""
+    variance_floor: Annotated[Finite, Field(ge=1e-20, le=1)] | None = None
+    """This share of each column's own spread is added to its variance in every component. By default it is
+    1e-12, and no component is narrower than the step of a discrete column."""
 
     @field_validator("k", mode="before")
     @classmethod
@@ -215,25 +243,6 @@ class MixtureFit(Fit):
         inherits = self.init is not None and "covariance_type" not in self.model_fields_set
         return self.init.covariance_type if self.init and inherits else self.covariance_type
 
-    def answer(self, job: Job) -> Fitted:
-        require_points(job.retained.scheme.settings, "a Gaussian mixture")
-        choices = self._choices() or [len(self.init.means) if self.init else job.k]
-        self._check_size(job, choices)
-        if self.init is not None:
-            self.init.evaluate(job.retained)  # Refuses a start that does not suit the stream.
-        fits, share = [], job.work.limit / sum(choices)
-        for k in choices:
-            work = replace(job.work, limit=share * k)
-            fits.append(_with_criteria(super().answer(replace(job, k=k, work=work))))
-        best = min(fits, key=lambda fit: getattr(fit, self.criterion))
-        if not isinstance(self.k, list | ClusterRange):
-            return best
-        scores = [
-            Score(k=k, cost=fit.cost, bic=fit.bic, aic=fit.aic, converged=fit.converged)
-            for k, fit in zip(choices, fits, strict=True)
-        ]
-        return best.model_copy(update={"scores": scores})
-
     def _check_size(self, job: Job, choices: list[int]) -> None:
         (n, d), form = job.items.values.shape, self._form
         k = min(max(choices), n)
@@ -245,33 +254,113 @@ class MixtureFit(Fit):
             )
         job.work.require(10 * sum(density_work(n, min(k, n), d, form) for k in choices), remedy)
 
+    def answer(self, job: Job) -> Fitted:
+        require_points(job.retained.scheme.settings, "a Gaussian mixture")
+        choices = self._choices() or [len(self.init.means) if self.init else job.k]
+        self._check_size(job, choices)
+        if self.init is not None:
+            self.init.evaluate(job.retained)  # Refuses a start that does not suit the stream.
+        solver = self._solver(job)
+        candidates = []
+        for k in choices:
+            work = replace(job.work, limit=job.work.limit * k / sum(choices), spent=0)
+            model, run = solver.solve(k, work)
+            notes = too_few_items(k, len(model.means)) + (OUT_OF_WORK,) * work.exhausted
+            found = Found(model, run.converged, notes, least_optimism=solver.search_optimism(run))
+            candidates.append((found, solver.score(model, k, run)))
+        found, score = min(candidates, key=lambda candidate: getattr(candidate[1], self.criterion))
+        extras: dict[str, Any] = {"bic": score.bic, "aic": score.aic}
+        if isinstance(self.k, list | ClusterRange):
+            extras["scores"] = [score for _, score in candidates]
+        return self.reply(replace(found, extras=extras), job)
+
     def search(self, job: Job) -> Found:
-        problem, sampling = problem_for(job, self._form, self.variance_floor)
-        start = self.init.density() if self.init else best_start(problem, sampling.noise, self.n_init, job)
-        run = problem.run(start, self.max_iter, self.tol)
-        model = _model(problem, generalised(problem, run.components, sampling, job.retained))
-        return Found(model, run.converged, too_few_items(job.k, len(model.means)))
+        model, run = self._solver(job).solve(job.k, job.work)
+        return Found(model, run.converged)
+
+    def _solver(self, job: Job) -> "_Solver":
+        """With an `init` that has only some of the stream's columns, the fit is on those."""
+        settings = job.retained.scheme.settings
+        init = self.init
+        positions = list(range(settings.dim))
+        if init is not None and (match := match_columns(init.columns, settings)):
+            init = init.reorder(np.argsort(match.positions))
+            positions = sorted(match.positions)
+            job = replace(job, items=replace(match, positions=positions).select(job.items))
+        data, scales = read_evidence(job)
+        em = EM(data, widths_for(scales, self._form, self.variance_floor), job.work)
+        return _Solver(self, init, em, job.retained, positions)
 
     def lighter(self, model: MixtureQuery) -> Self:
-        """Continues from the model. A new start often ends at a far worse optimum, which is only noise."""
-        return self.model_copy(update={"init": model, "max_iter": min(self.max_iter, _REFIT_STEPS)})
+        """Continues from the model. A new search may end at another optimum, which is only noise."""
+        steps = min(self.max_iter, _REFIT_STEPS)
+        return self.model_copy(update={"init": model, "max_iter": steps})
 
 
-def _model(problem: Problem, components: Components) -> MixtureQuery:
-    floored = problem.floored(components.covariances)
-    if problem.matrices:
-        floored = (floored + floored.transpose(0, 2, 1)) / 2
-    return MixtureQuery(
-        weights=components.weights.tolist(),
-        means=components.means.tolist(),
-        covariances=floored[UNSTACKED[problem.form]].tolist(),
-        covariance_type=problem.form,
-    )
+@dataclass(frozen=True, eq=False)
+class _Solver:
+    """Fits each k of a request to the same rows."""
 
+    request: MixtureFit
+    init: MixtureQuery | None
+    em: EM
+    retained: Retained
+    positions: list[int]
+    """The stream's columns that the rows have."""
 
-def _with_criteria(fit: Fitted) -> Fitted:
-    assert isinstance(fit.model, MixtureQuery)
-    deviance = 2 * (fit.cost + fit.total_weight * (fit.model.optimism or 0))
-    free = fit.model.free_parameters
-    criteria = {"bic": deviance + free * float(np.log(fit.total_weight)), "aic": deviance + 2 * free}
-    return fit.model_copy(update=criteria)
+    def solve(self, k: int, work: Work) -> tuple[MixtureQuery, Run]:
+        request = self.request
+        em = replace(self.em, work=work)
+        # Each k has its own random numbers, so its model is the same whichever others are tried beside it.
+        rng = np.random.default_rng([request.seed, k])
+        patience = math.ceil(request.n_init / _STARTS_PER_ROUND)
+        start = search(em, k, patience, rng) if self.init is None else self.init.density()
+        run = em.run(start, request.max_iter, request.tol)
+        return self._model(run.components), run
+
+    def _model(self, components: Components) -> MixtureQuery:
+        widths = self.em.widths
+        positions = self.positions
+        exact = self.retained.statistics
+        assert exact is not None
+        means = components.means
+        covariances = components.covariances
+        # One component takes the stream's exact mean and covariance, where that is kept.
+        if len(components) == 1 and not widths.matrices:
+            means = exact.mean[None, positions]
+            covariances = widths.in_form(exact.variance[positions])[None, None]
+        elif len(components) == 1 and exact.covariance is not None:
+            means = exact.mean[None, positions]
+            covariances = exact.covariance[np.ix_(positions, positions)][None]
+        elif not self.retained.exact:
+            covariances = correct_for_sampling(self.em, components, exact.count)
+        names = self.retained.scheme.settings.columns
+        return MixtureQuery(
+            columns=names and [names[position] for position in positions],
+            weights=components.weights.tolist(),
+            means=means.tolist(),
+            covariances=widths.finish(covariances)[UNSTACKED[widths.covariance_type]].tolist(),
+            covariance_type=widths.covariance_type,
+        )
+
+    def score(self, model: MixtureQuery, k: int, run: Run) -> Score:
+        """BIC and AIC for sampled data: a parameter costs as much as one observed item weighs.
+
+        With unit weights and no sampling that is 1, and these are the usual criteria. Each component's own
+        items count, because those of a rare one are sampled far more densely.
+        """
+        each = self.em.widths.parameters
+        items = self.em.data.effective_items
+        item_weights = run.components.weights / np.maximum(run.components.items, 1)
+        shared = model.free_parameters - len(item_weights) * each
+        penalty = (each * item_weights.sum() + shared / items) * self.retained.head.total_weight
+        cost = model.evaluate(self.retained).cost
+        bic = 2 * cost + penalty * math.log(max(items, 2))
+        return Score(k=k, cost=cost, bic=bic, aic=2 * cost + 2 * penalty, converged=run.converged)
+
+    def search_optimism(self, run: Run) -> float:
+        """What choosing among local optima gains on the sample alone, per unit of weight."""
+        if self.init is not None or len(run.components) == 1:
+            return 0.0
+        unsampled = max(1 - self.em.data.effective_items / self.retained.head.count, 0)
+        return _SEARCH_OPTIMISM * unsampled * (self.em.score(run) - run.cost)

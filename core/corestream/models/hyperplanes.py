@@ -10,12 +10,12 @@ from corestream.errors import InvalidInput
 from corestream.geometry.planes import Planes, unit_planes
 from corestream.kinds import require_points
 from corestream.limits import MAX_QUERY_CENTERS
+from corestream.methods.scheme import Scheme
 from corestream.queries import FITS, QUERIES
 from corestream.queries.base import Centers, Column, Costs, Pricing, SumQuery, center_array, nearest_costs
 from corestream.queries.fit import Fit, Found, too_few_items
 from corestream.solvers.hyperplanes import Problem
 from corestream.solvers.job import Job, relative
-from corestream.trees.retained import Retained
 from corestream.validation.schema import Finite
 
 
@@ -37,9 +37,9 @@ class HyperplanesQuery(SumQuery):
     def table(self, labels: list[str]) -> list[Column]:
         return [("offset", self.offsets), *super().table(labels)]
 
-    def planes(self, retained: Retained) -> Planes:
-        require_points(retained.scheme.settings, "a hyperplanes query")
-        normals = center_array("normals", self.normals, retained)
+    def planes(self, scheme: Scheme) -> Planes:
+        require_points(scheme.settings, "a hyperplanes query")
+        normals = center_array("normals", self.normals, scheme)
         if len(self.offsets) != len(normals):
             raise InvalidInput(f"offsets has {len(self.offsets)} values; normals has {len(normals)} planes")
         if not normals.any(1).all():
@@ -47,8 +47,8 @@ class HyperplanesQuery(SumQuery):
         with np.errstate(over="ignore"):
             return unit_planes(normals, np.array(self.offsets))
 
-    def pricing(self, retained: Retained) -> Pricing:
-        planes = self.planes(retained)
+    def pricing(self, scheme: Scheme) -> Pricing:
+        planes = self.planes(scheme)
 
         def price(items: Items) -> Costs:
             with np.errstate(over="ignore"):  # A plane that is too far to measure serves no row.

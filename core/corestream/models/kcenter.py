@@ -1,5 +1,6 @@
 """k-center, with bounds that always hold."""
 
+from dataclasses import replace
 from typing import Literal, Self
 
 import numpy as np
@@ -12,10 +13,12 @@ from corestream.geometry.bundles import bundle_radius_bound
 from corestream.geometry.flats import Sites, joined_sites
 from corestream.kinds import holds_points
 from corestream.limits import MAX_K, MAX_QUERY_CENTERS
+from corestream.methods.scheme import Scheme, scheme_for
 from corestream.models.centers import CentersQuery, Colors, center_fields, check_one_per_center, checked_sites
 from corestream.numerics.sampling import shares
 from corestream.queries import FITS, QUERIES
 from corestream.queries.base import Centers, Pricing, center_array, check_query_size
+from corestream.queries.columns import match_columns
 from corestream.queries.fit import Fit, Found, too_few_items
 from corestream.results import Evaluation
 from corestream.solvers.job import Job
@@ -37,11 +40,11 @@ class KCenterQuery(CentersQuery):
 
     type: Literal["kcenter"] = "kcenter"
 
-    def pricing(self, retained: Retained) -> Pricing:
-        return self.pricing_by(np.sqrt, retained)
+    def pricing(self, scheme: Scheme) -> Pricing:
+        return self.pricing_by(np.sqrt, scheme)
 
     def answer(self, retained: Retained, price: Pricing) -> Evaluation:
-        sites = self.sites(retained)
+        sites = self._stream_sites(retained)
         costs = [price(part) for part in retained.parts]
         served = np.sum([priced.served for priced in costs], 0, float)
         covers = [node.cover for node in retained.nodes if not node.exact]
@@ -60,8 +63,26 @@ class KCenterQuery(CentersQuery):
             shares=shares(served).tolist(),
         )
 
+    def _stream_sites(self, retained: Retained) -> Sites:
+        """The centres in the stream's columns, at its mean in those that the model lacks.
+
+        Leaving out columns brings no item farther from a centre, so a bound for these holds for the model.
+        """
+        match = match_columns(self.columns, retained.scheme.settings)
+        if match is None or retained.statistics is None:
+            return self.sites(retained.scheme if match is None else scheme_for(match.settings))
+        sites = self.sites(scheme_for(match.settings))
+        points = np.tile(retained.statistics.mean, (len(sites), 1))
+        points[:, match.positions] = sites.points
+        return replace(sites, points=points)
+
     def _reach(self, retained: Retained, cover: Cover, sites: Sites) -> float:
         kind = retained.scheme.kind
+        match = match_columns(self.columns, retained.scheme.settings)
+        if match is not None and holds_points(match.settings):
+            # A ball is still a ball in fewer columns, which tightens the bound. A row is (radius, *centre).
+            balls = replace(cover, radii=cover.radii[:, [0, *np.add(match.positions, 1)]])
+            return kind.reach(balls, np.ascontiguousarray(sites.points[:, match.positions]))
         if self.colors is None:
             return kind.radius_bound(cover, sites.points)
         return bundle_radius_bound(kind.geometry, cover.radii, sites, self.factors)
@@ -100,7 +121,9 @@ class KCenterFit(Fit):
         fixed = []
         if self.fixed is not None:
             fixed = [
-                checked_sites(center_array("fixed", self.fixed, job.retained), self.colors, kind.geometry)
+                checked_sites(
+                    center_array("fixed", self.fixed, job.retained.scheme), self.colors, kind.geometry
+                )
             ]
         items, given = distinct_items(job), len(self.fixed or [])
         count = given + min(job.k, len(items))

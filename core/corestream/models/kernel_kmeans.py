@@ -6,12 +6,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from corestream.arrays import Floats, sums_by
+from corestream.arrays import Floats, Ints, sums_by
 from corestream.data.items import Items
 from corestream.errors import InvalidInput
 from corestream.geometry.features import Kernel, nearest_in_features, pair_work
 from corestream.kinds import require_points
 from corestream.limits import MAX_MAGNITUDE, MAX_QUERY_NUMBERS
+from corestream.methods.scheme import Scheme
 from corestream.numerics.repeats import distinct_rows
 from corestream.queries import FITS, QUERIES
 from corestream.queries.base import (
@@ -25,10 +26,9 @@ from corestream.queries.base import (
     nearest_costs,
 )
 from corestream.queries.fit import Fit, Found, too_few_items
-from corestream.solvers.job import Job, relative
+from corestream.solvers.job import Job, relative, typical_ceiling
 from corestream.solvers.kernel_kmeans import best_in_span, close_distance
 from corestream.solvers.nystrom import rough_count
-from corestream.trees.retained import Retained
 from corestream.validation.schema import Finite, Model
 
 MAX_LANDMARKS = 4096
@@ -36,6 +36,8 @@ MAX_LANDMARKS = 4096
 # Passes over all rows, those that price the model included, and the part of the work that they may take.
 _PASSES = 6
 _PASS_SHARE = 0.6
+# Sums keep some digits of typical features beside one that is this many times longer.
+_LONGEST_FEATURE = 1e14
 
 Gamma = Annotated[Finite, Field(gt=0)]
 
@@ -96,10 +98,10 @@ class KernelKMeansQuery(WithKernel, SumQuery):
         return []
 
     @np.errstate(over="ignore", invalid="ignore")
-    def pricing(self, retained: Retained) -> Pricing:
-        require_points(retained.scheme.settings, "kernel k-means")
+    def pricing(self, scheme: Scheme) -> Pricing:
+        require_points(scheme.settings, "kernel k-means")
         landmarks, coefficients = (
-            center_array("landmarks", self.landmarks, retained),
+            center_array("landmarks", self.landmarks, scheme),
             np.array(self.coefficients),
         )
         check_query_size("coefficients", coefficients.size)
@@ -133,8 +135,7 @@ class KernelKMeansFit(WithKernel, Fit):
         rows, weights = job.items.values[firsts], relative(sums_by(groups, job.items.weights))
         kernel = self.function(self.gamma or self._gamma(rows, weights, job))
         count, notes = self._landmark_count(job, *rows.shape)
-        if not kernel.own(rows).max() < MAX_MAGNITUDE:
-            raise InvalidInput("the polynomial kernel overflows on this data; lower gamma, coef0 or degree")
+        _check_lengths(kernel.own(rows), job.items.indices[firsts])
         landmarks, centers, converged = best_in_span(kernel, rows, weights, count, self.n_init, job)
         model = KernelKMeansQuery(
             kernel=self.kernel,
@@ -153,7 +154,8 @@ class KernelKMeansFit(WithKernel, Fit):
     def _gamma(self, rows: Floats, weights: Floats, job: Job) -> float:
         """One over a typical squared length, or for RBF over a typical squared distance within a cluster."""
         if self.kernel == "polynomial":
-            squared = np.average(np.einsum("nd,nd->n", rows, rows), weights=weights)
+            lengths = np.einsum("nd,nd->n", rows, rows)
+            squared = np.average(np.minimum(lengths, typical_ceiling(lengths)), weights=weights)
         else:
             squared = close_distance(rows, weights, job)
         return 1 / max(float(squared), 1e-300) if squared else 1.0
@@ -172,3 +174,17 @@ class KernelKMeansFit(WithKernel, Fit):
         check_query_size("the model", count * max(d, k))
         job.work.require(count * each, "lower n_landmarks or k")
         return count, notes
+
+
+def _check_lengths(squared: Floats, indices: Ints) -> None:
+    """Refuses rows whose features, of these squared lengths, are too long to compute with."""
+    if not squared.max() < MAX_MAGNITUDE:
+        raise InvalidInput(
+            f"the polynomial kernel overflows on the row at index {indices[squared.argmax()]}; "
+            "lower gamma, coef0 or degree"
+        )
+    if squared.max() > _LONGEST_FEATURE**2 * typical_ceiling(squared):
+        raise InvalidInput(
+            f"the row at index {indices[squared.argmax()]} is so far out that a polynomial kernel would lose "
+            "the digits of all the others; use the rbf kernel, or a lower degree"
+        )

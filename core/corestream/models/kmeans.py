@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from corestream.geometry.losses import SCALED_LOSSES, Loss, LossName
 from corestream.limits import MAX_K
+from corestream.methods.scheme import Scheme
 from corestream.models.centers import (
     CentersQuery,
     Colors,
@@ -18,6 +19,7 @@ from corestream.models.centers import (
 from corestream.queries import FITS, QUERIES
 from corestream.queries.base import Centers, Pricing, SumQuery, center_array
 from corestream.queries.fit import Fit, Found, too_few_items
+from corestream.results import Evaluation
 from corestream.solvers.job import Job, relative
 from corestream.solvers.kmeans import MAX_STEPS, TOLERANCE, Problem
 from corestream.trees.retained import Retained
@@ -48,12 +50,15 @@ class KMeansQuery(WithLoss, CentersQuery, SumQuery):
 
     type: Literal["kmeans"] = "kmeans"
 
-    def pricing(self, retained: Retained) -> Pricing:
-        price = self.pricing_by(self.loss_function, retained)
-        if self.colors is not None:  # A node's cover has its shortest set, which its sample may lack.
+    def pricing(self, scheme: Scheme) -> Pricing:
+        return self.pricing_by(self.loss_function, scheme)
+
+    def answer(self, retained: Retained, price: Pricing) -> Evaluation:
+        if self.colors is not None:
+            # Refuses colours that leave a set unserved. Only a node's cover is sure to have its shortest set.
             for node in retained.nodes:
                 price(node.cover.items)
-        return price
+        return super().answer(retained, price)
 
 
 @FITS.register
@@ -90,7 +95,7 @@ class KMeansFit(WithLoss, Fit):
         if self.init is None:
             best = problem.solved(k, self.n_init, job.rng, self.max_iter, self.tol)
         else:
-            points = center_array("init", self.init, job.retained)
+            points = center_array("init", self.init, job.retained.scheme)
             start = checked_sites(points, self.colors, problem.flats.geometry)
             check_colors_serve(start, problem.flats.lengths, job.items.indices)
             best = problem.descended(start, self.max_iter, self.tol)

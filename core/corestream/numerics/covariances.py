@@ -13,7 +13,10 @@ _MOST_COLUMNS_PER_ROW = 0.9
 
 def inverse_factor(covariance: Floats) -> Floats:
     """The inverse of the lower Cholesky factor. Raises LinAlgError unless the matrix is positive definite."""
-    factor = scipy.linalg.cholesky(covariance, lower=True, check_finite=False)
+    # LAPACK is called directly: on small matrices, SciPy's checks take several times as long as the work.
+    factor, failed = scipy.linalg.lapack.dpotrf(covariance, lower=1)
+    if failed:
+        raise np.linalg.LinAlgError("the matrix is not positive definite")
     return np.asarray(scipy.linalg.lapack.dtrtri(factor, lower=1)[0])
 
 
@@ -24,7 +27,7 @@ def spectrum(covariance: Floats, metric: Floats) -> tuple[Floats, Floats]:
     return variances, scipy.linalg.cholesky(metric, lower=True, check_finite=False) @ turns
 
 
-def shrunk(covariance: Floats, metric: Floats, rows: float) -> Floats:
+def shrink_eigenvalues(covariance: Floats, metric: Floats, rows: float) -> Floats:
     """The covariance that new rows will show, from the one that `rows` sampled rows showed.
 
     A sample's eigenvalues are too spread out. This is the quadratic-inverse shrinkage of Ledoit and Wolf
@@ -41,10 +44,3 @@ def shrunk(covariance: Floats, metric: Floats, rows: float) -> Floats:
     pull, density = ((part / (gaps**2 + width**2)).mean(1) for part in (gaps, width))
     factors = (1 - ratio + ratio * pull) ** 2 + (ratio * density) ** 2
     return np.asarray(covariance + axes * ((1 / factors - 1) / inverse) @ axes.T)
-
-
-def flat_part(covariance: Floats, metric: Floats) -> tuple[int, Floats]:
-    """The number of directions in which `covariance` has no variance, and the part of `metric` in them."""
-    variances, axes = spectrum(covariance, metric)
-    flat = axes[:, variances <= _FLAT]
-    return flat.shape[1], flat @ flat.T

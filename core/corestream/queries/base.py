@@ -3,25 +3,30 @@
 import math
 import sys
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from corestream.arrays import Floats, Ints, sums_by
 from corestream.data.items import Items
 from corestream.errors import InvalidInput, TooLarge
+from corestream.io.inputs import is_table, table_rows
+from corestream.io.tables.layout import folded
 from corestream.kinds.points import checked_table
-from corestream.limits import MAX_QUERY_CENTERS, MAX_QUERY_NUMBERS
-from corestream.methods.scheme import scheme_for
+from corestream.limits import MAX_DIM, MAX_QUERY_CENTERS, MAX_QUERY_NUMBERS
+from corestream.methods.scheme import Scheme, scheme_for
 from corestream.numerics.compiled import serial_blas
 from corestream.numerics.sampling import shares
+from corestream.queries.columns import match_columns
 from corestream.queries.intervals import margins
 from corestream.queries.registry import Registry
+from corestream.reprs import short_repr
 from corestream.results import Evaluation
-from corestream.settings import Settings, parse_settings
+from corestream.settings import ColumnName, Settings, parse_settings
 from corestream.trees.head import Head
 from corestream.trees.retained import Retained
 from corestream.validation.schema import Coordinate, Finite, Model
@@ -33,6 +38,7 @@ _OPTIMISM_MARGIN = 2.0
 _COMPARISON_WORK = 4
 
 Centers = Annotated[list[list[Coordinate]], Field(min_length=1, max_length=MAX_QUERY_CENTERS)]
+ColumnNames = Annotated[list[ColumnName], Field(min_length=1, max_length=MAX_DIM)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,19 +65,41 @@ def nearest_costs(labels: Ints, each: Floats, items: Items, k: int) -> Costs:
 class Query(Model):
     """A model: it can be evaluated on a stream, and applied to any items.
 
-    The methods that take `items` take points (n, d). For other kinds, pass the stream's `settings` too.
+    The methods that take `items` take points (n, d), or a table. For other kinds, pass the stream's
+    `settings` too. For a table of sets, `sets` names the column that tells them apart.
     """
 
     example: ClassVar[dict[str, Any]]
     """The fields of a query for two columns, for the API's documentation."""
 
+    columns: ColumnNames | None = None
+    """The names of the model's columns. They are looked up in any table or stream that has names."""
+
+    @model_validator(mode="after")
+    def _one_name_per_column(self) -> Self:
+        if self.columns is not None:
+            dim = len(self.vectors[0])
+            if len(self.columns) != dim:
+                raise ValueError(f"columns has {len(self.columns)} names; the model has {dim} columns")
+            name, uses = Counter(map(folded, self.columns)).most_common(1)[0]
+            if uses > 1:
+                raise ValueError(f"columns has {name!r} {uses} times; names must differ in more than case")
+        return self
+
+    def __repr__(self) -> str:
+        return short_repr(type(self).__name__, (field for field in self if field[0] != "type"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Models that release 0.1.0 pickled have no `columns`."""
+        super().__setstate__(state | {"__dict__": {"columns": None} | state["__dict__"]})
+
     @property
     @abstractmethod
     def vectors(self) -> list[list[float]]:
-        """What each item is measured against, such as centres: (m, d), in the stream's columns."""
+        """What each item is measured against, such as centres: (m, d), in the model's columns."""
 
     @abstractmethod
-    def pricing(self, retained: Retained) -> Pricing:
+    def pricing(self, scheme: Scheme) -> Pricing:
         """The function that prices this stream's items, or an InvalidInput if the query does not suit it."""
 
     @abstractmethod
@@ -84,38 +112,58 @@ class Query(Model):
 
     def table(self, labels: list[str]) -> list[Column]:
         """The model for a reader, with a row for each of its shares. `labels` name the stream's columns."""
-        return list(zip(labels, zip(*self.vectors, strict=True), strict=True))
+        return list(zip(self.columns or labels, zip(*self.vectors, strict=True), strict=True))
 
     def bounded_pricing(self, retained: Retained, items: int, remedy: str) -> Pricing:
         """`pricing`, or a TooLarge that suggests `remedy` if this many items would take too much work."""
         work = self.work(items, math.prod(retained.scheme.kind.item_shape))
         require_work("query", work, MAX_QUERY_WORK, f"use a smaller model, or {remedy}")
-        return self.pricing(retained)
+        return self.matched_pricing(retained.scheme)
+
+    def matched_pricing(self, scheme: Scheme) -> Pricing:
+        """`pricing`, on the stream's columns that have the model's names."""
+        match = match_columns(self.columns, scheme.settings)
+        if match is None:
+            return self.pricing(scheme)
+        price = self.pricing(scheme_for(match.settings))
+        return lambda items: price(match.select(items))
 
     def evaluate(self, retained: Retained) -> Evaluation:
         """The cost on the whole stream."""
         items = sum(map(len, retained.parts)) + sum(len(node.cover) for node in retained.nodes)
         return self.answer(retained, self.bounded_pricing(retained, items, "a stream with a lower size"))
 
-    def predict(self, items: Any, settings: Settings | None = None) -> Ints:
+    def predict(self, items: Any, settings: Settings | None = None, *, sets: str | None = None) -> Ints:
         """The number of the centre or component that serves each item."""
-        labels = self._priced(items, settings).labels
+        labels = self._costs(items, settings, sets).labels
         assert labels is not None
         return labels
 
-    def score_samples(self, items: Any, settings: Settings | None = None) -> Floats:
+    def score_samples(
+        self, items: Any, settings: Settings | None = None, *, sets: str | None = None
+    ) -> Floats:
         """Each item's cost, negated: for a mixture, its log-density. Anomalies score lowest."""
-        return np.fmax(-self._priced(items, settings).each, -np.inf)
+        return np.fmax(-self._costs(items, settings, sets).each, -np.inf)
 
-    def _priced(self, items: Any, settings: Settings | None) -> Costs:
-        price, checked = self._prepared(items, settings)
+    def _costs(self, items: Any, settings: Settings | None, sets: str | None) -> Costs:
+        price, checked = self._prepare(items, settings, sets)
         with serial_blas():
             return price(checked)
 
-    def _prepared(self, items: Any, settings: Settings | None) -> tuple[Pricing, Items]:
-        scheme = scheme_for(settings or parse_settings({"dim": len(self.vectors[0])}))
-        checked = scheme.batch(items).items
-        retained = Retained(scheme, Head(), (), checked)
+    def _prepare(self, items: Any, settings: Settings | None, sets: str | None) -> tuple[Pricing, Items]:
+        """The user's items, checked and in the model's columns, and the function that gives their costs."""
+        settings = settings or parse_settings({"dim": len(self.vectors[0])})
+        match = match_columns(self.columns, settings)
+        own = settings if match is None else match.settings
+        if is_table(items) and (self.columns is not None or sets is not None):
+            named = own.model_copy(update={"columns": own.columns or self.columns})
+            checked = scheme_for(own).batch(table_rows(items, named, sets=sets).values).items
+        elif sets is not None:
+            raise InvalidInput("sets names a column, so the items must be a table")
+        else:
+            checked = scheme_for(settings).batch(items).items
+            checked = checked if match is None else match.select(checked)
+        retained = Retained(scheme_for(own), Head(), (), checked)
         return self.bounded_pricing(retained, len(checked), "fewer items at a time"), checked
 
 
@@ -177,9 +225,9 @@ def check_query_size(name: str, numbers: int) -> None:
         raise TooLarge(f"{name} has {numbers} numbers; the limit is {MAX_QUERY_NUMBERS}")
 
 
-def center_array(name: str, centers: list[list[float]], retained: Retained) -> Floats:
+def center_array(name: str, centers: list[list[float]], scheme: Scheme) -> Floats:
     """`centers` as an array (k, dim)."""
-    dim = retained.scheme.settings.dim
+    dim = scheme.settings.dim
     table = checked_table(name, centers, dim)
     check_query_size(name, table.size)
     return table

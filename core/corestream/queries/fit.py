@@ -1,6 +1,7 @@
 """The base of every fit: the request, the reply, and the way from one to the other."""
 
 from abc import abstractmethod
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Annotated, Any, Self
@@ -21,6 +22,7 @@ from corestream.validation.schema import Model
 from corestream.work import Work
 
 MAX_STARTS = 100
+OUT_OF_WORK = "the search ended early, at the limit of work"
 
 # No weight falls below this part of itself in the bootstrap.
 _LEAST_LEFT = 0.01
@@ -69,6 +71,8 @@ class Found:
     notes: tuple[str, ...] = ()
     extras: dict[str, Any] = field(default_factory=dict)
     """Fields of `Fitted` that this type of fit adds."""
+    least_optimism: float = 0.0
+    """A floor on the bootstrap's estimate, for gains of the search that its lighter refit does not repeat."""
 
 
 class Fit(Model):
@@ -97,13 +101,21 @@ class Fit(Model):
         return self.answer(Job(retained, items, k, np.random.default_rng(self.seed), work))
 
     def answer(self, job: Job) -> Fitted:
-        found, cut_short = self.search(job), job.work.exhausted
-        model, notes = found.model, list(found.notes)
+        return self.reply(self.search(job), job)
+
+    def reply(self, found: Found, job: Job) -> Fitted:
+        """What was found, with its cost on the whole stream."""
+        model = found.model
+        if model.columns is None:
+            model = model.model_copy(update={"columns": copy(job.retained.scheme.settings.columns)})
+        notes = list(found.notes)
+        cut_short = job.work.exhausted
         if cut_short:
-            notes.append("the search ended early, at the limit of work")
+            notes.append(OUT_OF_WORK)
         price = _pricing(model, job)
         if isinstance(model, SumQuery) and not job.retained.exact:
-            model = model.model_copy(update={"optimism": self._optimism(model, price, job)})
+            optimism = max(self._optimism(model, price, job), found.least_optimism)
+            model = model.model_copy(update={"optimism": optimism})
         return Fitted(
             **dict(model.answer(job.retained, price)),
             **found.extras,
@@ -138,7 +150,7 @@ AnyFit = Annotated[Fit, FITS]
 
 def _pricing(model: Query, job: Job) -> Pricing:
     """Prices each part once, and can be stopped between parts."""
-    price = model.pricing(job.retained)
+    price = model.matched_pricing(job.retained.scheme)
 
     @cache
     def priced(items: Items) -> Costs:

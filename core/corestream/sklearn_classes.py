@@ -1,0 +1,54 @@
+"""The estimators that `to_sklearn` returns. Importing this module imports scikit-learn.
+
+They differ from scikit-learn's in how they take rows. A table's columns are matched by name, where
+scikit-learn refuses any other order. Rows of any number type are taken, where it refuses float32.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+from sklearn import cluster, mixture
+from sklearn.utils import check_array
+
+from corestream.io.inputs import is_table, table_rows
+from corestream.settings import parse_settings
+
+
+def _on_float64_rows(base: Any, method: Callable[..., Any]) -> Callable[..., Any]:
+    """`method` of the class `base`, for rows in any form."""
+
+    @wraps(method)
+    def converting(self: Any, X: Any, *arguments: Any, **options: Any) -> Any:
+        # The method runs on a copy without names, since it would warn that an array has none.
+        plain = base.__new__(base)
+        vars(plain).update(vars(self))
+        names = vars(plain).pop("feature_names_in_", None)
+        if names is not None and is_table(X):
+            X = table_rows(X, parse_settings({"columns": list(names)})).values
+        result = method(plain, check_array(X, accept_sparse="csr", dtype=np.float64), *arguments, **options)
+        vars(self).update(vars(plain))
+        return self if result is plain else result
+
+    return converting
+
+
+def _converting(*methods: str) -> Callable[[type], type]:
+    def decorate(estimator: type) -> type:
+        base = estimator.__base__
+        for name in ("fit", "fit_predict", "predict", "score", *methods):
+            setattr(estimator, name, _on_float64_rows(base, getattr(base, name)))
+        return estimator
+
+    return decorate
+
+
+@_converting("fit_transform", "transform")
+class KMeans(cluster.KMeans):  # type: ignore[misc]
+    """scikit-learn's `KMeans`, which also matches columns by name."""
+
+
+@_converting("predict_proba", "score_samples")
+class GaussianMixture(mixture.GaussianMixture):  # type: ignore[misc]
+    """scikit-learn's `GaussianMixture`, which also matches columns by name."""

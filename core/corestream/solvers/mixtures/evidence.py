@@ -1,0 +1,108 @@
+"""What the retained rows show: how many observed items stand behind each of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from corestream.arrays import Floats, Ints, sums_by
+from corestream.numerics.repeats import group_copies
+from corestream.solvers.job import Job
+from corestream.solvers.mixtures.columns import ColumnScales, column_scales
+
+# A weight counts as whole if it is this close to a whole number, and small enough for that to tell.
+_WHOLE_TOLERANCE = 1e-6
+_LARGEST_COUNT = 1e12
+# Where equal rows of continuous columns were counted, at least this share of the rows occurred only once.
+_SINGLES = 0.1
+_LEAST_DENSITY = 1e-12
+_TINY = 1e-200
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """Distinct weighted rows."""
+
+    rows: Floats
+    """(n, d)."""
+    weights: Floats
+    """(n,), which sum to 1."""
+    item_weights: Floats
+    """(n,) each row's weight over the number of times that it was observed. Sampling raises it."""
+
+    densities: Floats
+    """(n,) how densely each row's node was sampled: its effective items for each unit of its weight."""
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def effective_items(self) -> float:
+        """Kish's effective sample size, (Σw)² / Σw², over the observed items."""
+        return float(1 / (self.weights @ self.item_weights))
+
+    def subset(self, chosen: Ints | slice, probabilities: Floats | float = 1.0) -> "Observations":
+        """The `chosen` rows, which were drawn with these probabilities. Their weights again sum to 1."""
+        weights = self.weights[chosen] / probabilities
+        total = weights.sum()
+        item_weights = self.item_weights[chosen] / probabilities / total
+        return Observations(self.rows[chosen], weights / total, item_weights, self.densities[chosen])
+
+    def evened(self, power: float = 1.0) -> "Observations":
+        """The same rows, with each node counting by its effective items in place of its weight.
+
+        Buffered rows and young nodes are most of what is retained, but have little of the weight. Unless the
+        stream drifts, they show a shape as well as any other rows. A `power` below 1 goes part of the way.
+        """
+        return self.subset(slice(None), self.densities**-power)
+
+
+def read_evidence(job: Job) -> tuple[Observations, ColumnScales]:
+    """The job's rows in order of arrival, with equal rows joined, and the scales of their columns."""
+    firsts, groups = group_copies(job.items.values)
+    rows = job.items.values[firsts]
+    weights = np.maximum(sums_by(groups, job.items.weights / job.items.weights.sum()), _TINY)
+    scales = column_scales(rows, weights)
+    item_weights = weights / _times_observed(job, groups, scales.gridded)
+    return Observations(rows, weights, item_weights, _densities(job)[firsts]), scales
+
+
+def _densities(job: Job) -> Floats:
+    """For each item, Σw / Σw² over its node or the buffer, relative to the greatest."""
+    parts = [part.weights for part in job.retained.parts if len(part)]
+    typical = np.array([weights @ (weights / weights.sum()) for weights in parts])
+    return np.repeat(np.maximum(typical.min() / typical, _LEAST_DENSITY), list(map(len, parts)))
+
+
+def _times_observed(job: Job, groups: Ints, gridded: bool) -> Floats:
+    """How many observed items each group of equal rows holds. The scale of the weights does not matter."""
+    retained = job.retained
+    weights = np.concatenate([part.weights for part in retained.parts])
+    if retained.exact:
+        counts = _as_counts(sums_by(groups, weights), gridded)
+        return np.bincount(groups).astype(float) if counts is None else counts
+    # Reductions join equal rows. Weight × inclusion probability undoes the sampling, and leaves the weight
+    # of the copies that were joined.
+    assert retained.statistics is not None
+    mean_weight = retained.statistics.weight / retained.statistics.count
+    return sums_by(groups, np.maximum(np.floor(weights * retained.inclusion / mean_weight + 0.25), 1))
+
+
+def _as_counts(weights: Floats, gridded: bool) -> Floats | None:
+    """How often each row occurred, if that is what the weights say.
+
+    They do in a histogram, and in a table whose equal rows were counted. A coreset's or a survey's weights
+    do not: each of those rows is one observation, however much it stands for.
+    """
+    if gridded and _is_whole(weights):
+        counts = np.round(weights)
+        return np.asarray(counts / np.gcd.reduce(counts.astype(np.int64)))
+    counts = weights / np.maximum(weights.min(), weights.max() / _LARGEST_COUNT)
+    if gridded or (_is_whole(counts) and np.mean(counts < 1.5) >= _SINGLES):
+        return np.asarray(np.maximum(counts.round(), 1))
+    return None
+
+
+def _is_whole(weights: Floats) -> bool:
+    if weights.min() < 0.5 or weights.max() >= _LARGEST_COUNT:
+        return False
+    return bool(np.abs(weights - weights.round()).max() < _WHOLE_TOLERANCE)

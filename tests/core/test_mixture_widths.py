@@ -1,0 +1,139 @@
+"""A component is as narrow as its items show, and no narrower."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from corestream import Stream
+
+OWN_COVARIANCES = ["full", "diag", "spherical"]
+
+
+def stream_of(rows, weights=None, **settings):
+    rows = np.reshape(rows, (len(rows), -1))
+    stream = Stream(dim=rows.shape[1], **settings)
+    stream.add(rows, weights)
+    return stream
+
+
+def parts(stream, k, **request):
+    """The weights, means and least variances of a fit, in order of the means' first column."""
+    model = stream.fit({"type": "gmm", "k": k, **request}).model
+    covariances = np.array(model.covariances)
+    variances = np.linalg.eigvalsh(covariances) if covariances.ndim == 3 else covariances
+    order = np.argsort(np.array(model.means)[:, 0])
+    least = variances.reshape(len(order), -1).min(1)
+    return np.array(model.weights)[order], np.array(model.means)[order], least[order]
+
+
+def clusters(n, k=3, d=2, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(n, d)) + 8.0 * rng.integers(k, size=(n, 1))
+
+
+@pytest.mark.parametrize("covariance_type", OWN_COVARIANCES)
+@pytest.mark.parametrize(("n", "weight"), [(1000, 1), (1000, 1e-3), (40_000, 1)])
+def test_a_block_of_repeated_readings_is_a_narrow_component(n, weight, covariance_type):
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(np.r_[np.zeros(n * 6 // 10), rng.normal(2, 1, n * 4 // 10)])
+    stream = stream_of(rows, np.full(n, weight), size=100)
+    weights, means, variances = parts(stream, 2, covariance_type=covariance_type)
+    assert weights == pytest.approx([0.6, 0.4], abs=0.005)
+    assert means[:, 0] == pytest.approx([0, 2], abs=0.06)
+    assert variances[0] < 1e-6
+    assert variances[1] == pytest.approx(1, abs=0.1)
+
+
+def test_a_tight_cluster_of_few_rows_stays_tight():
+    rng = np.random.default_rng(0)
+    rows = np.vstack([rng.normal(size=(2000, 20)), rng.normal(9, 0.01, (36, 20))])
+    model = stream_of(rows).fit({"type": "gmm", "k": 2}).model
+    assert np.trace(model.covariances[np.argmin(model.weights)]) / 20 == pytest.approx(1e-4, rel=0.2)
+
+
+@pytest.mark.parametrize("covariance_type", OWN_COVARIANCES)
+@pytest.mark.parametrize("place", [0.3, 40.0])
+@pytest.mark.parametrize("weight", [50, 1e6])
+def test_one_heavy_item_is_no_evidence_of_a_narrow_component(covariance_type, place, weight):
+    weights = np.r_[np.random.default_rng(0).uniform(0.5, 1.5, 600), weight]
+    stream = stream_of(np.vstack([clusters(600, 2, 3), np.full(3, place)]), weights)
+    assert parts(stream, 4, covariance_type=covariance_type)[2].min() > 0.01
+
+
+@pytest.mark.parametrize("scale", [1, "to sum to 1"])
+@pytest.mark.parametrize("bins", [40, 400])
+def test_a_histogram_gives_the_mixture_of_its_raw_rows(bins, scale):
+    rng = np.random.default_rng(0)
+    raw = np.r_[rng.normal(0, 1, 14_000), rng.normal(5, 0.6, 5000), rng.normal(9, 0.8, 1000)]
+    counts, edges = np.histogram(raw, bins)
+    histogram = stream_of((edges[1:] + edges[:-1]) / 2, counts if scale == 1 else counts / counts.sum())
+    for theirs, ours in zip(parts(stream_of(raw), 3), parts(histogram, range(1, 6)), strict=True):
+        assert ours == pytest.approx(theirs, rel=0.05, abs=0.01)
+
+
+@pytest.mark.parametrize("method", ["cells", "uniform"])
+@pytest.mark.parametrize("d", [1, 3])
+def test_a_downloaded_coreset_does_not_collapse_onto_its_rows(d, method):
+    coreset = stream_of(clusters(30_000, d=d), size=300, method=method).coreset()
+    again = stream_of(coreset.points, coreset.weights)
+    assert len(parts(again, range(1, 7))[0]) == 3
+    assert parts(again, 8)[2].min() > 1e-3
+
+
+def test_a_surveys_whole_weights_are_not_taken_for_repeated_readings():
+    survey = stream_of(clusters(600), np.random.default_rng(0).integers(500, 3000, 600))
+    assert len(parts(survey, range(1, 7))[0]) == 3
+    assert parts(survey, 8)[2].min() > 1e-3
+
+
+@pytest.mark.parametrize("weight", [1 / 600, 1e-30, 7, 1000.5])
+@pytest.mark.parametrize("criterion", ["bic", "aic"])
+def test_the_scale_of_the_weights_does_not_change_the_choice_of_k(weight, criterion):
+    request = {"type": "gmm", "k": range(1, 7), "criterion": criterion}
+    plain = stream_of(clusters(600)).fit(request)
+    scaled = stream_of(clusters(600), np.full(600, weight)).fit(request)
+    assert len(scaled.model.weights) == len(plain.model.weights)
+    assert criterion == "aic" or len(scaled.model.weights) == 3
+    assert scaled.bic == pytest.approx(weight * plain.bic, rel=1e-6)
+
+
+def test_bic_takes_whole_weights_for_counts():
+    weights = np.arange(300) % 3 + 1
+    fit = stream_of(clusters(300), weights).fit({"type": "gmm", "k": 3})
+    assert fit.bic == pytest.approx(2 * fit.cost + 17 * np.log(600))
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "diag"])
+@pytest.mark.parametrize(("step", "start"), [(1, 0), (5, 0), (0.1, 0), (0.37, -1.2)])
+def test_a_discrete_column_does_not_capture_the_mixture(step, start, covariance_type):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(4, size=4000)
+    corners = 8.0 * np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+    rows = np.c_[rng.normal(size=(4000, 2)) + corners[labels], start + step * rng.poisson(1.5, 4000)]
+    model = stream_of(rows).fit({"type": "gmm", "k": 4, "covariance_type": covariance_type}).model
+    assert np.sort(np.bincount(4 * labels + model.predict(rows)))[-4:].sum() > 3990
+
+
+@pytest.fixture(scope="module")
+def trips():
+    path = Path(__file__).parents[2] / "docs/trips.csv"
+    return stream_of(np.loadtxt(path, delimiter=",", skiprows=1, usecols=(1, 2, 3)))
+
+
+@pytest.mark.parametrize("k", [4, 8])
+def test_a_new_value_of_a_count_is_unusual_but_not_impossible(trips, k):
+    model = trips.fit({"type": "gmm", "k": k}).model
+    assert np.min(np.array(model.covariances)[:, 2, 2]) > 1 / 12.001
+    usual, new = model.score_samples([[4, 13, 1], [4, 13, 5]])
+    assert -100 < new < usual - 2
+
+
+def test_a_variance_floor_that_is_given_decides(trips):
+    model = trips.fit({"type": "gmm", "k": 4, "variance_floor": 1e-12}).model
+    assert np.min(np.array(model.covariances)[:, 2, 2]) < 1e-9
+
+
+def test_a_constant_count_may_change_later():
+    model = stream_of(np.c_[clusters(300), np.full(300, 2)]).fit({"type": "gmm", "k": 3}).model
+    assert model.score_samples([[0, 0, 3]])[0] > -20
