@@ -82,7 +82,7 @@ class KCenterQuery(CentersQuery):
         if match is not None and holds_points(match.settings):
             # A ball is still a ball in fewer columns, which tightens the bound. A row is (radius, *centre).
             balls = replace(cover, radii=cover.radii[:, [0, *np.add(match.positions, 1)]])
-            return kind.reach(balls, np.ascontiguousarray(sites.points[:, match.positions]))
+            return kind.radius_bound(balls, np.ascontiguousarray(sites.points[:, match.positions]))
         if self.colors is None:
             return kind.radius_bound(cover, sites.points)
         return bundle_radius_bound(kind.geometry, cover.radii, sites, self.factors)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from corestream.arrays import Floats, Ints, sums_by
 from corestream.numerics.covariances import inverse_factor
 from corestream.numerics.deferred import scipy
-from corestream.numerics.sampling import drawn
+from corestream.numerics.sampling import draw_rows
 from corestream.solvers.mixtures.evidence import Observations
 from corestream.solvers.mixtures.widths import Widths, shared_part
 
@@ -47,7 +47,7 @@ def propose_splits(
     whitener = inverse_factor(blurred) if widths.matrices else blurred**-0.5
     white = offsets @ whitener.T if widths.matrices else offsets * whitener
     squared = np.einsum("nd,nd->n", white, white)
-    starts = drawn(data.weights, _DIRECTIONS, rng)
+    starts = draw_rows(data.weights, _DIRECTIONS, rng)
 
     if widths.matrices:
         directions = _least_gaussian(white, data.weights, white[starts])
@@ -145,7 +145,7 @@ def _best_ball(
     """
     weights = data.weights
     d = white.shape[1]
-    outlying = drawn(weights * (squared / max(squared.max(), 1)) ** 2, 2, rng)
+    outlying = draw_rows(weights * (squared / max(squared.max(), 1)) ** 2, 2, rng)
     repeated = (weights / data.item_weights).round(3).argmax()
     centers = np.r_[squared.argmax(), outlying, repeated, _crowded(white, squared, weights, rng)]
     distances = _distances(white, squared, centers, slice(None))
@@ -170,7 +170,7 @@ def _best_ball(
 
 def _crowded(white: Floats, squared: Floats, weights: Floats, rng: np.random.Generator) -> Ints:
     """Of some rows drawn by weight, the two whose neighbours are closest for the Gaussian's density there."""
-    some = np.unique(drawn(weights, min(len(weights) // 4, _CROWD_ROWS) + 1, rng))
+    some = np.unique(draw_rows(weights, min(len(weights) // 4, _CROWD_ROWS) + 1, rng))
     rank = min(_CROWD_NEIGHBOUR, len(some) - 1)
     reach = np.partition(_distances(white, squared, some, some), rank, 1)[:, rank]
     return some[np.argsort(white.shape[1] * np.log(reach + _NARROWEST) - squared[some])[:2]]
