@@ -4,10 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints, sums_by
+from corestream.numerics.allocation import empty
 from corestream.numerics.compiled import kernel
 
-_PROBES = 1024
-# With fewer repeats among the probes, a search of all rows would not repay its time.
+_SUBSAMPLE = 1024
+# With fewer repeats in the subsample, a search of all rows would not repay its time.
 _WORTHWHILE = 8
 
 
@@ -17,12 +18,12 @@ def without_repeats(values: Floats, weights: Floats, rng: np.random.Generator) -
     The row is drawn from the copies by weight, so that its index and id are a fair sample of theirs.
     """
     bits = values.reshape(len(values), -1).view(np.uint64)
-    probes = (
-        np.unique(rng.integers(len(values), size=_PROBES))
-        if len(values) > _PROBES
+    subsample = (
+        np.unique(rng.integers(len(values), size=_SUBSAMPLE))
+        if len(values) > _SUBSAMPLE
         else np.arange(len(values))
     )
-    if len(probes) - len(_grouped(bits[probes])[0]) < min(_WORTHWHILE, len(probes) / 64):
+    if len(subsample) - len(_grouped(bits[subsample])[0]) < min(_WORTHWHILE, len(subsample) / 64):
         return None
     firsts, groups = _grouped(bits)
     totals = sums_by(groups, weights)
@@ -56,7 +57,7 @@ def _drawn_copies(firsts: Ints, groups: Ints, weights: Floats, targets: Floats) 
 
 @kernel
 def _hashes(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    hashes = np.empty(len(bits), np.uint64)
+    hashes = empty(len(bits), np.uint64)
     for i in range(len(bits)):
         state = np.uint64(0)
         for word in bits[i]:  # SplitMix64's step, fed with each word.
@@ -75,21 +76,29 @@ def _grouped(bits: NDArray[np.uint64]) -> tuple[Ints, Ints]:
     slots = 2
     while slots < 2 * n:
         slots *= 2
-    table, found = np.full(slots, -1, np.int32), 0
-    firsts, groups = np.empty(n, np.int64), np.empty(n, np.int64)
+    # An open-addressed hash table of the groups' numbers, with -1 in its free slots.
+    table = empty(slots, np.int32)
+    for slot in range(slots):
+        table[slot] = -1
+    found = 0
+    firsts = empty(n, np.int64)
+    groups = empty(n, np.int64)
     for i in range(n):
         code = np.uint64(0)  # Quicker than `_hashes`, and mixed enough to pick a slot.
         for c in range(d):
             code = (code ^ bits[i, c] ^ (bits[i, c] >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
         slot = np.int64(code >> np.uint64(33)) & (slots - 1)
         while table[slot] >= 0:
-            differences, other = 0, firsts[table[slot]]
+            differences = 0
+            other = firsts[table[slot]]
             for c in range(d):
                 differences += bits[i, c] != bits[other, c]
             if not differences:
                 break
             slot = (slot + 1) & (slots - 1)
         if table[slot] < 0:
-            table[slot], firsts[found], found = found, i, found + 1
+            table[slot] = found
+            firsts[found] = i
+            found += 1
         groups[i] = table[slot]
     return firsts[:found], groups

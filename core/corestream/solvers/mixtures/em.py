@@ -7,6 +7,7 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints
 from corestream.geometry.gaussians import Mixture, density_work, mixture
+from corestream.numerics.allocation import empty
 from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.covariances import inverse_factor
 from corestream.solvers.mixtures.evidence import Observations
@@ -194,10 +195,10 @@ def _add_moments(
     """Adds to each component's `totals` (distinct rows, mass, squared mass), and to its `sums` and `products`
     of offsets from its anchor. `weighted` (k, n) holds weight × responsibility."""
     n, d = rows.shape
-    members = np.empty(n + 1, np.int64)
-    roots = np.empty(n)
-    scaled = np.empty((n, d))
-    product = np.empty((products.shape[1], d))
+    members = empty(n + 1, np.int64)
+    roots = empty(n)
+    scaled = empty((n, d))
+    product = empty((products.shape[1], d))
     for j in range(len(anchors)):
         parts = weighted[j]
         anchor = anchors[j]
