@@ -35,7 +35,12 @@ STREAMS = {
     "sets": {"dim": 3, "kind": "point_sets", "set_size": 8},
     "projective": {"dim": 8, "method": "projective"},
 }
-FITS = [("kmeans", 20), ("gmm", 2), ("kcenter", 20), ("kernel_kmeans", 3)]
+FITS = [
+    {"type": "kmeans", "k": 20},
+    {"type": "gmm", "k": 2, "max_iter": 2},
+    {"type": "kcenter", "k": 20},
+    {"type": "kernel_kmeans", "k": 3},
+]
 
 
 class Meter:
@@ -123,9 +128,9 @@ async def measure_stream(meter, name, settings, rng):
     query = {"type": "kmeans", "centers": rng.normal(size=(2000, settings["dim"])).tolist()}
     for route in ("evaluate", "trend") if "window" in settings else ("evaluate",):
         await meter.measure(name, route, "POST", route, msgspec.json.encode(query))
-    for model, k in FITS[::2] if "kind" in settings else FITS:
-        body = msgspec.json.encode({"type": model, "k": k, "n_init": 1})
-        await meter.measure(name, f"fit {model}", "POST", "fit", body)
+    for fit in FITS[::2] if "kind" in settings else FITS:
+        body = msgspec.json.encode(fit | {"n_init": 1})
+        await meter.measure(name, f"fit {fit['type']}", "POST", "fit", body)
     if settings.get("retain"):
         body = msgspec.json.encode({"indices": list(range(0, 8 * leaf, leaf // 2))})
         await meter.measure(name, "deletion from every leaf", "POST", "deletions", body)

@@ -41,7 +41,7 @@ _FETCH = _Rate(Demand(5e-8, 100), Demand(1e-8, 16))
 _COPY = _Rate(Demand(1e-8, 40), Demand(2e-9, 8))
 _REDUCE = _Rate(Demand(5e-7, 100), Demand(6e-8, 22))
 # The last step of a coreset prices its candidates under a few hundred queries.
-_BALANCE = _Rate(Demand(2e-5, 4600), Demand(5e-8, 8))
+_BALANCE = _Rate(Demand(2e-5, 5000), Demand(5e-8, 8))
 _MIN_CANDIDATES = 20_480
 _CANDIDATES_PER_SERVED = 5
 _BALANCE_SECONDS = 0.1
@@ -52,7 +52,7 @@ _PASSES_PER_START = 10
 # The most kernel values that kernel k-means keeps.
 _MAX_KERNEL_VALUES = 12_000_000
 _ENCODE = {
-    "json": _Rate(Demand(5e-7, 300), Demand(1e-7, 64)),
+    "json": _Rate(Demand(5e-7, 300), Demand(1e-7, 60)),
     "csv": _Rate(Demand(5e-7, 150), Demand(2e-7, 48)),
 }
 _ENCODE_BINARY = _Rate(Demand(1e-7, 100), Demand(2e-8, 24))

@@ -1,14 +1,19 @@
 """The fields of a batch and of a coreset."""
 
+import math
 from datetime import datetime
 from functools import cache
 from typing import Any
 
 import msgspec
 
-from corestream.kinds import kind_for
+from corestream.arrays import Floats
+from corestream.kinds import Kind, kind_for
 from corestream.results import Coreset
 from corestream.settings import Settings
+from corestream.work import checkpoint
+
+_NUMBERS_PER_BLOCK = 2**15
 
 BESIDE_ITEMS: dict[str, Any] = {"weights": list[float], "ids": list[str | int], "time": list[str | float]}
 OPTIONAL_IDS = list[str | int | None]
@@ -62,7 +67,7 @@ def write_coreset(coreset: Coreset, settings: Settings) -> bytes:
         count=coreset.count,
         total_weight=coreset.total_weight,
         exact=coreset.exact,
-        items=kind.plain(coreset.values),
+        items=_encode_in_blocks(kind, coreset.values),
         weights=coreset.weights.tolist(),
         indices=coreset.indices.tolist(),
         ids=coreset.ids,
@@ -70,3 +75,16 @@ def write_coreset(coreset: Coreset, settings: Settings) -> bytes:
         until=coreset.until,
     )
     return msgspec.json.encode(reply)
+
+
+def _encode_in_blocks(kind: Kind, values: Floats) -> list[msgspec.Raw]:
+    """Each block is the JSON of several items, with commas between them.
+
+    All items at once would take four times the memory as Python floats, and hold the GIL for seconds.
+    """
+    step = max(1, _NUMBERS_PER_BLOCK // math.prod(kind.item_shape))
+    blocks = []
+    for start in range(0, len(values), step):
+        checkpoint()
+        blocks.append(msgspec.Raw(msgspec.json.encode(kind.plain(values[start : start + step]))[1:-1]))
+    return blocks
