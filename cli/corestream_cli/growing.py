@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, pairwise
 from typing import IO, Any
 
 from corestream.io.compression import GZIP_MAGIC
@@ -59,9 +58,13 @@ def settled_part(path: str, options: TableOptions) -> Iterator[SettledPart]:
 
 
 def without_last_item(chunks: Iterable[Rows]) -> Iterator[Rows]:
-    for rows, following in pairwise(chain(filter(len, chunks), [None])):
-        assert rows is not None
-        yield select_rows(rows, slice(-1)) if following is None else rows
+    last = None
+    for rows in filter(len, chunks):
+        if last is not None:
+            yield last
+        last = rows
+    if last is not None:
+        yield select_rows(last, slice(-1))
 
 
 def _grows(file: IO[bytes], status: os.stat_result) -> bool:

@@ -48,13 +48,14 @@ def select_rows(rows: Rows, which: slice | NDArray[np.bool_]) -> Rows:
 def checked_rows(
     settings: Settings,
     items: Any,
-    weights: Any,
-    ids: Any,
-    time: Any,
-    sets: str | None,
-    options: dict[str, Any],
+    weights: Any = None,
+    ids: Any = None,
+    time: Any = None,
+    sets: str | None = None,
+    options: dict[str, Any] | None = None,
 ) -> tuple[Rows, dict[str, Any]]:
     """The items, and fields for their receipt. All are checked first, so that a late fault stores nothing."""
+    options = options or {}
     if is_input(items, settings):
         source = Input(items, settings, weights, ids, time, sets, options)
         with closing(iter(source)) as chunks:

@@ -46,6 +46,7 @@ class AsyncClient:
 
     async def create(
         self,
+        /,
         name: str,
         *,
         dim: int | None = None,

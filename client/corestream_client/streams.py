@@ -14,7 +14,6 @@ import msgspec
 
 from corestream import (
     Coreset,
-    CorestreamError,
     Deleted,
     EmptyStream,
     Evaluation,
@@ -71,6 +70,7 @@ class AsyncRemoteStream:
 
     async def add(
         self,
+        /,
         items: Any,
         weights: Any = None,
         ids: Any = None,
@@ -101,24 +101,27 @@ class AsyncRemoteStream:
         try:
             receipt = await delivery.send()
         except BaseException as error:
-            if isinstance(error, Unavailable) or (delivery.confirmed and isinstance(error, CorestreamError)):
+            if isinstance(error, Unavailable) or delivery.confirmed:
+                mend = " mend the refused ones in place, then" if isinstance(error, InvalidInput) else ""
                 error.add_note(
                     f"{delivery.confirmed} of the {len(rows)} items are confirmed. To add the rest and "
-                    f"double none, call add with the same items and key={delivery.claim_key()!r}."
+                    f"double none,{mend} call add with the same items and key={delivery.claim_key()!r}."
                 )
             else:
                 delivery.release()
             raise
         return receipt.model_copy(update=remarks)
 
-    async def post(self, rows: Rows, key: str, bookmark: str | None = None) -> Receipt:
-        """Sends one batch as it is.
+    async def post(self, rows: Any, key: str, bookmark: str | None = None) -> Receipt:
+        """Sends items as one batch, which can move a bookmark.
 
         Args:
-            rows: Items that are already checked, and that fit in one request.
+            rows: An array or a table, as for `add`, that fits in one request.
             key: The value of the Idempotency-Key header.
             bookmark: "NAME OLD NEW". Stores the batch only if that bookmark is at OLD, and moves it to NEW.
         """
+        if not isinstance(rows, Rows):
+            rows, _ = await self._runtime.compute(lambda: checked_rows(self.settings, rows))
         return await self._link.post(rows, key, bookmark=bookmark)
 
     async def bookmark(self, name: str) -> str:

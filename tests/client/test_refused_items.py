@@ -94,6 +94,19 @@ def test_a_quiet_producers_good_items_are_stored_and_its_next_call_is_told_of_th
     assert held(stream) == [1]
 
 
+def test_a_large_add_that_stops_at_a_late_row_says_how_to_finish_it(client, name, monkeypatch):
+    monkeypatch.setattr(bodies, "PART_NUMBERS", 10)
+    stream = client.create(name, dim=1, window=WINDOW)
+    rows = np.arange(30.0)[:, None]
+    times = np.where(rows[:, 0] == 24, 0, time.time())
+    with pytest.raises(InvalidInput, match="20 of the 30 items are confirmed") as caught:
+        stream.add(rows, time=times)
+    assert caught.value.item == 24
+    times[24] = times[0]
+    stream.add(rows, time=times, key=caught.value.__notes__[0].split("'")[1])
+    assert held(stream) == list(range(30))
+
+
 def test_the_async_writer_does_the_same(service, client, name):
     async def produce():
         async with AsyncClient(service.url) as other, (await other.stream(name)).writer() as writer:

@@ -206,6 +206,14 @@ def test_a_call_with_the_same_key_adds_nothing(client, name):
     assert stream.add(ROWS[:5]).count == 10
 
 
+def test_post_takes_an_array_and_moves_a_bookmark(client, name):
+    stream = client.create(name, dim=3)
+    assert stream.post(ROWS[:5], "first", "offset - 5").count == 5
+    with pytest.raises(Conflict, match="is at 5"):
+        stream.post(ROWS[:5], "second", "offset - 5")
+    assert stream.bookmark("offset") == "5"
+
+
 def test_a_changed_coreset_is_not_served_from_the_clients_copy(client, name):
     stream = client.create(name, dim=3)
     stream.add(ROWS[:2])
