@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -30,12 +31,15 @@ from corestream.settings import ColumnName, Settings, parse_settings
 from corestream.trees.head import Head
 from corestream.trees.retained import Retained
 from corestream.validation.schema import Coordinate, Finite, Model
-from corestream.work import MAX_QUERY_WORK, require_work
+from corestream.work import MAX_QUERY_WORK, checkpoint, require_work
 
 # A fit's optimism is itself an estimate, from one replica.
 _OPTIMISM_MARGIN = 2.0
 # The work of comparing one distance with the least so far.
 _COMPARISON_WORK = 4
+# Items are priced in multiples of the kernels' blocks, for about 0.1 s at a time.
+_BLOCK_ITEMS = 128
+_WORK_PER_CHECKPOINT = 2e8
 
 Centers = Annotated[list[list[Coordinate]], Field(min_length=1, max_length=MAX_QUERY_CENTERS)]
 ColumnNames = Annotated[list[ColumnName], Field(min_length=1, max_length=MAX_DIM)]
@@ -60,6 +64,22 @@ Column = tuple[str, Sequence[object]]
 def nearest_costs(labels: Ints, each: Floats, items: Items, k: int) -> Costs:
     """The costs of items that are each served by one of k centres."""
     return Costs(each, sums_by(labels, items.weights, k), labels)
+
+
+def _price_in_blocks(price: Pricing, step: int, items: Items) -> Costs:
+    blocks = []
+    for start in range(0, max(len(items), 1), step):
+        checkpoint()
+        blocks.append(price(items.take(slice(start, start + step))))
+    if len(blocks) == 1:
+        return blocks[0]
+    labels = [block.labels for block in blocks if block.labels is not None]
+    return Costs(
+        np.concatenate([block.each for block in blocks]),
+        np.sum([block.served for block in blocks], 0),
+        np.concatenate(labels) if labels else None,
+        blocks[0].least,
+    )
 
 
 class Query(Model):
@@ -121,12 +141,15 @@ class Query(Model):
         return self.matched_pricing(retained.scheme)
 
     def matched_pricing(self, scheme: Scheme) -> Pricing:
-        """`pricing`, on the stream's columns that have the model's names."""
+        """`pricing`, on the stream's columns that have the model's names, with checkpoints between blocks."""
         match = match_columns(self.columns, scheme.settings)
-        if match is None:
-            return self.pricing(scheme)
-        price = self.pricing(scheme_for(match.settings))
-        return lambda items: price(match.select(items))
+        price = self.pricing(scheme if match is None else scheme_for(match.settings))
+        numbers = math.prod(scheme.kind.item_shape)
+        work_per_block = self.work(_BLOCK_ITEMS, numbers) - self.work(0, numbers)
+        step = _BLOCK_ITEMS * math.ceil(_WORK_PER_CHECKPOINT / work_per_block)
+        return partial(
+            _price_in_blocks, price if match is None else lambda some: price(match.select(some)), step
+        )
 
     def evaluate(self, retained: Retained) -> Evaluation:
         """The cost on the whole stream."""
