@@ -8,6 +8,7 @@ import inspect
 import sys
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import numpy as np
 import xxhash
 
 from corestream import DamagedData, Incompatible, InvalidInput, Stream
+from corestream.methods.schedule import FixedBudget
 from corestream.trees import codec
 
 LABEL_BYTES, FRAME_BYTES = 14, 22
@@ -40,6 +42,7 @@ TREES = [
     "tree",
     "windows",
     "deletion",
+    "deletion_log",
 ]
 
 
@@ -59,9 +62,12 @@ def samples():
     found = []
     for choice, (settings, _) in enumerate(STREAMS):
         stream = filled(choice, 1)
+        # Leaves of 4 items and nodes of 2, so that a short export has a node as well as segments.
+        stream._scheme = replace(stream._scheme, schedule=FixedBudget(served=4, leaf=4, per_node=2))
+        stream.add(np.random.default_rng(3).normal(size=(5, *STREAMS[choice][1], 2)))
         stream.merge(filled(choice, 2).export())
         if settings.get("retain"):
-            stream.delete_items(indices=[4])
+            stream.delete_items(indices=[4, 9])
         found.append(bytes([choice]) + stream.export())
     return found
 

@@ -7,6 +7,7 @@ that the code works with, so that those can change freely while stored bytes sta
 import math
 import struct
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Annotated, Any, TypeVar, cast
 
 import msgspec
@@ -155,6 +156,10 @@ Read = Callable[[int], Data]
 """Gives the next so many bytes, and fewer only at the end."""
 Record = TypeVar("Record")
 
+_arrays_of = attrgetter(
+    "origin", "offset", "spread", "low", "high", "known"
+)  # Of statistics, in either form.
+
 _Part = _Node | _Items | Manifest | LeafIndex | IdPage
 
 
@@ -175,14 +180,7 @@ def decode_items(data: Data, most_items: float = math.inf) -> Items:
 
 def encode_node(node: Node) -> bytes:
     statistics = node.statistics
-    arrays = (
-        statistics.origin,
-        statistics.offset,
-        statistics.spread,
-        statistics.low,
-        statistics.high,
-        statistics.known,
-    )
+    arrays = _arrays_of(statistics)
     return _encode(
         _Node(
             _items_record(node.items),
@@ -206,14 +204,7 @@ def decode_node(data: Data, most_items: float = math.inf) -> Node:
 
 def _node(record: _Node) -> Node:
     statistics = record.statistics
-    arrays = (
-        statistics.origin,
-        statistics.offset,
-        statistics.spread,
-        statistics.low,
-        statistics.high,
-        statistics.known,
-    )
+    arrays = _arrays_of(statistics)
     node = Node(
         _items(record.items),
         _array(record.inclusion),
