@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from processes import COMMAND, environment, eventually, free_port
 
@@ -84,7 +85,13 @@ def test_the_manual_has_every_command_and_its_own_flags(capsys):
 
 @pytest.mark.parametrize(
     ("file", "read"),
-    [("a.csv", pd.read_csv), ("a.CSV.gz", pd.read_csv), ("a.parquet", pd.read_parquet)],
+    [
+        ("a.csv", pd.read_csv),
+        ("a.CSV.gz", pd.read_csv),
+        ("a.parquet", pd.read_parquet),
+        ("a.arrow", pd.read_feather),
+        ("a.arrows", lambda path: pa.ipc.open_stream(path).read_pandas()),
+    ],
 )
 def test_get_writes_the_format_of_the_suffix(run, stream, file, read):
     assert run("get", stream.name, "-o", file).out == f"Wrote {file}: all 4 items.\n"
@@ -137,7 +144,7 @@ def test_list_show_and_delete(run, stream):
 
 
 def test_items_are_deleted_by_id_and_index(run, stream):
-    assert run("delete-items", stream.name, "--ids", "a", 7, "--json").json["deleted"] == 2
+    assert run("delete-items", stream.name, "--ids", -5, "a", 7, "--json").json["deleted"] == 2
     assert run("delete-items", stream.name, "--indices", 1).out.startswith("Deleted 1 item.")
     assert stream.coreset().ids == ["d"]
 

@@ -57,3 +57,26 @@ def test_nullable_categorical_and_decimal_columns_are_read_exactly():
 def test_arrays_need_no_table_library():
     code = "import corestream, sys; sys.exit(bool({'pyarrow', 'pandas', 'polars'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_only_columns_of_numbers_are_numeric_whatever_their_storage():
+    stream = Stream(dim=1)
+    assert stream.add(
+        pd.DataFrame({"x": [1], "day": pd.period_range("2030", periods=1)})
+    ).ignored_columns == ["day"]
+    stream.add(pl.DataFrame({"x": pl.Series([2], dtype=pl.Int128), "note": ["a"]}))
+    assert stream.coreset().points.tolist() == [[1], [2]]
+
+
+def test_reading_files_loads_no_compiler(tmp_path):
+    (tmp_path / "a.json").write_text('{"points": [' + "[1, 2]," * 20_000 + "[1, 2]]}")
+    (tmp_path / "a.csv").write_text("x,y\n1,2\n")
+    code = """
+import sys
+from corestream.io.inputs import Input
+from corestream.settings import Settings
+for name, unloaded in (("a.json", {"numba", "scipy", "pyarrow"}), ("a.csv", {"numba", "scipy"})):
+    assert list(Input(name, Settings(dim=2), None, None, None, None, {}))
+    assert not unloaded & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)

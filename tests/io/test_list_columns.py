@@ -160,3 +160,10 @@ def test_a_parquet_body_of_endless_lists_is_refused_before_it_is_unpacked():
     assert len(body.getvalue()) < 20_000
     with pytest.raises(TooLarge, match="values; the limit"):
         BodyReader("parquet", 2**28)(bytearray(body.getvalue()), Stream(dim=5))
+
+
+@pytest.mark.parametrize(
+    "cell", ["[ 1.5 -2.\n  3. ]", "{1.5,-2,3}", "[np.float32(1.5), np.float32(-2.0), np.int64(3)]"]
+)
+def test_csv_may_have_lists_as_numpy_and_postgresql_write_them(cell):
+    assert Read(f'label,v\n7,"{cell}"\n').values == [[1.5, -2, 3]]

@@ -282,3 +282,10 @@ def test_damage_gives_a_refusal_and_no_other_error(format):
         body[rng.integers(len(body))] = rng.choice([0, 255, 34, 10, rng.integers(256)])
         with suppress(InvalidInput):
             posted(body, reader)
+
+
+def test_a_parquet_footer_that_contradicts_its_schema_is_refused_and_does_not_abort_the_process():
+    body = bytearray(written({"x": [1.0, None], "y": [1.0, 2.0]}, "parquet"))
+    body[body.index(b"\x25\x02\x18\x01x") + 1] = 0  # The column is now required, but has a null.
+    with pytest.raises(InvalidInput, match="damaged"):
+        posted(body, "parquet")

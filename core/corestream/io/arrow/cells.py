@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints
-from corestream.errors import InvalidInput, shown
+from corestream.errors import InvalidInput
 from corestream.io.rows import Keys
 from corestream.io.tables.blocks import Block
 from corestream.io.tables.columns import CellCounts, ColumnType
@@ -37,8 +37,10 @@ class _BadCell(Exception):
 
 
 def plain_type(type: pa.DataType) -> pa.DataType:
-    """The type of the values, under any dictionary or extension type such as a tensor."""
-    type = getattr(type, "storage_type", type)
+    """The type of the values, under a dictionary or an extension type such as a tensor or a UUID."""
+    storage = getattr(type, "storage_type", type)
+    if not pa.types.is_integer(storage):  # As integers, pandas' periods would pass for numbers.
+        type = storage
     return type.value_type if pa.types.is_dictionary(type) else type
 
 
@@ -115,11 +117,12 @@ def make_block(
         try:
             return function(column)
         except TypeError:
+            name = layout.names[position]
             lists = is_list(column.type) and position not in layout.lengths
             raise InvalidInput(
                 f"has the type {column.type}; it must hold {needs}",
                 column=layout.label(position),
-                remedy=f"its elements are named {shown(f'{layout.names[position]}[0]')} and so on"
+                remedy=f"for its lists, give the stream dim too, or name elements such as {name}[0]"
                 if lists
                 else None,
             ) from None
@@ -178,7 +181,7 @@ def _chunks(column: Any) -> list[pa.Array]:
 def _combined(column: Any) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return getattr(column, "storage", column)
+    return column.storage if plain_type(column.type) == getattr(column.type, "storage_type", None) else column
 
 
 def _list_lengths(column: Any) -> Ints:

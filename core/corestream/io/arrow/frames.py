@@ -1,6 +1,7 @@
 """Tables in memory: pandas, Polars and pyarrow. Only the columns that are needed are converted."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -107,8 +108,9 @@ class FrameReader:
             return self._frame.column(position)
         if not self._is_pandas:
             series = self._frame.to_series(position)
-            if not series.dtype.is_object():
-                return series.to_arrow()
+            with suppress(pa.ArrowException):  # Arrow lacks some of Polars' types, such as Int128.
+                if not series.dtype.is_object():
+                    return series.to_arrow()
             return np.fromiter(series.to_list(), object, len(series))
         series = self._index[position] if position in self._index else self._frame.iloc[:, position]
         series = series.sparse.to_dense() if hasattr(series, "sparse") else series

@@ -6,11 +6,12 @@ from functools import cache
 from itertools import product
 from typing import Any
 
+import pyarrow as pa
 from pyarrow import parquet
 
 from corestream.errors import InvalidInput
 from corestream.io.arrow.cells import Cells, column_type, is_list, is_uuid, leaf_of, leaves, plain_type
-from corestream.io.arrow.parquet_sizes import Page, longest_list, pages_of
+from corestream.io.arrow.parquet_sizes import Page, column_chunks, longest_list, pages_of
 from corestream.io.arrow.streams import batch_blocks, block_rows, index_columns, refusing_damage
 from corestream.io.limits import check_numbers, check_table_size, check_unpacked
 from corestream.io.tables.blocks import Block
@@ -37,6 +38,7 @@ class ParquetReader:
             most = None if most_bytes is None else longest_list(file)
             reader = parquet.ParquetFile(file, thrift_container_size_limit=most)
             self._metadata = reader.metadata
+            self._chunks = [] if most_bytes is None else column_chunks(file)
             schema = reader.schema_arrow
             found = [leaf for field in schema for leaf in leaves(field.name, field.type)]
             self._types = [type for _, type in found]
@@ -51,7 +53,9 @@ class ParquetReader:
             self._check_type(position, layout)
         with refusing_damage("Parquet"):
             if self._most_bytes is not None:
-                check_table_size(sum(group.num_rows for group in self._row_groups()), len(layout.coordinates))
+                groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+                rows = sum(group.num_rows for group in groups)
+                check_table_size(rows, len(layout.coordinates))
             batches = self._batches(layout.used, block_rows(layout))
             yield from batch_blocks(batches, layout, omitted, 1, self._most_bytes)
 
@@ -108,9 +112,11 @@ class ParquetReader:
             steps = schema.column(index).path.split(".")  # pyarrow selects columns by any prefix of this.
             prefixes = (".".join(steps[:end]) for end in range(1, len(steps) + 1))
             stored += [(index, wanted[prefix]) for prefix in prefixes if prefix in wanted]
-        for group, (index, position) in product(self._row_groups(), stored):
+        for group, (index, position) in product(self._chunks, stored):
+            if index >= len(group):
+                raise pa.ArrowInvalid("a row group lacks a column")
             repeated = schema.column(index).max_repetition_level > 0
-            for page in pages_of(self._file, group.column(index)):
+            for page in pages_of(self._file, group[index]):
                 self._pages[position].append(page)
                 self._unpacked += page.size
                 self._list_values += page.values * repeated
@@ -118,6 +124,3 @@ class ParquetReader:
                     break
             check_unpacked([self._unpacked], most_bytes)
             check_numbers(self._list_values)
-
-    def _row_groups(self) -> list[Any]:
-        return list(map(self._metadata.row_group, range(self._metadata.num_row_groups)))

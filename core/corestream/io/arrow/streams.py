@@ -96,7 +96,15 @@ def index_columns(schema: pa.Schema) -> list[str]:
 def refusing_damage(format: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, EOFError, struct.error, OverflowError, UnicodeError) as error:
+    except (
+        pa.ArrowException,
+        OSError,
+        EOFError,
+        struct.error,
+        OverflowError,
+        MemoryError,
+        UnicodeError,
+    ) as error:
         raise InvalidInput(f"the table is not {format}, or is cut off or damaged: {error}"[:400]) from None
 
 

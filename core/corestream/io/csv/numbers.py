@@ -32,8 +32,9 @@ def _grammar(decimal: str, other: str) -> str:
 OTHER_MARK = {".": ",", ",": "."}
 _GRAMMARS = {mark: _grammar(mark, other) for mark, other in OTHER_MARK.items()}
 _ANY_NUMBER = re.compile("|".join([*_GRAMMARS.values(), "^[-+]?(?i:inf|infinity)$"]))
-# A list as Python, JSON or NumPy writes it: "[1, 2]" or "[1. 2.]". Its first number is enough to tell.
-_LIST = re.compile(r"^\[\s*(?:[-+]?\.?[0-9]|(?i:nan|none|null)\b)[^\[]*\]$")
+# A list as Python, NumPy or PostgreSQL writes it: "[1, 2]", "[1. 2.]" or "{1,2}". Its first element tells.
+_NUMPY_SCALAR = r"np\.(?:float|int)[0-9]+\("
+_LIST = re.compile(rf"^[\[{{]\s*(?:[-+]?\.?[0-9]|{_NUMPY_SCALAR}|(?i:nan|none|null)\b)[^\[{{:]*[\]}}]$")
 _NESTED_LIST = re.compile(r"^\[[\[\s]*\[\s*[-+]?\.?[0-9]")
 _BOOLEANS = ("false", "true")
 _DEBITS = (r"^\((.+)\)$", r"^(.*[0-9])-$")
@@ -88,7 +89,7 @@ class Numbers:
             each.numbers += int(is_number.sum())
             if (is_other := is_filled & ~is_number).any():
                 others = column.filter(pa.array(is_other))
-                special = pc.match_substring_regex(others, r"(?i)^\s*(?:\[|(?:true|false)\s*$)")
+                special = pc.match_substring_regex(others, r"(?i)^\s*(?:[\[{]|(?:true|false)\s*$)")
                 self.count_cells(each, others.filter(special).to_pylist())
                 words = others.filter(pc.invert(special))
                 each.add_words(len(words), words.unique()[:2].to_pylist())
@@ -139,7 +140,9 @@ class Numbers:
         """As `parse`, for a column of lists. Their decimal mark is a point."""
         texts = pc.utf8_trim(column, _BLANKS)
         sound = _matches(texts, _LIST.pattern)
-        inner = pc.ascii_trim_whitespace(pc.ascii_trim(pc.if_else(pa.array(sound), texts, None), "[]"))
+        inner = pc.ascii_trim_whitespace(pc.ascii_trim(pc.if_else(pa.array(sound), texts, None), "[]{}"))
+        if pc.any(pc.starts_with(inner, "np.")).as_py():
+            inner = pc.replace_substring_regex(inner, rf"{_NUMPY_SCALAR}|\)", "")
         has_commas = pc.any(pc.match_substring(inner, ",")).as_py()
         lists = pc.split_pattern(inner, ",") if has_commas else pc.ascii_split_whitespace(inner)
         values, bad = self.parse(pc.ascii_trim_whitespace(lists.flatten()), ".")
