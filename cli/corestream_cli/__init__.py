@@ -5,6 +5,8 @@ that `--help` answers at once.
 """
 
 import argparse
+import atexit
+import gc
 import os
 import re
 import sys
@@ -19,6 +21,7 @@ COMMANDS = (serve, demo, push, get, models, streams, merge, reduce)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # Spares Python a last search for garbage, a tenth of a short command's time.
     arguments = _parsed(sys.argv[1:] if argv is None else argv)
     try:
         arguments.run(arguments)

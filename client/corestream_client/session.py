@@ -4,6 +4,7 @@ import ipaddress
 import math
 import os
 import random
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -209,6 +210,9 @@ def _httpx_arguments(url: httpx.URL, options: Options) -> dict[str, Any]:
     if token:
         headers["Authorization"] = f"Bearer {token}"
     arguments = {"timeout": httpx.Timeout(options.timeout, connect=_CONNECT_SECONDS), **options.http}
+    if url.scheme == "http" and not options.http:
+        # httpx would load every root certificate, which takes longer than a request. This trusts none.
+        arguments["verify"] = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if _is_this_machine(url.host):
         headers.setdefault("Accept-Encoding", "identity")  # Compressing would take longer than sending.
         if "trust_env" not in arguments:

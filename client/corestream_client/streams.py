@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import replace
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import httpx
 import msgspec
@@ -17,7 +17,6 @@ from corestream import (
     Deleted,
     EmptyStream,
     Evaluation,
-    Fitted,
     Incompatible,
     InvalidInput,
     Receipt,
@@ -27,11 +26,8 @@ from corestream import (
 )
 from corestream.errors import shown
 from corestream.io.rows import Rows
-from corestream.queries import Fit, Query, parse_fit, parse_query
 from corestream.reprs import short_repr
-from corestream.results import Bookmark, StreamInfo, Update
-from corestream.stream import Exportable
-from corestream.trees.deletion import deletion_for
+from corestream.results import Bookmark, Exportable, StreamInfo, Update
 from corestream.validation.times import Moment, time_text
 from corestream_client.bodies import checked_rows, read_coreset
 from corestream_client.deliveries import Delivery
@@ -43,6 +39,10 @@ from corestream_client.producers import release_ticket, take_ticket
 from corestream_client.runtimes import Asyncio, Facade, blocking, finish
 from corestream_client.session import JSON, Buffer, Call, Model, Session, json_body
 from corestream_client.writers import AsyncWriter, Writer
+
+# Queries and deletions bring in most of the library, so the methods that need them import them.
+if TYPE_CHECKING:
+    from corestream.queries import Fit, Fitted, Query
 
 # A fit may take any time, and would only start again if it were repeated.
 _FIT_TIMEOUT = httpx.Timeout(30, read=None)
@@ -176,7 +176,7 @@ class AsyncRemoteStream:
         return await self._link.ask(Call("GET", f"{self._path}/summary", _range(since, until)), Summary)
 
     async def evaluate(
-        self, query: Query | Mapping[str, Any], *, since: Moment = None, until: Moment = None
+        self, query: "Query | Mapping[str, Any]", *, since: Moment = None, until: Moment = None
     ) -> Evaluation:
         """The cost of a model on the whole stream, with a lower and an upper bound.
 
@@ -186,12 +186,12 @@ class AsyncRemoteStream:
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
         """
-        body = json_body(parse_query(query))
+        body = _query_body(query)
         call = Call("POST", f"{self._path}/evaluate", _range(since, until), body=body)
         return await self._link.ask(call, Evaluation)
 
     async def trend(
-        self, query: Query | Mapping[str, Any], *, since: Moment = None, until: Moment = None
+        self, query: "Query | Mapping[str, Any]", *, since: Moment = None, until: Moment = None
     ) -> Trend:
         """The cost of a model on each bucket of the stream's window.
 
@@ -200,17 +200,17 @@ class AsyncRemoteStream:
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
         """
-        call = Call("POST", f"{self._path}/trend", _range(since, until), body=json_body(parse_query(query)))
+        call = Call("POST", f"{self._path}/trend", _range(since, until), body=_query_body(query))
         return await self._link.ask(call, Trend)
 
     async def fit(
         self,
-        request: Fit | Mapping[str, Any],
+        request: "Fit | Mapping[str, Any]",
         stop: threading.Event | None = None,
         *,
         since: Moment = None,
         until: Moment = None,
-    ) -> Fitted:
+    ) -> "Fitted":
         """Fits a model to the stream, and returns it with its cost. Cancelling the task ends the fit.
 
         Args:
@@ -219,6 +219,8 @@ class AsyncRemoteStream:
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
         """
+        from corestream.queries import Fitted, parse_fit
+
         body = json_body(parse_fit(request))
         path = f"{self._path}/fit"
         call = Call("POST", path, _range(since, until), body=body, timeout=_FIT_TIMEOUT, conflict=EmptyStream)
@@ -285,6 +287,8 @@ class AsyncRemoteStream:
             indices: In place of `ids`: positions in order of arrival, as a coreset gives them. They mean
                 other items in a stream that was made again, so that is a Conflict.
         """
+        from corestream.trees.deletion import deletion_for
+
         deletion = deletion_for(self.settings, ids, indices)
         body = {"indices": deletion.indices.tolist()} if ids is None else {"ids": list(deletion.ids)}
         self._last_coreset = None
@@ -318,6 +322,12 @@ class AsyncRemoteStream:
                 )
             finally:
                 release_ticket(ticket)
+
+
+def _query_body(query: object) -> list[bytes]:
+    from corestream.queries import parse_query
+
+    return json_body(parse_query(query))
 
 
 def _range(since: Moment, until: Moment) -> dict[str, str]:
@@ -369,12 +379,12 @@ class RemoteStream(Facade[AsyncRemoteStream]):
 
     def fit(
         self,
-        request: Fit | Mapping[str, Any],
+        request: "Fit | Mapping[str, Any]",
         stop: threading.Event | None = None,
         *,
         since: Moment = None,
         until: Moment = None,
-    ) -> Fitted:
+    ) -> "Fitted":
         """Fits a model to the stream, and returns it with its cost.
 
         Args:
@@ -386,7 +396,7 @@ class RemoteStream(Facade[AsyncRemoteStream]):
         if stop is None:
             return finish(self._inner.fit(request, since=since, until=until))
 
-        async def stoppable() -> Fitted:
+        async def stoppable() -> "Fitted":
             link = self._inner._link
             async with aclosing(Session(link.session.options, Asyncio)) as session:
                 twin = AsyncRemoteStream(StreamLink(session, link.name, link.settings, link.identity))

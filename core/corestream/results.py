@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, Self
+from typing import Literal, Protocol, Self, runtime_checkable
 
 from pydantic import BaseModel, ConfigDict
 
@@ -12,6 +12,13 @@ from corestream.settings import Settings
 
 # A type of model may add fields of its own.
 _WITH_EXTRAS = ConfigDict(extra="allow")
+
+
+@runtime_checkable
+class Exportable(Protocol):
+    """A stream in process or on a service, as a source for `merge`."""
+
+    def export(self) -> bytes: ...
 
 
 class Reply(BaseModel):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from copy import deepcopy
 from itertools import chain, islice
-from typing import Any, Never, Protocol, Self, runtime_checkable
+from typing import Any, Never, Self
 
 from corestream.cache import Cache, Scope
 from corestream.data.items import Batch
@@ -20,7 +20,7 @@ from corestream.queries import Fit, Fitted, Query
 from corestream.reads.snapshot import Snapshot, checked_size
 from corestream.reads.view import View
 from corestream.reprs import short_repr
-from corestream.results import Coreset, Deleted, Evaluation, Info, Receipt, Summary, Trend
+from corestream.results import Coreset, Deleted, Evaluation, Exportable, Info, Receipt, Summary, Trend
 from corestream.settings import Settings, Window, parse_settings
 from corestream.trees import codec
 from corestream.trees.aging import is_maintenance_due
@@ -43,11 +43,6 @@ _Pickled = tuple[bytes, bytes, dict[str, bytes], list[bytes], Clock]
 
 # For the roll-ups of streams with many buckets or sources.
 _CACHE_BYTES = 256 * 2**20
-
-
-@runtime_checkable
-class Exportable(Protocol):
-    def export(self) -> bytes: ...
 
 
 class Stream:

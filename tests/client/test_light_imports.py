@@ -1,5 +1,6 @@
 """A program that only talks to a service loads neither numba nor SciPy."""
 
+import re
 import subprocess
 import sys
 
@@ -51,6 +52,13 @@ for line in [
 ]:
     assert main(line.split()) == 0, line
 """
+
+
+def test_importing_the_client_loads_no_model_and_no_tree():
+    script = "import sys, corestream_client; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "corestream.settings" in loaded
+    assert not re.findall(r"corestream\.(?:queries|models|methods|trees)|pyarrow", loaded)
 
 
 @pytest.mark.parametrize("script", [CLIENT, COMMANDS], ids=["client", "commands"])

@@ -16,8 +16,6 @@ from functools import cache, cached_property, update_wrapper
 from importlib import import_module
 from typing import Any, TypeVar, cast
 
-from threadpoolctl import ThreadpoolController
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # LLVM's flags that let a sum be reordered and fused. NaN and infinity keep their meaning.
@@ -97,6 +95,8 @@ class _SerialBlas:
 
 @cache
 def _controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
     import_module("scipy.linalg")  # Kernels call SciPy's own BLAS, which is found only once it is loaded.
     return ThreadpoolController()
 
