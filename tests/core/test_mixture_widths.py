@@ -137,3 +137,31 @@ def test_a_variance_floor_that_is_given_decides(trips):
 def test_a_constant_count_may_change_later():
     model = stream_of(np.c_[clusters(300), np.full(300, 2)]).fit({"type": "gmm", "k": 3}).model
     assert model.score_samples([[0, 0, 3]])[0] > -20
+
+
+def hostile_column(rng, n):
+    normal = rng.normal(size=n)
+    column = rng.choice(
+        [
+            normal,
+            rng.poisson(1, n),
+            np.full(n, normal[0]),
+            rng.standard_cauchy(n) ** 3,
+            normal * (rng.random(n) < 0.3),
+            np.arange(n) + 1.7e15,
+            np.where(rng.random(n) < 0.02, 10.0 ** rng.integers(5, 90), normal),
+        ]
+    )
+    return column * 10.0 ** (rng.integers(-100, 8) * (rng.random() < 0.2))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_table_and_weights_give_k_components_and_a_finite_cost(seed):
+    rng = np.random.default_rng(seed)
+    n = rng.choice([5, 30, 200, 9000], p=[0.3, 0.3, 0.3, 0.1])
+    rows = np.column_stack([hostile_column(rng, n) for _ in range(rng.choice([1, 2, 6, 15]))])
+    weights = rng.choice([np.ones(n), rng.integers(1, 9, n), 10.0 ** rng.uniform(-200, 40, n)])
+    request = {"type": "gmm", "k": 3, "covariance_type": rng.choice([*OWN_COVARIANCES, "tied"])}
+    fit = stream_of(rows, weights, size=20).fit(request)
+    assert np.isfinite([fit.lower, fit.upper, fit.bic]).all()
+    assert len(fit.shares) == min(3, len(np.unique(rows, axis=0)))

@@ -25,10 +25,7 @@ class ColumnScales:
     spreads: Floats
     """(d,) the median of a column's nonzero squared deviations. Always positive."""
     steps: Floats
-    """(d,) the distance between neighbouring values: 1 for counts, and 0.01 for prices in cents.
-
-    For a continuous column it is far below the spread of any group of rows, and so has no effect.
-    """
+    """(d,) the distance between neighbouring values: 1 for counts, 0.01 for cents, and 0 if continuous."""
     gridded: bool
     """Whether the rows fill the grid of their steps, as the bins of a histogram do."""
 
@@ -39,9 +36,10 @@ def column_scales(rows: Floats, weights: Floats) -> ColumnScales:
     some = rows[::stride]
     spreads = _spreads(some)
     steps = np.array([_step(column, weights[::stride]) for column in some.T])
-    varied = steps > 0
+    varied = (some != some[0]).any(0)
     # Evenly spread values span four times their median deviation.
-    log_cells = np.log(1 + 4 * np.sqrt(spreads[varied]) / steps[varied]).sum()
+    with np.errstate(divide="ignore", over="ignore"):
+        log_cells = np.log(1 + 4 * np.sqrt(spreads[varied]) / steps[varied]).sum()
     # The measured rows rule out most columns, which saves a pass over all of them.
     whole = np.flatnonzero(_is_whole(some))
     whole = whole[_is_whole(rows[:, whole])]
@@ -65,7 +63,9 @@ def _step(column: Floats, weights: Floats) -> float:
         return min(float(gaps[0]), 1.0)  # The second value may be a far outlier, and not a flag.
     masses = np.add.reduceat(weights[order], np.r_[0, starts])
     support = np.minimum(masses[1:], masses[:-1])
-    return float(np.quantile(gaps, _STEP_QUANTILE, weights=support, method="inverted_cdf"))
+    step = float(np.quantile(gaps, _STEP_QUANTILE, weights=support, method="inverted_cdf"))
+    # A discrete column has equal values, or gaps of one step between most of them.
+    return step if len(masses) < len(values) or np.median(gaps) < 1.5 * step else 0.0
 
 
 def _spreads(rows: Floats) -> Floats:

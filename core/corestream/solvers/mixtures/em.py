@@ -9,9 +9,8 @@ from corestream.arrays import Floats, Ints
 from corestream.geometry.gaussians import Mixture, density_work, mixture
 from corestream.numerics.allocation import empty
 from corestream.numerics.compiled import vector_kernel
-from corestream.numerics.covariances import inverse_factor
 from corestream.solvers.mixtures.evidence import Observations
-from corestream.solvers.mixtures.widths import Widths, pooled
+from corestream.solvers.mixtures.widths import Widths, blend, pooled
 from corestream.work import Work
 
 _BLOCK = 128
@@ -88,12 +87,8 @@ class EM:
 
     def density(self, components: Components) -> Mixture:
         """Its value at a row is the mean log-density over the row's cloud (see `Widths.row_variances`)."""
-        covariances = self.widths.blur(components.covariances)
-        if self.widths.matrices:
-            self.work.spend(covariances.size * covariances.shape[2] / 4)
-            whiteners = np.array([inverse_factor(covariance) for covariance in covariances])
-        else:
-            whiteners = covariances**-0.5
+        whiteners = self.widths.whiteners(components.covariances)
+        self.work.spend(whiteners.size * whiteners.shape[1] / 4)
         density = mixture(components.weights, components.means, whiteners)
         blur = (whiteners**2).sum(1) @ self.widths.row_variances / 2
         return replace(density, log_peaks=density.log_peaks - blur)
@@ -149,7 +144,7 @@ class EM:
             covariances = pooled(mass, moments.scatters)
             if self.outside is not None:
                 share, others = self.outside
-                covariances = (1 - share) * covariances + share * others
+                covariances = blend(covariances, others, share)
         else:
             covariances = widths.regularize(widths.in_form(moments.scatters), items, moments.distinct)
         return Run(Components(mass / mass.sum(), anchors + moments.offsets, covariances, items), moments.cost)

@@ -7,7 +7,7 @@ import numpy as np
 from corestream.arrays import Floats
 from corestream.numerics.covariances import shrink_eigenvalues, spectrum
 from corestream.solvers.mixtures.em import EM, Components
-from corestream.solvers.mixtures.widths import pooled
+from corestream.solvers.mixtures.widths import blend
 
 # With more sampled items per column than this, a covariance's sampling error changes nothing that matters.
 _AMPLE_ITEMS_PER_COLUMN = 200
@@ -34,9 +34,10 @@ def correct_for_sampling(em: EM, components: Components, count: int) -> Floats:
         return covariances
     targets = replace(em, data=em.data.evened()).run(components, 1, 0).components
     target_errors = np.minimum(_errors(em, targets), errors)
-    metric = widths.blur(pooled(components.weights, covariances) if len(errors) > 1 else covariances)[0]
-    if len(errors) == 1:
-        metric = np.diag(metric.diagonal())
+    if len(errors) > 1:
+        metric = widths.blur(widths.shared(covariances, components.items))[0]
+    else:
+        metric = np.diag(widths.blur(covariances)[0].diagonal())
     for j in scarce:
         em.work.spend(4 * d**3)
         own, target = widths.blur(np.array([covariances[j], targets.covariances[j]]))
@@ -44,7 +45,7 @@ def correct_for_sampling(em: EM, components: Components, count: int) -> Floats:
         extra_error = errors[j] - target_errors[j]
         # The share of the gap that sampling alone explains. The rest is drift, and stays.
         trust = min(_HEAVY_TAILS * d * (d + 1) * extra_error / max(gap, 1e-300), 1)
-        covariances[j] += trust * (targets.covariances[j] - covariances[j])
+        covariances[j] = blend(covariances[j], targets.covariances[j], trust)
         error = target_errors[j] + (1 - trust) ** 2 * extra_error - unsampled[j]
         if error > 0:
             covariances[j] = shrink_eigenvalues(covariances[j], metric, 1 / error)

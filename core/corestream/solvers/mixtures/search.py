@@ -172,7 +172,9 @@ def _splits(em: EM, components: Components, rng: np.random.Generator, first: int
         trials = []
         for mask in propose_splits(local.data, parent.means[0], parent.covariances[0], em.widths, rng):
             if mask.any() and not mask.all():
-                trials.append(local.run(local.fit_groups(np.array([mask, ~mask])), _TRIAL_STEPS, _TOLERANCE))
+                # The first row's side comes first, so that rounding cannot swap the two.
+                sides = np.array([mask == mask[0], mask != mask[0]])
+                trials.append(local.run(local.fit_groups(sides), _TRIAL_STEPS, _TOLERANCE))
                 if em.work.exhausted:
                     break
         if not trials:  # Any split will do: the rows differ by less than their columns' steps.

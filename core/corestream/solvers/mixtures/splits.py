@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints, sums_by
-from corestream.numerics.covariances import inverse_factor
 from corestream.numerics.deferred import scipy
 from corestream.numerics.sampling import draw_rows
 from corestream.solvers.mixtures.evidence import Observations
@@ -43,8 +42,7 @@ def propose_splits(
 ) -> Iterator[Mask]:
     """One side of each split, for rows with this mean and covariance. A mask may be empty or full."""
     offsets = data.rows - mean
-    blurred = widths.blur(covariance[None])[0]
-    whitener = inverse_factor(blurred) if widths.matrices else blurred**-0.5
+    whitener = widths.whiteners(covariance[None])[0]
     white = offsets @ whitener.T if widths.matrices else offsets * whitener
     squared = np.einsum("nd,nd->n", white, white)
     starts = draw_rows(data.weights, _DIRECTIONS, rng)
@@ -62,10 +60,11 @@ def propose_splits(
     if gain > 0:
         yield ball
     # A Gaussian has E[r⁴] = (1 + 2/d) E[r²]². Heavier tails suggest a core in a halo, or groups that cross.
-    typical = data.weights @ squared
-    if data.weights @ (squared / (typical or 1)) ** 2 > 1 + 2 * _HEAVY_TAILS / len(mean):
-        yield squared > typical
-    yield from _ties(data, blurred.diagonal() if widths.matrices else blurred[0], widths)
+    relative = squared / (squared.max() or 1)
+    typical = data.weights @ relative
+    if data.weights @ relative**2 > (1 + 2 * _HEAVY_TAILS / len(mean)) * typical**2:
+        yield relative > typical
+    yield from _ties(data, widths.diagonals(widths.blur(covariance[None]))[0], widths)
 
 
 def _unit(directions: Floats) -> Floats:
@@ -191,7 +190,7 @@ def _ties(data: Observations, variances: Floats, widths: Widths) -> Iterator[Mas
         modes = [_mode(columns[reach:, c][runs[:, c]]) for c in tied]
         masks = data.rows[:, tied] == modes
         mass = data.weights @ masks
-        gains = mass * np.log(variances[tied] / widths.row_variances[tied])
+        gains = mass * (np.log(variances[tied]) - np.log(widths.row_variances[tied]))
         yield masks[:, np.where(masks.all(0), -np.inf, gains).argmax()]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from corestream.arrays import Floats
 from corestream.geometry.gaussians import MATRIX_TYPES, CovarianceType
-from corestream.numerics.covariances import inverse_factor, spectrum
+from corestream.numerics.covariances import positive_definite, spectrum
 from corestream.solvers.mixtures.columns import ColumnScales
 
 # The share of each column's spread that keeps a block of repeated readings from having no variance at all.
@@ -24,7 +24,7 @@ _DEFAULT_FLOOR = 1e-12
 _ROUNDING_FLOOR = 1e-13
 # From this many items, exp(-(n - 1) / 2) is below any floor.
 _AMPLE_ITEMS = 70
-# A component this many times wider than the median one lends no shape: a far row may have stretched it.
+# A component with this many times the median one's deviation lends no shape: a far row may have stretched it.
 _STRETCHED = 100
 
 
@@ -73,12 +73,17 @@ class Widths:
         """The covariances of the rows' clouds, from those of the rows."""
         return self._add(covariances, self.row_variances)
 
+    def whiteners(self, covariances: Floats) -> Floats:
+        """A stack of the inverse Cholesky factors, or inverse deviations, of the blurred covariances."""
+        blurred = self.blur(covariances)
+        return np.array([positive_definite(each)[1] for each in blurred]) if self.matrices else blurred**-0.5
+
     def _add(self, covariances: Floats, variances: Floats) -> Floats:
         if not self.matrices:
-            return covariances + self.in_form(variances)
+            return np.abs(covariances) + self.in_form(variances)
         result = covariances.copy()
         diagonals = result.reshape(len(result), -1)[:, :: len(variances) + 1]
-        diagonals += variances + _ROUNDING_FLOOR * diagonals
+        diagonals[:] = np.abs(diagonals) * (1 + _ROUNDING_FLOOR) + variances
         return result
 
     def regularize(self, scatters: Floats, items: Floats, distinct: Floats) -> Floats:
@@ -91,23 +96,22 @@ class Widths:
         scarce = np.flatnonzero(items < max(self.least_items, _AMPLE_ITEMS))
         if not len(scarce):
             return scatters
-        shared = self._shared(scatters, np.minimum(distinct, items))
+        shared = self.shared(scatters, np.minimum(distinct, items))
         n = np.maximum(items[scarce], 1)[:, None, None]
         own = scatters[scarce]
         if n.min() < self.least_items:
-            metric = self.blur(shared)[0]
-            whitener = inverse_factor(metric) if self.matrices else None
-            precision = 1 / metric if whitener is None else whitener.T @ whitener
+            whitener = self.whiteners(shared)[0]
+            precision = whitener.T @ whitener if self.matrices else whitener**2
             sizes = np.minimum((own * precision).sum((1, 2), keepdims=True) / len(self.floor), 1)
-            own = own + np.maximum(1 - n / self.least_items, 0) * (sizes * shared - own)
+            own = blend(own, sizes * shared, np.maximum(1 - n / self.least_items, 0))
         covariances = scatters.copy()
-        covariances[scarce] = own + shared_part(n) * (shared - own)
+        covariances[scarce] = blend(own, shared, shared_part(n))
         return covariances
 
-    def _shared(self, scatters: Floats, distinct: Floats) -> Floats:
+    def shared(self, scatters: Floats, distinct: Floats) -> Floats:
         """The components' mean scatter. Each counts by its `distinct` items, so a single row has no say."""
         votes = np.maximum(distinct - 1, 1e-100)
-        sizes = self.diagonals(scatters) @ (1 / self.spreads)
+        sizes = (np.sqrt(self.diagonals(scatters).clip(0)) / np.sqrt(self.spreads)).max(1)
         order = np.argsort(sizes)
         median = sizes[order[np.searchsorted(np.cumsum(votes[order]), votes.sum() / 2)]]
         return pooled(votes * (sizes <= _STRETCHED * median), scatters)
@@ -126,11 +130,12 @@ class Widths:
         if not self.matrices:
             return np.maximum(floored, self.in_form(self.step_variances))
         steps = np.diag(self.step_variances)
-        for covariance in floored:
+        for j, covariance in enumerate(floored):
             # Along these axes the steps have the variances `shares`, and the component has 1 - shares.
             shares, axes = spectrum(steps, covariance + steps)
-            covariance += axes * np.maximum(2 * shares - 1, 0) @ axes.T
-        return np.asarray((floored + floored.transpose(0, 2, 1)) / 2)
+            raised = covariance + axes * np.maximum(2 * shares - 1, 0) @ axes.T
+            floored[j] = positive_definite((raised + raised.T) / 2)[0]
+        return floored
 
 
 def widths_for(scales: ColumnScales, covariance_type: CovarianceType, variance_floor: float | None) -> Widths:
@@ -144,6 +149,11 @@ def widths_for(scales: ColumnScales, covariance_type: CovarianceType, variance_f
 def shared_part(items: Floats) -> Floats:
     """The share of a component's covariance that comes from the others: all for one item, 1% for ten."""
     return np.asarray(np.exp((1 - np.minimum(items, 2 * _AMPLE_ITEMS)) / 2))
+
+
+def blend(own: Floats, other: Floats, share: Floats | float) -> Floats:
+    """`own` with this share of `other` in its place. No difference is taken, as it might cancel."""
+    return np.asarray((1 - share) * own + share * other)
 
 
 def pooled(weights: Floats, covariances: Floats) -> Floats:
