@@ -41,9 +41,7 @@ async def _info(context: Context, state: State) -> StreamInfo:
     head = state.head
     if not state.has_current_totals:
         with suppress(UnknownStream, DamagedData):
-            head = await context.pools.lookups.run(
-                context.trees.read, state.name, state.span(), lambda _, view: view.head
-            )
+            head = await context.pools.lookups.run(context.trees.current_totals, state)
     return StreamInfo(
         name=state.name,
         settings=state.scheme.settings,

@@ -12,7 +12,7 @@ from corestream.data.node import Node
 from corestream.reads.view import View
 from corestream.trees.codec import Part, checksum_of, decode_items, decode_part
 from corestream.trees.forest import Forest
-from corestream.trees.head import IdPage
+from corestream.trees.head import Head, IdPage
 from corestream.trees.parts import bytes_in_memory
 from corestream.trees.transaction import Change
 from corestream.trees.windows import Span
@@ -81,6 +81,13 @@ class Trees:
             except Outdated:
                 continue
         raise Busy(f"the stream {name} has changed faster than it could be read for {_PATIENCE_SECONDS} s")
+
+    def current_totals(self, state: State) -> Head:
+        """The head, without what has expired. This seldom needs the buffer, which may be large."""
+        try:
+            return self.view(state, state.span()).head
+        except Outdated:
+            return self.read(state.name, state.span(), lambda _, view: view.head)
 
     def view(self, state: State, span: Span, buffer: Sequence[Items] | None = None) -> View:
         """Its reads raise Outdated if they need a part that is gone."""

@@ -13,6 +13,7 @@ from corestream.io.buffers import occurrences
 from corestream.io.limits import check_numbers
 from corestream.limits import MAX_DIM, MAX_LEVELS, MAX_QUERY_NUMBERS
 from corestream.validation.checks import shown
+from corestream.work import reserve
 
 # Both are above what a valid body can have, and spare a longer one the cost of being parsed.
 SETTINGS_VALUES = 2 * (MAX_LEVELS + MAX_DIM)
@@ -53,9 +54,11 @@ def _field_count(value: object) -> int:
 
 def read_document(body: bytearray, most_values: int = QUERY_VALUES) -> dict[str, object]:
     """NaN passes here, so that the check which refuses it can name its place."""
-    check_numbers(occurrences(body, b","), most_values)
+    values = occurrences(body, b",")
+    check_numbers(values, most_values)
     if (lists := occurrences(body, b"[") + occurrences(body, b"{")) > MAX_LISTS:
         raise TooLarge(f"the JSON has {lists} lists and objects; the limit is {MAX_LISTS}")
+    reserve(DOCUMENT_VALUE * max(values, len(body) / _BYTES_PER_VALUE))
     text = json_text(body)
     try:
         document = from_json(text, allow_inf_nan=True)
