@@ -13,13 +13,18 @@ from corestream.io.buffers import occurrences
 from corestream.io.limits import check_numbers
 from corestream.limits import MAX_DIM, MAX_LEVELS, MAX_QUERY_NUMBERS
 from corestream.validation.checks import shown
-from corestream.work import reserve
+from corestream.work import Demand, reserve
 
 # Both are above what a valid body can have, and spare a longer one the cost of being parsed.
 SETTINGS_VALUES = 2 * (MAX_LEVELS + MAX_DIM)
 QUERY_VALUES = MAX_QUERY_NUMBERS + 1_000_000  # The largest field, and room for the others.
 # An empty list takes two bytes as text and forty times that as an object. The largest mixture has 220,000.
 MAX_LISTS = 500_000
+
+DOCUMENT_VALUE = Demand(3e-7, 100)
+"""What a value takes as a Python object in the parsed JSON, in the checked model, and in arrays."""
+# Long strings count as a value for every so many bytes.
+_BYTES_PER_VALUE = 32
 
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 """What msgspec raises for text that it cannot read."""
