@@ -15,6 +15,7 @@ from corestream.errors import InvalidInput, TooLarge
 from corestream.geometry.flats import Geometry
 from corestream.limits import MAX_MAGNITUDE, MAX_PADDED_NUMBERS
 from corestream.validation.checks import check_range, real_array, shown
+from corestream.work import Demand, reserve
 
 _LISTS = (list, tuple, np.ndarray)
 
@@ -55,6 +56,7 @@ class PointSetReader:
                 f"{self.key} has {count} sets, each stored as {numbers} numbers; "
                 f"send at most {MAX_PADDED_NUMBERS // numbers} sets in one batch"
             )
+        reserve(Demand(memory=8 * count * numbers))
         return np.full((count, *self.item_shape), np.nan)
 
     def _from_array(self, array: Floats) -> Floats:
