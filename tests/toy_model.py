@@ -7,7 +7,7 @@ import numpy as np
 from corestream.kinds import require_points
 from corestream.queries import FITS, QUERIES
 from corestream.queries.base import SumQuery, center_array, nearest_costs
-from corestream.queries.fit import Fit, Found
+from corestream.queries.fit import Fit, SearchResult
 from corestream.validation.schema import Coordinate
 
 
@@ -22,7 +22,7 @@ class MedianQuery(SumQuery):
     def vectors(self):
         return [self.median]
 
-    def pricing(self, scheme):
+    def cost_function(self, scheme):
         require_points(scheme.settings, "a median")
         median = center_array("median", self.vectors, scheme)
         return lambda items: nearest_costs(
@@ -40,4 +40,4 @@ class MedianFit(Fit):
     def search(self, job):
         require_points(job.retained.scheme.settings, "a median")
         median = np.quantile(job.items.values, 0.5, 0, weights=job.items.weights, method="inverted_cdf")
-        return Found(MedianQuery(median=median), extras={"rows_searched": len(job.items)})
+        return SearchResult(MedianQuery(median=median), extras={"rows_searched": len(job.items)})

@@ -41,14 +41,16 @@ def to_sklearn(model: Query) -> Any:
 def _gaussian_mixture(model: MixtureQuery) -> Any:
     from corestream.sklearn_classes import GaussianMixture
 
-    form, whiteners = model.covariance_type, model.density().whiteners
-    if form in MATRIX_TYPES:
+    covariance_type = model.covariance_type
+    whiteners = model.density().whiteners
+    if covariance_type in MATRIX_TYPES:
         factors = whiteners.transpose(0, 2, 1)
         precisions = factors @ whiteners
     else:
-        factors, precisions = whiteners, whiteners**2
-    part = UNSTACKED[form]
-    estimator = GaussianMixture(len(model.weights), covariance_type=form)
+        factors = whiteners
+        precisions = whiteners**2
+    part = UNSTACKED[covariance_type]
+    estimator = GaussianMixture(len(model.weights), covariance_type=covariance_type)
     estimator.weights_ = estimator.weights_init = np.array(model.weights)
     estimator.means_ = estimator.means_init = np.array(model.means)
     estimator.precisions_ = estimator.precisions_init = precisions[part].copy()

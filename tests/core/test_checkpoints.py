@@ -64,7 +64,7 @@ def test_a_large_coreset_is_encoded_in_steps_that_join_up():
 
 
 @pytest.mark.parametrize("name", QUERIES.classes)
-def test_pricing_in_blocks_gives_the_answer_of_pricing_at_once(name, monkeypatch):
+def test_costs_in_blocks_are_the_costs_of_all_items_at_once(name, monkeypatch):
     query, stream = parse_query({"type": name, **QUERIES.classes[name].example}), Stream(dim=2)
     stream.add(rows := ROWS[:1000, :2] * 5)
     whole, labels = stream.evaluate(query), query.predict(rows)

@@ -90,7 +90,7 @@ def test_a_row_a_thousand_deviations_from_every_component_has_a_finite_likelihoo
     assert answer.shares == [0.5, 0.5, 0]
 
 
-def test_a_changed_copy_of_a_query_is_priced_as_it_now_is():
+def test_a_changed_copy_of_a_query_is_evaluated_as_it_now_is():
     stream, query = stream_of([[0]]), MixtureQuery(weights=[1], means=[[0]], covariances=[[[1]]])
     before = stream.evaluate(query).cost
     assert stream.evaluate(query.model_copy(update={"means": [[2.0]]})).cost == pytest.approx(before + 2)

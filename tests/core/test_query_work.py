@@ -17,10 +17,10 @@ def stream_of(count):
 
 
 @pytest.mark.parametrize("query", EXAMPLES, ids=QUERIES.classes)
-def test_every_use_of_a_query_is_refused_past_the_limit_before_any_pricing(query, monkeypatch):
+def test_every_use_of_a_query_is_refused_past_the_limit_before_any_cost(query, monkeypatch):
     monkeypatch.setattr("corestream.queries.base.MAX_QUERY_WORK", query.work(100, 2))
     assert stream_of(100).evaluate(query).count == len(query.predict(np.ones((100, 2))))
-    monkeypatch.setattr(type(query), "pricing", lambda *_: pytest.fail("priced"))
+    monkeypatch.setattr(type(query), "cost_function", lambda *_: pytest.fail("evaluated"))
     with pytest.raises(TooLarge, match=r"units of work; the limit is .*smaller model"):
         stream_of(101).evaluate(query)
     for use in (query.predict, query.score_samples):

@@ -13,7 +13,7 @@ from corestream.numerics.compiled import vector_kernel
 _BLOCK = 128
 # A component this many nats below the best changes no digit of their sum.
 _NEGLIGIBLE = 40.0
-# Up to here, loops that skip the upper triangle beat a matrix product.
+# Up to this many columns, loops that skip the upper triangle beat a matrix product.
 _WIDEST_LOOPED = 32
 # Tied components this many deviations apart would lose too many digits if rows were whitened only once.
 _FARTHEST_SHARED = 1e5
@@ -43,18 +43,20 @@ class Mixture:
 
     def log_densities(self, rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
         """Each row's log-density (n,), and the weight that each component is responsible for (k,)."""
-        return self._measured(rows, weights, np.empty((0, 0)))
+        return self._evaluate(rows, weights, np.empty((0, 0)))
 
-    def memberships(self, rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        """Each row's log-density (n,), and its weight split among the components (k, n): EM's E step."""
-        split = np.empty((len(self.means), len(rows)))
-        return self._measured(rows, weights, split)[0], split
+    def responsibilities(self, rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """Each row's log-density (n,), and weight × responsibility for each component (k, n): the E step."""
+        weighted = np.empty((len(self.means), len(rows)))
+        return self._evaluate(rows, weights, weighted)[0], weighted
 
-    def _measured(self, rows: Floats, weights: Floats, split: Floats) -> tuple[Floats, Floats]:
+    def _evaluate(self, rows: Floats, weights: Floats, weighted: Floats) -> tuple[Floats, Floats]:
         if self._white_means is None:
-            return _log_densities(rows, weights, self.log_peaks, self.means, self.whiteners, split)
+            return _log_densities(rows, weights, self.log_peaks, self.means, self.whiteners, weighted)
         ones = np.ones((1, 1, rows.shape[1]))
-        return _log_densities(self._whitened(rows), weights, self.log_peaks, self._white_means, ones, split)
+        return _log_densities(
+            self._whitened(rows), weights, self.log_peaks, self._white_means, ones, weighted
+        )
 
     @cached_property
     def _white_means(self) -> Floats | None:
@@ -77,14 +79,14 @@ def mixture(weights: Floats, means: Floats, whiteners: Floats) -> Mixture:
     return Mixture(log_peaks, np.ascontiguousarray(means), np.ascontiguousarray(whiteners))
 
 
-def covariance_shape(form: CovarianceType, k: int, d: int) -> tuple[int, ...]:
+def covariance_shape(covariance_type: CovarianceType, k: int, d: int) -> tuple[int, ...]:
     """scikit-learn's, for k components and d columns."""
-    return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[form]
+    return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[covariance_type]
 
 
-def density_work(rows: int, k: int, d: int, form: CovarianceType) -> float:
+def density_work(rows: int, k: int, d: int, covariance_type: CovarianceType) -> float:
     """The work of the rows' densities, or of a step of EM on them."""
-    return rows * k * (20 + 3 * d + (d * d / 6 if form in MATRIX_TYPES else 0))
+    return rows * k * (20 + 3 * d + (d * d / 6 if covariance_type in MATRIX_TYPES else 0))
 
 
 @vector_kernel
@@ -129,26 +131,44 @@ def _white_norms(whitener: Floats, offsets: Floats, white: Floats, norms: Floats
         for r in range(d):
             row[:] = 0.0
             for c in range(0, r - 2, 3):
-                w0, w1, w2 = whitener[r, c], whitener[r, c + 1], whitener[r, c + 2]
-                x0, x1, x2 = offsets[c], offsets[c + 1], offsets[c + 2]
+                w0 = whitener[r, c]
+                w1 = whitener[r, c + 1]
+                w2 = whitener[r, c + 2]
+                x0 = offsets[c]
+                x1 = offsets[c + 1]
+                x2 = offsets[c + 2]
                 for i in range(width):
                     row[i] += w0 * x0[i] + w1 * x1[i] + w2 * x2[i]
             # The row's last one to three terms; those past the diagonal count as 0.
             c = r - r % 3
-            w0, w1, w2 = whitener[r, c], whitener[r, r - 1] * (r % 3 == 2), whitener[r, r] * (r > c)
-            x0, x1, x2 = offsets[c], offsets[r - 1], offsets[r]
+            w0 = whitener[r, c]
+            w1 = whitener[r, r - 1] * (r % 3 == 2)
+            w2 = whitener[r, r] * (r > c)
+            x0 = offsets[c]
+            x1 = offsets[r - 1]
+            x2 = offsets[r]
             for i in range(width):
                 norms[i] += (row[i] + w0 * x0[i] + w1 * x1[i] + w2 * x2[i]) ** 2
 
 
 @vector_kernel
 def _log_densities(
-    rows: Floats, weights: Floats, log_peaks: Floats, means: Floats, whiteners: Floats, split: Floats
+    rows: Floats, weights: Floats, log_peaks: Floats, means: Floats, whiteners: Floats, weighted: Floats
 ) -> tuple[Floats, Floats]:
-    (n, d), k = rows.shape, len(means)
-    densities, served = np.empty(n), np.zeros(k)
-    block, offsets, white = np.zeros((d, _BLOCK)), np.empty((d, _BLOCK)), np.empty((d, _BLOCK))
-    terms, best, total = np.empty((k, _BLOCK)), np.empty(_BLOCK), np.empty(_BLOCK)
+    """The rows' log-densities, and the weight that each component takes. Fills `weighted` unless it is empty.
+
+    Rows are transposed a block at a time, so that the inner loops run over rows, in SIMD lanes.
+    """
+    n, d = rows.shape
+    k = len(means)
+    densities = np.empty(n)
+    served = np.zeros(k)
+    block = np.zeros((d, _BLOCK))
+    offsets = np.empty((d, _BLOCK))
+    white = np.empty((d, _BLOCK))
+    terms = np.empty((k, _BLOCK))
+    best = np.empty(_BLOCK)
+    total = np.empty(_BLOCK)
     for start in range(0, n, _BLOCK):
         width = min(_BLOCK, n - start)
         for i in range(width):
@@ -156,7 +176,9 @@ def _log_densities(
                 block[c, i] = rows[start + i, c]
         best[:] = -np.inf
         for j in range(k):
-            whitener, term, peak = whiteners[j % len(whiteners)], terms[j], log_peaks[j]
+            whitener = whiteners[j % len(whiteners)]
+            term = terms[j]
+            peak = log_peaks[j]
             for c in range(d):
                 mean = means[j, c]
                 for i in range(_BLOCK):
@@ -175,13 +197,14 @@ def _log_densities(
             densities[start + i] = best[i] + np.log(total[i])
             total[i] = weights[start + i] / total[i]
         for j in range(k):
-            term, mass = terms[j], 0.0
+            term = terms[j]
+            mass = 0.0
             for i in range(width):
                 term[i] *= total[i]
                 mass += term[i]
             served[j] += mass
-            if len(split):
-                kept = split[j, start : start + width]
+            if len(weighted):
+                kept = weighted[j, start : start + width]
                 for i in range(width):
                     kept[i] = term[i]
     return densities, served

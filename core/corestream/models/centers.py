@@ -13,7 +13,7 @@ from corestream.geometry.flats import Geometry, Sites, sites_at
 from corestream.kinds import Kind
 from corestream.limits import MAX_MAGNITUDE, MAX_SET_SIZE, MAX_WEIGHT
 from corestream.methods.scheme import Scheme
-from corestream.queries.base import Centers, Column, Pricing, Query, center_array, nearest_costs
+from corestream.queries.base import Centers, Column, CostFunction, Query, center_array, nearest_costs
 from corestream.validation.schema import Finite
 
 # Centres of each distinct weight take a pass of their own, with this much work for each item.
@@ -58,25 +58,29 @@ class CentersQuery(Query):
             raise InvalidInput("center_weights is for coloured point-sets, and this stream has no colours")
         return checked_sites(center_array("centers", self.centers, scheme), self.colors, geometry)
 
-    def pricing_by(self, loss: Callable[[Floats], Floats], scheme: Scheme) -> Pricing:
-        """Prices each item at the `loss` of its squared distance to its cheapest centre."""
-        sites, kind = self.sites(scheme), scheme.kind
+    def nearest_center_costs(self, loss: Callable[[Floats], Floats], scheme: Scheme) -> CostFunction:
+        """An item costs the `loss` of its squared distance to its cheapest centre."""
+        sites = self.sites(scheme)
+        kind = scheme.kind
         return lambda items: nearest_costs(*self._served(kind, items, sites, loss), items, len(sites))
 
     def _served(
-        self, kind: Kind, items: Items, sites: Sites, price: Callable[[Floats], Floats]
+        self, kind: Kind, items: Items, sites: Sites, loss: Callable[[Floats], Floats]
     ) -> tuple[Ints, Floats]:
         if self.colors is None:
             labels, squared = kind.nearest(items.values, sites.points)
-            return labels, price(squared)
-        flats, factors = kind.geometry.flats(items.values), self.factors
+            return labels, loss(squared)
+        flats = kind.geometry.flats(items.values)
+        factors = self.factors
         check_colors_serve(sites, flats.lengths, items.indices)
-        labels, costs = np.zeros(len(items), np.int64), np.full(len(items), np.inf)
+        labels = np.zeros(len(items), np.int64)
+        costs = np.full(len(items), np.inf)
         for group in members_by(factors):
             nearest = flats.nearest(sites.take(group))
-            offers = factors[group[0]] * price(nearest.squared)
+            offers = factors[group[0]] * loss(nearest.squared)
             cheaper = (offers < costs) & np.isfinite(nearest.squared)
-            labels[cheaper], costs[cheaper] = group[nearest.labels[cheaper]], offers[cheaper]
+            labels[cheaper] = group[nearest.labels[cheaper]]
+            costs[cheaper] = offers[cheaper]
         return labels, costs
 
 

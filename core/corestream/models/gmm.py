@@ -1,7 +1,7 @@
 """Gaussian mixtures, in scikit-learn's types and shapes."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -12,7 +12,6 @@ from corestream.data.items import Items, no_items
 from corestream.errors import InvalidInput, TooLarge
 from corestream.geometry.gaussians import (
     MATRIX_TYPES,
-    UNSTACKED,
     CovarianceType,
     Mixture,
     covariance_shape,
@@ -29,26 +28,21 @@ from corestream.queries import FITS, QUERIES
 from corestream.queries.base import (
     Centers,
     Column,
+    CostFunction,
     Costs,
-    Pricing,
     SumQuery,
     center_array,
     check_query_size,
 )
 from corestream.queries.columns import match_columns
-from corestream.queries.fit import OUT_OF_WORK, Clusters, Fit, Fitted, Found, Score, too_few_items
+from corestream.queries.fit import OUT_OF_WORK, Clusters, Fit, Fitted, Score, SearchResult, too_few_items
 from corestream.results import Evaluation
 from corestream.settings import Settings
 from corestream.solvers.job import Job
-from corestream.solvers.mixtures.em import EM, Components, Run
-from corestream.solvers.mixtures.evidence import read_evidence
-from corestream.solvers.mixtures.sampling import correct_for_sampling
-from corestream.solvers.mixtures.search import search
-from corestream.solvers.mixtures.widths import widths_for
+from corestream.solvers.mixtures.solver import MixtureSolver, Solution, Start
 from corestream.trees.retained import Retained
 from corestream.validation.checks import place, real_array
 from corestream.validation.schema import Finite, Model
-from corestream.work import Work
 
 MAX_CHOICES = 50
 
@@ -58,8 +52,6 @@ _SYMMETRY_TOLERANCE = 1e-5
 _REFIT_STEPS = 30
 # The search ends after one round with no gain for each this many of `n_init`.
 _STARTS_PER_ROUND = 5
-# The share of Akaike's optimism that is allowed for the search's choices. Raking removes most of the rest.
-_SEARCH_OPTIMISM = 0.05
 
 
 @QUERIES.register
@@ -89,17 +81,17 @@ class MixtureQuery(SumQuery):
     def table(self, labels: list[str]) -> list[Column]:
         return [("weight", self.weights), *super().table(labels)]
 
-    def pricing(self, scheme: Scheme) -> Pricing:
+    def cost_function(self, scheme: Scheme) -> CostFunction:
         require_points(scheme.settings, "a Gaussian mixture")
         center_array("means", self.means, scheme)
         density = self.density()
         least = -float(scipy.special.logsumexp(density.log_peaks))
 
-        def price(items: Items) -> Costs:
+        def costs_of(items: Items) -> Costs:
             log_densities, served = density.log_densities(items.values, items.weights)
             return Costs(-log_densities, served, least=least)
 
-        return price
+        return costs_of
 
     def predict(self, items: Any, settings: Settings | None = None, *, sets: str | None = None) -> Ints:
         return np.asarray(self.predict_proba(items, settings, sets=sets).argmax(1))
@@ -110,22 +102,23 @@ class MixtureQuery(SumQuery):
         """(n, k): the chance that each row came from each component. If all overflow, their weights."""
         _, checked = self._prepare(items, settings, sets)
         with serial_blas():
-            chances = self.density().memberships(checked.values, checked.weights)[1].T
-        return np.where(np.isnan(chances), self.weights, chances)
+            responsibilities = self.density().responsibilities(checked.values, checked.weights)[1].T
+        return np.where(np.isnan(responsibilities), self.weights, responsibilities)
 
     def extras(self, cost: float, weight: float) -> dict[str, Any]:
         return {"mean_log_likelihood": -cost / weight if weight else None}
 
-    def answer(self, retained: Retained, price: Pricing) -> Evaluation:
-        reply = super().answer(retained, price)
+    def answer(self, retained: Retained, costs_of: CostFunction) -> Evaluation:
+        reply = super().answer(retained, costs_of)
         log_z = (
-            1 - price(no_items(retained.scheme.kind.item_shape)).least
+            1 - costs_of(no_items(retained.scheme.kind.item_shape)).least
         )  # Equation 51 of the mixture paper.
         return reply.model_copy(update={"phi": reply.cost + reply.total_weight * log_z})
 
     @property
     def free_parameters(self) -> int:
-        k, d = len(self.means), len(self.means[0])
+        k = len(self.means)
+        d = len(self.means[0])
         matrix = d * (d + 1) // 2
         spreads = {"full": k * matrix, "tied": matrix, "diag": k * d, "spherical": k}[self.covariance_type]
         return k - 1 + k * d + spreads
@@ -145,7 +138,8 @@ class MixtureQuery(SumQuery):
         return self.model_copy(update=changes)
 
     def density(self) -> Mixture:
-        means, weights = real_array("means", self.means), np.array(self.weights)
+        means = real_array("means", self.means)
+        weights = np.array(self.weights)
         if len(weights) != len(means):
             raise InvalidInput(f"weights has {len(weights)} values; means has {len(means)} components")
         if abs(weights.sum() - 1) > _SUM_TOLERANCE:
@@ -239,20 +233,9 @@ class MixtureFit(Fit):
         return [self.k] if isinstance(self.k, int) else None if self.k is None else sorted(set(self.k))
 
     @property
-    def _form(self) -> CovarianceType:
+    def _covariance_type(self) -> CovarianceType:
         inherits = self.init is not None and "covariance_type" not in self.model_fields_set
         return self.init.covariance_type if self.init and inherits else self.covariance_type
-
-    def _check_size(self, job: Job, choices: list[int]) -> None:
-        (n, d), form = job.items.values.shape, self._form
-        k = min(max(choices), n)
-        numbers = max(math.prod(covariance_shape(form, k, d)), k * d)
-        remedy = "lower k" + (", or choose covariance_type 'diag'" if form in MATRIX_TYPES else "")
-        if numbers > MAX_QUERY_NUMBERS:
-            raise TooLarge(
-                f"the model would have {numbers} numbers; the limit is {MAX_QUERY_NUMBERS}; {remedy}"
-            )
-        job.work.require(10 * sum(density_work(n, min(k, n), d, form) for k in choices), remedy)
 
     def answer(self, job: Job) -> Fitted:
         require_points(job.retained.scheme.settings, "a Gaussian mixture")
@@ -260,26 +243,51 @@ class MixtureFit(Fit):
         self._check_size(job, choices)
         if self.init is not None:
             self.init.evaluate(job.retained)  # Refuses a start that does not suit the stream.
-        solver = self._solver(job)
+        solver, init, columns = self._prepare(job)
         candidates = []
         for k in choices:
             work = replace(job.work, limit=job.work.limit * k / sum(choices), spent=0)
-            model, run = solver.solve(k, work)
+            solution = solver.solve(self._start(k, init), self.max_iter, self.tol, work)
+            model = self._model(solution, columns)
             notes = too_few_items(k, len(model.means)) + (OUT_OF_WORK,) * work.exhausted
-            found = Found(model, run.converged, notes, least_optimism=solver.search_optimism(run))
-            candidates.append((found, solver.score(model, k, run)))
-        found, score = min(candidates, key=lambda candidate: getattr(candidate[1], self.criterion))
+            result = SearchResult(model, solution.converged, notes, least_optimism=solution.search_optimism)
+            cost = model.evaluate(job.retained).cost
+            penalty = solver.penalty(solution, model.free_parameters)
+            bic = 2 * cost + penalty * math.log(max(solver.effective_items, 2))
+            score = Score(k=k, cost=cost, bic=bic, aic=2 * cost + 2 * penalty, converged=solution.converged)
+            candidates.append((result, score))
+        result, score = min(candidates, key=lambda candidate: getattr(candidate[1], self.criterion))
         extras: dict[str, Any] = {"bic": score.bic, "aic": score.aic}
         if isinstance(self.k, list | ClusterRange):
             extras["scores"] = [score for _, score in candidates]
-        return self.reply(replace(found, extras=extras), job)
+        return self.reply(replace(result, extras=extras), job)
 
-    def search(self, job: Job) -> Found:
-        model, run = self._solver(job).solve(job.k, job.work)
-        return Found(model, run.converged)
+    def search(self, job: Job) -> SearchResult:
+        solver, init, columns = self._prepare(job)
+        solution = solver.solve(self._start(job.k, init), self.max_iter, self.tol, job.work)
+        return SearchResult(self._model(solution, columns), solution.converged)
 
-    def _solver(self, job: Job) -> "_Solver":
-        """With an `init` that has only some of the stream's columns, the fit is on those."""
+    def refit_request(self, model: MixtureQuery) -> Self:
+        """Continues from the model. A new search may end at another optimum, which is only noise."""
+        return self.model_copy(update={"init": model, "max_iter": min(self.max_iter, _REFIT_STEPS)})
+
+    def _check_size(self, job: Job, choices: list[int]) -> None:
+        n, d = job.items.values.shape
+        covariance_type = self._covariance_type
+        k = min(max(choices), n)
+        numbers = max(math.prod(covariance_shape(covariance_type, k, d)), k * d)
+        remedy = "lower k" + (", or choose covariance_type 'diag'" if covariance_type in MATRIX_TYPES else "")
+        if numbers > MAX_QUERY_NUMBERS:
+            raise TooLarge(
+                f"the model would have {numbers} numbers; the limit is {MAX_QUERY_NUMBERS}; {remedy}"
+            )
+        job.work.require(10 * sum(density_work(n, min(k, n), d, covariance_type) for k in choices), remedy)
+
+    def _prepare(self, job: Job) -> tuple[MixtureSolver, MixtureQuery | None, list[str] | None]:
+        """The solver, `init` in the order of the stream's columns, and the names of those that are fitted.
+
+        With an `init` that has only some of the stream's columns, the fit is on those.
+        """
         settings = job.retained.scheme.settings
         init = self.init
         positions = list(range(settings.dim))
@@ -287,80 +295,17 @@ class MixtureFit(Fit):
             init = init.reorder(np.argsort(match.positions))
             positions = sorted(match.positions)
             job = replace(job, items=replace(match, positions=positions).select(job.items))
-        data, scales = read_evidence(job)
-        em = EM(data, widths_for(scales, self._form, self.variance_floor), job.work)
-        return _Solver(self, init, em, job.retained, positions)
+        solver = MixtureSolver(job, positions, self._covariance_type, self.variance_floor)
+        return solver, init, settings.columns and [settings.columns[position] for position in positions]
 
-    def lighter(self, model: MixtureQuery) -> Self:
-        """Continues from the model. A new search may end at another optimum, which is only noise."""
-        steps = min(self.max_iter, _REFIT_STEPS)
-        return self.model_copy(update={"init": model, "max_iter": steps})
+    def _start(self, k: int, init: MixtureQuery | None) -> Start | Mixture:
+        return init.density() if init else Start(k, math.ceil(self.n_init / _STARTS_PER_ROUND), self.seed)
 
-
-@dataclass(frozen=True, eq=False)
-class _Solver:
-    """Fits each k of a request to the same rows."""
-
-    request: MixtureFit
-    init: MixtureQuery | None
-    em: EM
-    retained: Retained
-    positions: list[int]
-    """The stream's columns that the rows have."""
-
-    def solve(self, k: int, work: Work) -> tuple[MixtureQuery, Run]:
-        request = self.request
-        em = replace(self.em, work=work)
-        # Each k has its own random numbers, so its model is the same whichever others are tried beside it.
-        rng = np.random.default_rng([request.seed, k])
-        patience = math.ceil(request.n_init / _STARTS_PER_ROUND)
-        start = search(em, k, patience, rng) if self.init is None else self.init.density()
-        run = em.run(start, request.max_iter, request.tol)
-        return self._model(run.components), run
-
-    def _model(self, components: Components) -> MixtureQuery:
-        widths = self.em.widths
-        positions = self.positions
-        exact = self.retained.statistics
-        assert exact is not None
-        means = components.means
-        covariances = components.covariances
-        # One component takes the stream's exact mean and covariance, where that is kept.
-        if len(components) == 1 and not widths.matrices:
-            means = exact.mean[None, positions]
-            covariances = widths.in_form(exact.variance[positions])[None, None]
-        elif len(components) == 1 and exact.covariance is not None:
-            means = exact.mean[None, positions]
-            covariances = exact.covariance[np.ix_(positions, positions)][None]
-        elif not self.retained.exact:
-            covariances = correct_for_sampling(self.em, components, exact.count)
-        names = self.retained.scheme.settings.columns
+    def _model(self, solution: Solution, columns: list[str] | None) -> MixtureQuery:
         return MixtureQuery(
-            columns=names and [names[position] for position in positions],
-            weights=components.weights.tolist(),
-            means=means.tolist(),
-            covariances=widths.finish(covariances)[UNSTACKED[widths.covariance_type]].tolist(),
-            covariance_type=widths.covariance_type,
+            columns=columns,
+            weights=solution.weights.tolist(),
+            means=solution.means.tolist(),
+            covariances=solution.covariances.tolist(),
+            covariance_type=self._covariance_type,
         )
-
-    def score(self, model: MixtureQuery, k: int, run: Run) -> Score:
-        """BIC and AIC for sampled data: a parameter costs as much as one observed item weighs.
-
-        With unit weights and no sampling that is 1, and these are the usual criteria. Each component's own
-        items count, because those of a rare one are sampled far more densely.
-        """
-        each = self.em.widths.parameters
-        items = self.em.data.effective_items
-        item_weights = run.components.weights / np.maximum(run.components.items, 1)
-        shared = model.free_parameters - len(item_weights) * each
-        penalty = (each * item_weights.sum() + shared / items) * self.retained.head.total_weight
-        cost = model.evaluate(self.retained).cost
-        bic = 2 * cost + penalty * math.log(max(items, 2))
-        return Score(k=k, cost=cost, bic=bic, aic=2 * cost + 2 * penalty, converged=run.converged)
-
-    def search_optimism(self, run: Run) -> float:
-        """What choosing among local optima gains on the sample alone, per unit of weight."""
-        if self.init is not None or len(run.components) == 1:
-            return 0.0
-        unsampled = max(1 - self.em.data.effective_items / self.retained.head.count, 0)
-        return _SEARCH_OPTIMISM * unsampled * (self.em.score(run) - run.cost)

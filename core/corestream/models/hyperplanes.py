@@ -12,9 +12,17 @@ from corestream.kinds import require_points
 from corestream.limits import MAX_QUERY_CENTERS
 from corestream.methods.scheme import Scheme
 from corestream.queries import FITS, QUERIES
-from corestream.queries.base import Centers, Column, Costs, Pricing, SumQuery, center_array, nearest_costs
-from corestream.queries.fit import Fit, Found, too_few_items
-from corestream.solvers.hyperplanes import Problem
+from corestream.queries.base import (
+    Centers,
+    Column,
+    CostFunction,
+    Costs,
+    SumQuery,
+    center_array,
+    nearest_costs,
+)
+from corestream.queries.fit import Fit, SearchResult, too_few_items
+from corestream.solvers.hyperplanes import KPlanes
 from corestream.solvers.job import Job, relative
 from corestream.validation.schema import Finite
 
@@ -47,14 +55,14 @@ class HyperplanesQuery(SumQuery):
         with np.errstate(over="ignore"):
             return unit_planes(normals, np.array(self.offsets))
 
-    def pricing(self, scheme: Scheme) -> Pricing:
+    def cost_function(self, scheme: Scheme) -> CostFunction:
         planes = self.planes(scheme)
 
-        def price(items: Items) -> Costs:
+        def costs_of(items: Items) -> Costs:
             with np.errstate(over="ignore"):  # A plane that is too far to measure serves no row.
                 return nearest_costs(*planes.nearest(items.values), items, len(planes))
 
-        return price
+        return costs_of
 
 
 @FITS.register
@@ -67,11 +75,11 @@ class HyperplanesFit(Fit):
     tol: Finite = Field(default=1e-4, ge=0, lt=1)
     """Steps end when one gains no more than this part of the cost."""
 
-    def search(self, job: Job) -> Found:
+    def search(self, job: Job) -> SearchResult:
         require_points(job.retained.scheme.settings, "a hyperplanes fit")
-        problem = Problem(job.items.values, relative(job.items.weights), job.work)
-        job.work.require(2 * problem.step_work(job.k), "lower k, or use fewer columns")
-        planes, converged = problem.solved(job.k, self.n_init, job.rng, self.max_iter, self.tol)
+        solver = KPlanes(job.items.values, relative(job.items.weights), job.work)
+        job.work.require(2 * solver.step_work(job.k), "lower k, or use fewer columns")
+        planes, converged = solver.solve(job.k, self.n_init, job.rng, self.max_iter, self.tol)
         notes = () if job.work.exhausted else too_few_items(job.k, len(planes))
         model = HyperplanesQuery(normals=planes.normals.tolist(), offsets=planes.offsets.tolist())
-        return Found(model, converged, notes)
+        return SearchResult(model, converged, notes)

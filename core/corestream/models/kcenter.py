@@ -17,12 +17,12 @@ from corestream.methods.scheme import Scheme, scheme_for
 from corestream.models.centers import CentersQuery, Colors, center_fields, check_one_per_center, checked_sites
 from corestream.numerics.sampling import shares
 from corestream.queries import FITS, QUERIES
-from corestream.queries.base import Centers, Pricing, center_array, check_query_size
+from corestream.queries.base import Centers, CostFunction, center_array, check_query_size
 from corestream.queries.columns import match_columns
-from corestream.queries.fit import Fit, Found, too_few_items
+from corestream.queries.fit import Fit, SearchResult, too_few_items
 from corestream.results import Evaluation
 from corestream.solvers.job import Job
-from corestream.solvers.kcenter import Search, distinct_items
+from corestream.solvers.kcenter import KCenter, distinct_items
 from corestream.trees.retained import Retained
 from corestream.validation.schema import Finite
 
@@ -40,16 +40,16 @@ class KCenterQuery(CentersQuery):
 
     type: Literal["kcenter"] = "kcenter"
 
-    def pricing(self, scheme: Scheme) -> Pricing:
-        return self.pricing_by(np.sqrt, scheme)
+    def cost_function(self, scheme: Scheme) -> CostFunction:
+        return self.nearest_center_costs(np.sqrt, scheme)
 
-    def answer(self, retained: Retained, price: Pricing) -> Evaluation:
+    def answer(self, retained: Retained, costs_of: CostFunction) -> Evaluation:
         sites = self._stream_sites(retained)
-        costs = [price(part) for part in retained.parts]
-        served = np.sum([priced.served for priced in costs], 0, float)
+        costs = [costs_of(part) for part in retained.parts]
+        served = np.sum([part_costs.served for part_costs in costs], 0, float)
         covers = [node.cover for node in retained.nodes if not node.exact]
-        costs += [price(cover.items) for cover in covers]
-        seen = max(priced.each.max(initial=0) for priced in costs)
+        costs += [costs_of(cover.items) for cover in covers]
+        seen = max(part_costs.each.max(initial=0) for part_costs in costs)
         reach = max([seen, *(self._reach(retained, cover, sites) for cover in covers)])
         margin, slack = (
             (_ROUNDING, _UNDERFLOW + _slack(retained, sites.points[served > 0])) if covers else (0, 0)
@@ -91,8 +91,8 @@ class KCenterQuery(CentersQuery):
 def _slack(retained: Retained, centers: Floats) -> float:
     if not retained.scheme.kind.geometry.lines or retained.statistics is None:
         return 0.0
-    ways = np.maximum(centers - retained.statistics.low, retained.statistics.high - centers)
-    return float(_LINE_ROUNDING * np.sqrt(centers.shape[1]) * np.linalg.norm(ways, axis=1).max())
+    moves = np.maximum(centers - retained.statistics.low, retained.statistics.high - centers)
+    return float(_LINE_ROUNDING * np.sqrt(centers.shape[1]) * np.linalg.norm(moves, axis=1).max())
 
 
 @FITS.register
@@ -114,8 +114,9 @@ class KCenterFit(Fit):
         check_one_per_center("colors", self.colors, "fixed", len(self.fixed or []))
         return self
 
-    def search(self, job: Job) -> Found:
-        total, kind = job.retained.head.total_weight, job.retained.scheme.kind
+    def search(self, job: Job) -> SearchResult:
+        total = job.retained.head.total_weight
+        kind = job.retained.scheme.kind
         if self.outliers >= total:
             raise InvalidInput(f"outliers is {self.outliers:g}; it must be below the total weight, {total:g}")
         fixed = []
@@ -125,12 +126,13 @@ class KCenterFit(Fit):
                     center_array("fixed", self.fixed, job.retained.scheme), self.colors, kind.geometry
                 )
             ]
-        items, given = distinct_items(job), len(self.fixed or [])
+        items = distinct_items(job)
+        given = len(self.fixed or [])
         count = given + min(job.k, len(items))
         check_query_size("the model", count * kind.geometry.dim)
         job.work.require(count * items.values.size, "lower k")
         on_items = self.on_items and holds_points(job.retained.scheme.settings)
-        search = Search(job, items, kind.geometry.flats(items.values), self.outliers, on_items)
+        search = KCenter(job, items, kind.geometry.flats(items.values), self.outliers, on_items)
         picks, radius = (search.after(fixed[0]) if fixed else search).best(self.n_init)
 
         sites = joined_sites([*fixed, picks.sites])
@@ -140,4 +142,4 @@ class KCenterFit(Fit):
             chosen = items.take(picks.rows)
             extras["indices"] = [None] * given + chosen.indices.tolist()
             extras["ids"] = None if chosen.ids is None else [None] * given + chosen.ids.tolist()
-        return Found(model, notes=too_few_items(given + job.k, len(sites)), extras=extras)
+        return SearchResult(model, notes=too_few_items(given + job.k, len(sites)), extras=extras)

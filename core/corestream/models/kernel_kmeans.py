@@ -18,14 +18,14 @@ from corestream.queries import FITS, QUERIES
 from corestream.queries.base import (
     Centers,
     Column,
+    CostFunction,
     Costs,
-    Pricing,
     SumQuery,
     center_array,
     check_query_size,
     nearest_costs,
 )
-from corestream.queries.fit import Fit, Found, too_few_items
+from corestream.queries.fit import Fit, SearchResult, too_few_items
 from corestream.solvers.job import Job, relative, typical_ceiling
 from corestream.solvers.kernel_kmeans import best_in_span, close_distance
 from corestream.solvers.nystrom import rough_count
@@ -33,7 +33,7 @@ from corestream.validation.schema import Finite, Model
 
 MAX_LANDMARKS = 4096
 
-# Passes over all rows, those that price the model included, and the part of the work that they may take.
+# Passes over all rows, those that evaluate the model included, and the part of the work that they may take.
 _PASSES = 6
 _PASS_SHARE = 0.6
 # Sums keep some digits of typical features beside one that is this many times longer.
@@ -98,25 +98,26 @@ class KernelKMeansQuery(WithKernel, SumQuery):
         return []
 
     @np.errstate(over="ignore", invalid="ignore")
-    def pricing(self, scheme: Scheme) -> Pricing:
+    def cost_function(self, scheme: Scheme) -> CostFunction:
         require_points(scheme.settings, "kernel k-means")
-        landmarks, coefficients = (
-            center_array("landmarks", self.landmarks, scheme),
-            np.array(self.coefficients),
-        )
+        landmarks = center_array("landmarks", self.landmarks, scheme)
+        coefficients = np.array(self.coefficients)
         check_query_size("coefficients", coefficients.size)
-        kernel, norms = self.function(self.gamma), np.zeros(len(coefficients))
+        kernel = self.function(self.gamma)
+        norms = np.zeros(len(coefficients))
         for rows, table in kernel.tables(landmarks, landmarks):
             norms += (coefficients @ table * coefficients[:, rows]).sum(1)
 
         @np.errstate(over="ignore", invalid="ignore")
-        def price(items: Items) -> Costs:
-            labels, each, own = np.empty(len(items), np.int64), np.empty(len(items)), kernel.own(items.values)
+        def costs_of(items: Items) -> Costs:
+            labels = np.empty(len(items), np.int64)
+            each = np.empty(len(items))
+            own = kernel.own(items.values)
             for rows, table in kernel.tables(landmarks, items.values):
                 labels[rows], each[rows] = nearest_in_features(coefficients, norms, table, own[rows])
             return nearest_costs(labels, each, items, len(norms))
 
-        return price
+        return costs_of
 
 
 @FITS.register
@@ -129,10 +130,11 @@ class KernelKMeansFit(WithKernel, Fit):
     n_landmarks: int | None = Field(default=None, ge=1, le=MAX_LANDMARKS)
     """The default is the square root of the stream's count. No more than the distinct retained rows."""
 
-    def search(self, job: Job) -> Found:
+    def search(self, job: Job) -> SearchResult:
         require_points(job.retained.scheme.settings, "kernel k-means")
         firsts, groups = distinct_rows(job.items.values)
-        rows, weights = job.items.values[firsts], relative(sums_by(groups, job.items.weights))
+        rows = job.items.values[firsts]
+        weights = relative(sums_by(groups, job.items.weights))
         kernel = self.function(self.gamma or self._gamma(rows, weights, job))
         count, notes = self._landmark_count(job, *rows.shape)
         _check_lengths(kernel.own(rows), job.items.indices[firsts])
@@ -145,11 +147,11 @@ class KernelKMeansFit(WithKernel, Fit):
             landmarks=landmarks.tolist(),
             coefficients=centers.tolist(),
         )
-        return Found(model, converged, notes + too_few_items(job.k, len(centers)))
+        return SearchResult(model, converged, notes + too_few_items(job.k, len(centers)))
 
-    def lighter(self, model: KernelKMeansQuery) -> Self:
+    def refit_request(self, model: KernelKMeansQuery) -> Self:
         count = min(len(model.landmarks), rough_count(len(model.coefficients)))
-        return super().lighter(model).model_copy(update={"gamma": model.gamma, "n_landmarks": count})
+        return super().refit_request(model).model_copy(update={"gamma": model.gamma, "n_landmarks": count})
 
     def _gamma(self, rows: Floats, weights: Floats, job: Job) -> float:
         """One over a typical squared length, or for RBF over a typical squared distance within a cluster."""
@@ -164,7 +166,8 @@ class KernelKMeansFit(WithKernel, Fit):
         k = min(job.k, n)
         each = _PASSES * n * pair_work(d, k) / _PASS_SHARE
         wanted = self.n_landmarks or max(math.isqrt(job.retained.head.count - 1) + 1, 2 * k)
-        count, notes = min(wanted, n), tuple[str, ...]()
+        count = min(wanted, n)
+        notes = tuple[str, ...]()
         if self.n_landmarks is None:
             most = max(k, min(MAX_LANDMARKS, MAX_QUERY_NUMBERS // max(d, k), int(job.work.limit / each)))
             if count > most:

@@ -17,11 +17,11 @@ from corestream.models.centers import (
     checked_sites,
 )
 from corestream.queries import FITS, QUERIES
-from corestream.queries.base import Centers, Pricing, SumQuery, center_array
-from corestream.queries.fit import Fit, Found, too_few_items
+from corestream.queries.base import Centers, CostFunction, SumQuery, center_array
+from corestream.queries.fit import Fit, SearchResult, too_few_items
 from corestream.results import Evaluation
 from corestream.solvers.job import Job, relative
-from corestream.solvers.kmeans import MAX_STEPS, TOLERANCE, Problem
+from corestream.solvers.kmeans import MAX_STEPS, TOLERANCE, KMeans
 from corestream.trees.retained import Retained
 from corestream.validation.schema import Coordinate, Finite, Model
 
@@ -50,15 +50,15 @@ class KMeansQuery(WithLoss, CentersQuery, SumQuery):
 
     type: Literal["kmeans"] = "kmeans"
 
-    def pricing(self, scheme: Scheme) -> Pricing:
-        return self.pricing_by(self.loss_function, scheme)
+    def cost_function(self, scheme: Scheme) -> CostFunction:
+        return self.nearest_center_costs(self.loss_function, scheme)
 
-    def answer(self, retained: Retained, price: Pricing) -> Evaluation:
+    def answer(self, retained: Retained, costs_of: CostFunction) -> Evaluation:
         if self.colors is not None:
             # Refuses colours that leave a set unserved. Only a node's cover is sure to have its shortest set.
             for node in retained.nodes:
-                price(node.cover.items)
-        return super().answer(retained, price)
+                costs_of(node.cover.items)
+        return super().answer(retained, costs_of)
 
 
 @FITS.register
@@ -89,25 +89,29 @@ class KMeansFit(WithLoss, Fit):
         check_one_per_center("colors", self.colors, "init", count)
         return self
 
-    def search(self, job: Job) -> Found:
-        problem, k = self._problem(job), len(self.init) if self.init else job.k
-        job.work.require(2 * k * problem.flats.rows.size, "lower k")
+    def search(self, job: Job) -> SearchResult:
+        solver = self._solver(job)
+        k = len(self.init) if self.init else job.k
+        job.work.require(2 * k * solver.flats.rows.size, "lower k")
         if self.init is None:
-            best = problem.solved(k, self.n_init, job.rng, self.max_iter, self.tol)
+            best = solver.solve(k, self.n_init, job.rng, self.max_iter, self.tol)
         else:
             points = center_array("init", self.init, job.retained.scheme)
-            start = checked_sites(points, self.colors, problem.flats.geometry)
-            check_colors_serve(start, problem.flats.lengths, job.items.indices)
-            best = problem.descended(start, self.max_iter, self.tol)
-        sites = best.needed
-        model = KMeansQuery(**center_fields(sites, problem.flats.geometry), loss=self.loss, scale=self.scale)
-        return Found(model, best.converged, too_few_items(k, len(sites)))
+            start = checked_sites(points, self.colors, solver.flats.geometry)
+            check_colors_serve(start, solver.flats.lengths, job.items.indices)
+            best = solver.descend(start, self.max_iter, self.tol)
+        sites = best.used_sites
+        model = KMeansQuery(**center_fields(sites, solver.flats.geometry), loss=self.loss, scale=self.scale)
+        return SearchResult(model, best.converged, too_few_items(k, len(sites)))
 
-    def _problem(self, job: Job) -> Problem:
-        geometry, values, weights = job.retained.scheme.kind.geometry, job.items.values, job.items.weights
+    def _solver(self, job: Job) -> KMeans:
+        geometry = job.retained.scheme.kind.geometry
+        values = job.items.values
+        weights = job.items.weights
         if geometry.colored:  # A node's cover has its shortest set, which needs a centre however light it is.
             for node in job.retained.nodes:
                 covering = node.cover.items.values
                 shortest = covering[geometry.flats(covering).lengths.argmin()]
-                values, weights = np.vstack([values, shortest[None]]), np.append(weights, weights.min() / 1e9)
-        return Problem(geometry.flats(values), relative(weights), job.work, self.loss_function)
+                values = np.vstack([values, shortest[None]])
+                weights = np.append(weights, weights.min() / 1e9)
+        return KMeans(geometry.flats(values), relative(weights), job.work, self.loss_function)

@@ -37,7 +37,7 @@ from corestream.work import MAX_QUERY_WORK, checkpoint, require_work
 _OPTIMISM_MARGIN = 2.0
 # The work of comparing one distance with the least so far.
 _COMPARISON_WORK = 4
-# Items are priced in multiples of the kernels' blocks, for about 0.1 s at a time.
+# Costs are worked out in multiples of the kernels' blocks, for about 0.1 s at a time.
 _BLOCK_ITEMS = 128
 _WORK_PER_CHECKPOINT = 2e8
 
@@ -57,7 +57,7 @@ class Costs:
     """What no item, of these or any others, can cost less than."""
 
 
-Pricing = Callable[[Items], Costs]
+CostFunction = Callable[[Items], Costs]
 Column = tuple[str, Sequence[object]]
 
 
@@ -66,11 +66,11 @@ def nearest_costs(labels: Ints, each: Floats, items: Items, k: int) -> Costs:
     return Costs(each, sums_by(labels, items.weights, k), labels)
 
 
-def _price_in_blocks(price: Pricing, step: int, items: Items) -> Costs:
+def _costs_in_blocks(costs_of: CostFunction, step: int, items: Items) -> Costs:
     blocks = []
     for start in range(0, max(len(items), 1), step):
         checkpoint()
-        blocks.append(price(items.take(slice(start, start + step))))
+        blocks.append(costs_of(items.take(slice(start, start + step))))
     if len(blocks) == 1:
         return blocks[0]
     labels = [block.labels for block in blocks if block.labels is not None]
@@ -119,42 +119,44 @@ class Query(Model):
         """What each item is measured against, such as centres: (m, d), in the model's columns."""
 
     @abstractmethod
-    def pricing(self, scheme: Scheme) -> Pricing:
-        """The function that prices this stream's items, or an InvalidInput if the query does not suit it."""
+    def cost_function(self, scheme: Scheme) -> CostFunction:
+        """The function that gives each item's cost, or an InvalidInput if the query does not suit it."""
 
     @abstractmethod
-    def answer(self, retained: Retained, price: Pricing) -> Evaluation:
+    def answer(self, retained: Retained, costs_of: CostFunction) -> Evaluation:
         """The cost on the whole stream, from the costs of its retained items."""
 
     def work(self, items: int, numbers: int) -> float:
-        """The work of pricing this many items, which have this many numbers each."""
+        """The work of the costs of this many items, which have this many numbers each."""
         return items * len(self.vectors) * (numbers + _COMPARISON_WORK)
 
     def table(self, labels: list[str]) -> list[Column]:
         """The model for a reader, with a row for each of its shares. `labels` name the stream's columns."""
         return list(zip(self.columns or labels, zip(*self.vectors, strict=True), strict=True))
 
-    def bounded_pricing(self, retained: Retained, items: int, remedy: str) -> Pricing:
-        """`pricing`, or a TooLarge that suggests `remedy` if this many items would take too much work."""
+    def bounded_cost_function(self, retained: Retained, items: int, remedy: str) -> CostFunction:
+        """`cost_function`, or a TooLarge that suggests `remedy` if this many items are too much work."""
         work = self.work(items, math.prod(retained.scheme.kind.item_shape))
         require_work("query", work, MAX_QUERY_WORK, f"use a smaller model, or {remedy}")
-        return self.matched_pricing(retained.scheme)
+        return self.matched_cost_function(retained.scheme)
 
-    def matched_pricing(self, scheme: Scheme) -> Pricing:
-        """`pricing`, on the stream's columns that have the model's names, with checkpoints between blocks."""
+    def matched_cost_function(self, scheme: Scheme) -> CostFunction:
+        """`cost_function` on the stream's columns that have the model's names. It can be stopped."""
         match = match_columns(self.columns, scheme.settings)
-        price = self.pricing(scheme if match is None else scheme_for(match.settings))
+        costs_of = self.cost_function(scheme if match is None else scheme_for(match.settings))
         numbers = math.prod(scheme.kind.item_shape)
         work_per_block = self.work(_BLOCK_ITEMS, numbers) - self.work(0, numbers)
         step = _BLOCK_ITEMS * math.ceil(_WORK_PER_CHECKPOINT / work_per_block)
         return partial(
-            _price_in_blocks, price if match is None else lambda some: price(match.select(some)), step
+            _costs_in_blocks, costs_of if match is None else lambda some: costs_of(match.select(some)), step
         )
 
     def evaluate(self, retained: Retained) -> Evaluation:
         """The cost on the whole stream."""
         items = sum(map(len, retained.parts)) + sum(len(node.cover) for node in retained.nodes)
-        return self.answer(retained, self.bounded_pricing(retained, items, "a stream with a lower size"))
+        return self.answer(
+            retained, self.bounded_cost_function(retained, items, "a stream with a lower size")
+        )
 
     def predict(self, items: Any, settings: Settings | None = None, *, sets: str | None = None) -> Ints:
         """The number of the centre or component that serves each item."""
@@ -169,11 +171,11 @@ class Query(Model):
         return np.fmax(-self._costs(items, settings, sets).each, -np.inf)
 
     def _costs(self, items: Any, settings: Settings | None, sets: str | None) -> Costs:
-        price, checked = self._prepare(items, settings, sets)
+        costs_of, checked = self._prepare(items, settings, sets)
         with serial_blas():
-            return price(checked)
+            return costs_of(checked)
 
-    def _prepare(self, items: Any, settings: Settings | None, sets: str | None) -> tuple[Pricing, Items]:
+    def _prepare(self, items: Any, settings: Settings | None, sets: str | None) -> tuple[CostFunction, Items]:
         """The user's items, checked and in the model's columns, and the function that gives their costs."""
         settings = settings or parse_settings({"dim": len(self.vectors[0])})
         match = match_columns(self.columns, settings)
@@ -187,7 +189,7 @@ class Query(Model):
             checked = scheme_for(settings).batch(items).items
             checked = checked if match is None else match.select(checked)
         retained = Retained(scheme_for(own), Head(), (), checked)
-        return self.bounded_pricing(retained, len(checked), "fewer items at a time"), checked
+        return self.bounded_cost_function(retained, len(checked), "fewer items at a time"), checked
 
 
 QUERIES = Registry[Query]()
@@ -207,14 +209,16 @@ class SumQuery(Query):
         """Fields that this type adds to the reply, and to each bucket of a trend, for this total weight."""
         return {}
 
-    def answer(self, retained: Retained, price: Pricing) -> Evaluation:
+    def answer(self, retained: Retained, costs_of: CostFunction) -> Evaluation:
         parts = retained.parts
-        costs = [price(part) for part in parts]
+        costs = [costs_of(part) for part in parts]
         with np.errstate(over="ignore", invalid="ignore"):
-            cost = float(sum(part.weights @ priced.each for part, priced in zip(parts, costs, strict=True)))
+            cost = float(
+                sum(part.weights @ part_costs.each for part, part_costs in zip(parts, costs, strict=True))
+            )
         checked_cost(cost)
-        served = shares(np.sum([priced.served for priced in costs], 0, float)).tolist()
-        lower, upper = (cost, cost) if retained.exact else self._interval(cost, costs, price, retained)
+        served = shares(np.sum([part_costs.served for part_costs in costs], 0, float)).tolist()
+        lower, upper = (cost, cost) if retained.exact else self._interval(cost, costs, costs_of, retained)
         return Evaluation(
             **retained.totals,
             cost=cost,
@@ -226,10 +230,10 @@ class SumQuery(Query):
         )
 
     def _interval(
-        self, cost: float, costs: list[Costs], price: Pricing, retained: Retained
+        self, cost: float, costs: list[Costs], costs_of: CostFunction, retained: Retained
     ) -> tuple[float, float]:
-        each = [priced.each for priced in costs]
-        below, above = margins(retained, each, lambda items: price(items).each, self.confidence)
+        each = [part_costs.each for part_costs in costs]
+        below, above = margins(retained, each, lambda items: costs_of(items).each, self.confidence)
         above += _OPTIMISM_MARGIN * (self.optimism or 0) * retained.head.total_weight
         least = min(cost, costs[0].least * retained.head.total_weight)
         return max(cost - below, least), min(sys.float_info.max, cost + above)

@@ -12,7 +12,7 @@ from pydantic import Field
 from corestream.data.items import Items
 from corestream.errors import EmptyStream
 from corestream.limits import MAX_K
-from corestream.queries.base import AnyQuery, Costs, Pricing, Query, SumQuery
+from corestream.queries.base import AnyQuery, CostFunction, Costs, Query, SumQuery
 from corestream.queries.intervals import weight_errors
 from corestream.queries.registry import Registry
 from corestream.results import Evaluation, Reply
@@ -51,9 +51,9 @@ class Fitted(Evaluation):
     notes: list[str]
     """Where the result differs from what was asked for, and why."""
     bic: float | None = None
-    """Mixtures: twice the cost with the model's optimism, plus ln(total weight) per free parameter."""
+    """Mixtures: twice the cost, plus ln(observed items) × the weight of one for each free parameter."""
     aic: float | None = None
-    """Mixtures: the same, with 2 per free parameter."""
+    """Mixtures: the same, with 2 in place of the logarithm."""
     scores: list[Score] | None = None
     """Mixtures: every k that was tried, when there were several."""
     indices: list[int | None] | None = None
@@ -65,14 +65,14 @@ class Fitted(Evaluation):
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class SearchResult:
     model: Query
     converged: bool = True
     notes: tuple[str, ...] = ()
     extras: dict[str, Any] = field(default_factory=dict)
     """Fields of `Fitted` that this type of fit adds."""
     least_optimism: float = 0.0
-    """A floor on the bootstrap's estimate, for gains of the search that its lighter refit does not repeat."""
+    """A floor on the bootstrap's estimate, for gains of the search that its quicker refit does not repeat."""
 
 
 class Fit(Model):
@@ -81,15 +81,15 @@ class Fit(Model):
     k: Clusters | None = None
     """The number of centres or components. The default is the stream's `k`."""
     n_init: int = Field(default=10, ge=1, le=MAX_STARTS)
-    """The number of starts."""
+    """The number of starts. For mixtures and k-center, how long the search goes on."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """The same request on the same version of a stream gives the same model."""
 
     @abstractmethod
-    def search(self, job: Job) -> Found:
+    def search(self, job: Job) -> SearchResult:
         """The best model from all starts, or an InvalidInput if the fit does not suit the stream."""
 
-    def lighter(self, model: Any) -> Self:
+    def refit_request(self, model: Any) -> Self:
         """A quicker request for a model like this one, which serves to measure its optimism."""
         return self.model_copy(update={"n_init": min(self.n_init, _REFIT_STARTS)})
 
@@ -103,7 +103,7 @@ class Fit(Model):
     def answer(self, job: Job) -> Fitted:
         return self.reply(self.search(job), job)
 
-    def reply(self, found: Found, job: Job) -> Fitted:
+    def reply(self, found: SearchResult, job: Job) -> Fitted:
         """What was found, with its cost on the whole stream."""
         model = found.model
         if model.columns is None:
@@ -112,52 +112,53 @@ class Fit(Model):
         cut_short = job.work.exhausted
         if cut_short:
             notes.append(OUT_OF_WORK)
-        price = _pricing(model, job)
+        costs_of = _cached_cost_function(model, job)
         if isinstance(model, SumQuery) and not job.retained.exact:
-            optimism = max(self._optimism(model, price, job), found.least_optimism)
+            optimism = max(self._optimism(model, costs_of, job), found.least_optimism)
             model = model.model_copy(update={"optimism": optimism})
         return Fitted(
-            **dict(model.answer(job.retained, price)),
+            **dict(model.answer(job.retained, costs_of)),
             **found.extras,
             model=model,
             converged=found.converged and not cut_short,
             notes=notes,
         )
 
-    def _optimism(self, model: SumQuery, price: Pricing, job: Job) -> float:
+    def _optimism(self, model: SumQuery, costs_of: CostFunction, job: Job) -> float:
         """How much the model gained, per unit of weight, by fitting the sample's errors.
 
         This is the bootstrap's estimate: the weights get fresh errors of the kind that sampling gave them,
         and a model that is refitted to those looks better on them by about as much. Much of the gain can
         come from the choice among local optima, so the refit is a search of its own.
         """
-        items, errors = job.items, weight_errors(job.retained, job.rng)
-        jolted = replace(items, weights=np.maximum(items.weights + errors, items.weights * _LEAST_LEFT))
-        jolts = jolted.weights - items.weights
-        if not jolts.any():
+        items = job.items
+        errors = weight_errors(job.retained, job.rng)
+        bootstrap = replace(items, weights=np.maximum(items.weights + errors, items.weights * _LEAST_LEFT))
+        shifts = bootstrap.weights - items.weights
+        if not shifts.any():
             return 0.0
-        again = replace(job, items=jolted, work=replace(job.work, spent=0))
-        refitted = _pricing(self.lighter(model).search(again).model, job)
-        savings = np.concatenate([price(part).each - refitted(part).each for part in job.retained.parts])
-        # Weights must stay positive, so the jolts are smaller than the errors. The gain goes by their square.
-        shortfall = (np.hypot.reduce(errors) / np.hypot.reduce(jolts)) ** 2
-        return max(0.0, float(shortfall * (jolts / items.weights.sum()) @ savings))
+        again = replace(job, items=bootstrap, work=replace(job.work, spent=0))
+        refitted = _cached_cost_function(self.refit_request(model).search(again).model, job)
+        savings = np.concatenate([costs_of(part).each - refitted(part).each for part in job.retained.parts])
+        # Weights stay positive, so the shifts are smaller than the errors. The gain goes by their square.
+        shortfall = (np.hypot.reduce(errors) / np.hypot.reduce(shifts)) ** 2
+        return max(0.0, float(shortfall * (shifts / items.weights.sum()) @ savings))
 
 
 FITS = Registry[Fit]()
 AnyFit = Annotated[Fit, FITS]
 
 
-def _pricing(model: Query, job: Job) -> Pricing:
-    """Prices each part once, and can be stopped between parts."""
-    price = model.matched_pricing(job.retained.scheme)
+def _cached_cost_function(model: Query, job: Job) -> CostFunction:
+    """Works out the costs of each part only once."""
+    costs_of = model.matched_cost_function(job.retained.scheme)
 
     @cache
-    def priced(items: Items) -> Costs:
+    def cached(items: Items) -> Costs:
         job.work.spend(0)
-        return price(items)
+        return costs_of(items)
 
-    return priced
+    return cached
 
 
 def too_few_items(asked: int, found: int) -> tuple[str, ...]:

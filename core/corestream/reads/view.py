@@ -74,11 +74,11 @@ class View:
         stored = [each for tree in self._trees for each in tree.readable]
         empty = Retained(scheme, self.head, (), no_items(scheme.kind.item_shape), self._covered())
         count = len(buffered) + sum(each.items for each in stored)
-        price = model.bounded_pricing(empty, count, "a shorter range")
+        costs_of = model.bounded_cost_function(empty, count, "a shorter range")
 
         def cost_of(items: Items) -> float:
             with np.errstate(over="ignore", invalid="ignore"):
-                return float(items.weights @ price(items).each)
+                return float(items.weights @ costs_of(items).each)
 
         query_name = xxhash.xxh3_128_hexdigest(model.model_dump_json().encode())
         stored_costs = self._costs_by_key(stored, query_name, cost_of)

@@ -11,16 +11,25 @@ TRIES = 12
 
 @vector_kernel
 def swap_until_covered(
-    table: Floats, limit: float, chosen: Ints, weights: Floats, spare: float, urgency: Floats, draws: Floats
+    table: Floats,
+    limit: float,
+    chosen: Ints,
+    weights: Floats,
+    outlier_weight: float,
+    penalties: Floats,
+    draws: Floats,
 ) -> int:
-    """Swaps `chosen` rows of `table` (candidates, items) until at most `spare` weight is left uncovered.
+    """Swaps `chosen` rows of `table` (candidates, items) until at most `outlier_weight` is left uncovered.
 
-    An item is covered by an entry below `limit`. Each swap takes a row of `draws` (swaps, 2) and covers
-    the most `urgency`. With nothing to spare, an item grows more urgent while it is uncovered, which leads
-    out of local optima. Returns the swaps made, or -1 if they were not enough.
+    An item is covered by an entry below `limit`. Each swap takes a row of `draws` (swaps, 2), picks an
+    uncovered item by its penalty, and covers it so that the uncovered penalties fall most. With no outliers
+    allowed, an item's penalty grows while it is uncovered, which leads out of local optima.
+    Returns the swaps made, or -1 if they were not enough.
     """
     count, n = table.shape
-    covers, owners, losses = np.zeros(n, np.int64), np.zeros(n, np.int64), np.empty(len(chosen))
+    covers = np.zeros(n, np.int64)
+    owners = np.zeros(n, np.int64)
+    losses = np.empty(len(chosen))
     for j in range(len(chosen)):
         for i in range(n):
             within = table[chosen[j], i] < limit
@@ -28,33 +37,42 @@ def swap_until_covered(
             owners[i] += j * within  # The one centre's number, wherever exactly one covers.
     newest = -1
     for swap in range(len(draws)):
-        left, urgent = 0.0, 0.0
+        left = 0.0
+        uncovered_penalty = 0.0
         for i in range(n):
             if covers[i] == 0:
                 left += weights[i]
-                urgency[i] += spare == 0
-                urgent += urgency[i]
-        if left <= spare:
+                penalties[i] += outlier_weight == 0
+                uncovered_penalty += penalties[i]
+        if left <= outlier_weight:
             return swap
-        target, urgent = 0, urgent * draws[swap, 0]
+        target = 0
+        uncovered_penalty = uncovered_penalty * draws[swap, 0]
         for i in range(n):
-            if covers[i] == 0 and urgent >= 0:
-                target, urgent = i, urgent - urgency[i]
-        best, added, dropped, tried = -np.inf if spare == 0 else 0.0, -1, -1, 0
+            if covers[i] == 0 and uncovered_penalty >= 0:
+                target = i
+                uncovered_penalty = uncovered_penalty - penalties[i]
+        best = -np.inf if outlier_weight == 0 else 0.0
+        added = -1
+        dropped = -1
+        tried = 0
         for turn in range(count):
             c = (int(draws[swap, 1] * count) + turn) % count
             if not table[c, target] < limit:
                 continue
-            row, gain = table[c], 0.0
+            row = table[c]
+            gain = 0.0
             losses[:] = 0.0
             for i in range(n):
                 if row[i] < limit:
-                    gain += urgency[i] if covers[i] == 0 else 0.0
+                    gain += penalties[i] if covers[i] == 0 else 0.0
                 elif covers[i] == 1:
-                    losses[owners[i]] += urgency[i]
+                    losses[owners[i]] += penalties[i]
             for j in range(len(chosen)):
                 if gain - losses[j] > best and (j != newest or losses[j] == 0):
-                    best, added, dropped = gain - losses[j], c, j
+                    best = gain - losses[j]
+                    added = c
+                    dropped = j
             tried += 1
             if tried == TRIES:
                 break

@@ -17,7 +17,7 @@ _START_ROWS = 2048
 _ROWS_PER_COEFFICIENT = 30
 _START_STEPS = 15
 _START_TOLERANCE = 1e-3
-# Planes tried for each one that is added greedily, and for each one that is pursued.
+# Planes tried for each one that `grow` adds, and for each one that `pursue` adds.
 _CANDIDATES = 6
 _PURSUITS = 4
 _PURSUIT_STEPS = 20
@@ -41,7 +41,9 @@ class _Solution:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class KPlanes:
+    """The search for planes through some weighted rows."""
+
     rows: Floats
     weights: Floats
     work: Work
@@ -54,20 +56,20 @@ class Problem:
         n, d = map(float, self.rows.shape)
         return n * (d + 10) * (k + 20 + d / 8) + k * (2 * d**3 + 400 * d**2 + 2e5)
 
-    def solved(
+    def solve(
         self, k: int, count: int, rng: np.random.Generator, steps: int, tolerance: float
     ) -> tuple[Planes, bool]:
         """Up to k planes from the best of `count` starts, and whether its steps converged."""
         start = self.single_plane()
         if k > 1 and not self.is_served(start):
-            starts = self.sampled(start, k, rng).starts(k, count, rng)
+            starts = self.subsample(start, k, rng).starts(k, count, rng)
             start = min(chain([start], map(self.solution, starts)), key=self.rank)
             # The sample may be served in full by fewer planes than all the rows need.
-            start = self.grown(start, k, rng)
-        best = self.descended(start, steps, tolerance)
+            start = self.grow(start, k, rng)
+        best = self.descend(start, steps, tolerance)
         planes = best.planes.take(np.unique(best.labels))
         if len(planes) < k:  # A plane may have lost all its rows on the way.
-            planes = self.grown(self.solution(planes), k, rng).planes
+            planes = self.grow(self.solution(planes), k, rng).planes
         return planes, best.converged
 
     def solution(self, planes: Planes) -> _Solution:
@@ -86,28 +88,29 @@ class Problem:
         """Whether no further plane can gain anything. Any d rows lie on the best single plane."""
         return len(self.rows) <= self.rows.shape[1] or not solution.cost
 
-    def sampled(self, rough: _Solution, k: int, rng: np.random.Generator) -> "Problem":
+    def subsample(self, rough: _Solution, k: int, rng: np.random.Generator) -> "KPlanes":
         """Fewer rows, drawn half by weight and half by cost, so that costly outliers stay."""
         n, d = self.rows.shape
         size = max(_START_ROWS, _ROWS_PER_COEFFICIENT * k * d)
         importance = shares(self.weights) + shares(rough.costs)
         sample = sample_along(rng.permutation(n), importance, self.weights, min(size, n), rng)
-        return Problem(self.rows[sample.rows], sample.weights, self.work)
+        return KPlanes(self.rows[sample.rows], sample.weights, self.work)
 
     def starts(self, k: int, count: int, rng: np.random.Generator) -> Iterator[Planes]:
         """Greedy starts suit rows with no clear planes, and pursuit suits thin planes that cross."""
         for number in range(count):
-            first = self.pursued(k, rng) if number % 2 else self._local_plane(self.weights, k, rng)
-            start = self.grown(self.solution(first), k, rng)
-            yield self.descended(start, _START_STEPS, _START_TOLERANCE).planes
+            first = self.pursue(k, rng) if number % 2 else self._local_plane(self.weights, k, rng)
+            start = self.grow(self.solution(first), k, rng)
+            yield self.descend(start, _START_STEPS, _START_TOLERANCE).planes
             if self.work.exhausted:
                 return
 
-    def pursued(self, k: int, rng: np.random.Generator) -> Planes:
+    def pursue(self, k: int, rng: np.random.Generator) -> Planes:
         """Up to k planes in turn, each pulled onto the thinnest sheet of the rows that are left."""
-        left, found = np.arange(len(self.rows)), []
+        left = np.arange(len(self.rows))
+        found = []
         for remaining in range(k, 0, -1):
-            rest = Problem(self.rows[left], self.weights[left], self.work)
+            rest = KPlanes(self.rows[left], self.weights[left], self.work)
             sheets = (rest._sheet(remaining, rng) for _ in range(_PURSUITS))
             plane, squared, width = min(sheets, key=lambda sheet: sheet[2])
             found.append(plane)
@@ -117,8 +120,9 @@ class Problem:
         return joined_planes(found)
 
     def _sheet(self, k: int, rng: np.random.Generator) -> tuple[Planes, Floats, float]:
-        """A plane by reweighted least squares, each row's squared distance, and that of the nearest 1/2k."""
-        plane, rank = self._local_plane(self.weights, k, rng), len(self.rows) // (2 * k)
+        """A plane by reweighted least squares, each row's squared distance, and their 1/2k quantile."""
+        plane = self._local_plane(self.weights, k, rng)
+        rank = len(self.rows) // (2 * k)
         for step in range(_PURSUIT_STEPS + 1):
             squared = plane.squared(self.rows)[:, 0]
             width = float(np.partition(squared, rank)[rank])
@@ -127,7 +131,7 @@ class Problem:
             plane = best_plane(self.rows, self.weights * (width / (width + squared)))
         return plane, squared, width
 
-    def grown(self, solution: _Solution, k: int, rng: np.random.Generator) -> _Solution:
+    def grow(self, solution: _Solution, k: int, rng: np.random.Generator) -> _Solution:
         """`solution` with planes added up to k, each the best of a few near rows that are drawn by cost."""
         while len(solution.planes) < k and solution.cost:
             if not self.work.spend(_CANDIDATES * self.step_work(1)):
@@ -141,7 +145,7 @@ class Problem:
             solution = _Solution(planes, labels, costs[:, best[0]])
         return solution
 
-    def descended(self, solution: _Solution, steps: int, tolerance: float) -> _Solution:
+    def descend(self, solution: _Solution, steps: int, tolerance: float) -> _Solution:
         """Lloyd's steps for planes: each is fitted to the rows that it serves."""
         for _ in range(steps):
             if not self.work.spend(self.step_work(len(solution.planes))):

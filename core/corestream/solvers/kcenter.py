@@ -13,7 +13,7 @@ from corestream.numerics.sampling import draw_rows, sample_along, shares
 from corestream.solvers.covering import TRIES, swap_until_covered
 from corestream.solvers.job import Job
 
-# Each round adds a spread of the outermost items to the targets that the search must cover.
+# Each round adds to its targets a cover of the outermost items: max(_OUTER, _OUTER_PER_CENTER × k) of them.
 _OUTER = 1024
 _OUTER_PER_CENTER = 32
 _CENTERS_PER_SPREAD = 40
@@ -43,40 +43,45 @@ class Picks:
         return Picks(self.sites.take(places), self.rows[places])
 
 
-def _joined(parts: list[Picks]) -> Picks:
+def _join(parts: list[Picks]) -> Picks:
     return Picks(joined_sites([part.sites for part in parts]), np.concatenate([part.rows for part in parts]))
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class KCenter:
+    """Each round picks far items as targets, and swaps centres to bring them within a smaller radius."""
+
     job: Job
     items: Items
     flats: Flats
-    spare: float
+    outlier_weight: float
     on_items: bool
     ceiling: Floats | float = np.inf
     """Each item's squared distance to the fixed centres."""
 
-    def after(self, fixed: Sites) -> "Search":
+    def after(self, fixed: Sites) -> "KCenter":
         return replace(self, ceiling=self._nearest(fixed).squared)
 
     def best(self, rounds: int) -> tuple[Picks, float]:
         """The centres and their radius, which is never above farthest-first's."""
         best = picks = self._farthest_first()
-        least, targets = np.inf, np.empty(0, np.int64)
+        least = np.inf
+        targets = np.empty(0, np.int64)
         for left in range(rounds, -1, -1):
             nearest = self._nearest(picks.sites)
-            squared = _radius(nearest.squared, self.items.weights, self.spare)
+            squared = _radius(nearest.squared, self.items.weights, self.outlier_weight)
             if squared < least:
-                best, least = picks, squared
+                best = picks
+                least = squared
             if not left or not least or self.job.work.spent > 0.8 * self.job.work.limit:
                 break
             targets, weights = self._targets(targets, nearest)
-            picks = self._improved(picks, self._candidates(picks, nearest, targets), targets, weights)
+            picks = self._swap_centers(picks, self._candidates(picks, nearest, targets), targets, weights)
         return best, float(np.sqrt(least))
 
     def _nearest(self, sites: Sites) -> Nearest:
-        n, step = len(self.flats), max(1, int(_MEASURED_AT_ONCE / self.flats.rows.size))
+        n = len(self.flats)
+        step = max(1, int(_MEASURED_AT_ONCE / self.flats.rows.size))
         best = Nearest(np.zeros(n, np.int64), np.zeros(n, np.int64), np.zeros(n) + self.ceiling)
         for start in range(0, len(sites), step):
             some = sites.take(slice(start, start + step))
@@ -105,14 +110,15 @@ class Search:
             np.minimum(squared, self.flats.squared(picks[-1].sites)[0], out=squared)
             squared[row] = 0  # Rounding can leave a line a hair away from its own point.
             row = squared.argmax()
-        return _joined(picks)
+        return _join(picks)
 
     def _targets(self, earlier: Ints, nearest: Nearest) -> tuple[Ints, Floats]:
         """The items that a round tries to cover, and their weights."""
-        order, weights = np.argsort(-nearest.squared), self.items.weights
-        if self.spare:
+        order = np.argsort(-nearest.squared)
+        weights = self.items.weights
+        if self.outlier_weight:
             far = np.zeros(len(order))
-            far[order] = np.cumsum(weights[order]) - weights[order] < 3 * self.spare
+            far[order] = np.cumsum(weights[order]) - weights[order] < 3 * self.outlier_weight
             sensitivity = shares(weights) + shares(weights * far)
             sample = sample_along(
                 order, sensitivity, weights, min(_MOST_TARGETS // 2, len(order)), self.job.rng
@@ -131,21 +137,23 @@ class Search:
 
     def _candidates(self, picks: Picks, nearest: Nearest, targets: Ints) -> Picks:
         """Places to move a centre to: on the targets, and at every distance from the present centres."""
-        rng, n = self.job.rng, len(self.flats)
+        rng = self.job.rng
+        n = len(self.flats)
         near = self._favouring_first(np.argsort(nearest.squared))
         rows = np.unique(np.concatenate([near, rng.permutation(targets)[:_CANDIDATES]]))
         if self.on_items:
             return self._on(rows)
         crossings = candidate_centers(self.flats, sums_by(rows, np.ones(len(rows)), n), _CANDIDATES, rng)
-        # A centre must often move toward several far items at once, so each way is mixed with the next.
+        # A centre must often move toward several far items at once, so each move is added to the next.
         far = self._favouring_first(targets[np.argsort(-nearest.squared[targets])])
         far = far[np.argsort(nearest.labels[far], kind="stable")]
-        labels, centers = nearest.labels[far], picks.sites.take(nearest.labels[far])
-        ways = self.flats.take(far).closest_points(nearest.elements[far], centers.points) - centers.points
-        ways *= rng.exponential(size=(len(far), 1))
+        labels = nearest.labels[far]
+        centers = picks.sites.take(nearest.labels[far])
+        moves = self.flats.take(far).closest_points(nearest.elements[far], centers.points) - centers.points
+        moves *= rng.exponential(size=(len(far), 1))
         for shift in (1, 2):
-            ways += np.roll(ways, shift, 0) * (labels == np.roll(labels, shift))[:, None]
-        moved = replace(centers, points=centers.points + ways * 10 ** rng.uniform(-3, -0.5, (len(far), 1)))
+            moves += np.roll(moves, shift, 0) * (labels == np.roll(labels, shift))[:, None]
+        moved = replace(centers, points=centers.points + moves * 10 ** rng.uniform(-3, -0.5, (len(far), 1)))
         return Picks(joined_sites([crossings, moved]), np.zeros(2 * _CANDIDATES, np.int64))
 
     def _favouring_first(self, rows: Ints) -> Ints:
@@ -153,20 +161,24 @@ class Search:
         mass = 1 / (self.job.k + np.arange(len(rows)))
         return rows[draw_rows(mass, _CANDIDATES, self.job.rng)]
 
-    def _improved(self, picks: Picks, others: Picks, targets: Ints, weights: Floats) -> Picks:
+    def _swap_centers(self, picks: Picks, others: Picks, targets: Ints, weights: Floats) -> Picks:
         """The smallest cover of the targets that swaps find."""
-        rng, k = self.job.rng, len(picks.rows)
-        options = _joined([picks, others.take(rng.permutation(len(others.rows)))])
+        rng = self.job.rng
+        k = len(picks.rows)
+        options = _join([picks, others.take(rng.permutation(len(others.rows)))])
         self.job.work.spend(len(options.rows) * len(targets) * self.flats.rows[0].size)
         table = self.flats.take(targets).squared(options.sites)
         np.minimum(table, np.broadcast_to(self.ceiling, len(self.flats))[targets], out=table)
-        best, chosen, urgency = np.arange(k), np.arange(k), weights.copy()
+        best = np.arange(k)
+        chosen = np.arange(k)
+        penalties = weights.copy()
         draws = rng.random((_SWAPS + 3 * k, 2))
         while len(draws):
-            best, limit = chosen.copy(), _SHRINK * _radius(table[chosen].min(0), weights, self.spare)
+            best = chosen.copy()
+            limit = _SHRINK * _radius(table[chosen].min(0), weights, self.outlier_weight)
             if not limit:
                 break
-            swaps = swap_until_covered(table, limit, chosen, weights, self.spare, urgency, draws)
+            swaps = swap_until_covered(table, limit, chosen, weights, self.outlier_weight, penalties, draws)
             self.job.work.spend(4 * len(targets) * (k + TRIES * (swaps if swaps >= 0 else len(draws))))
             if swaps < 0:
                 break
@@ -174,10 +186,10 @@ class Search:
         return options.take(best)
 
 
-def _radius(squared: Floats, weights: Floats, spare: float) -> float:
-    """The least squared radius that leaves out no more than `spare` weight."""
-    if not spare or np.isinf(squared).any():
+def _radius(squared: Floats, weights: Floats, outlier_weight: float) -> float:
+    """The least squared radius that leaves out no more than `outlier_weight`."""
+    if not outlier_weight or np.isinf(squared).any():
         return float(squared.max())
     order = np.argsort(-squared)
-    left_out = int(np.searchsorted(np.cumsum(weights[order]), spare, "right"))
+    left_out = int(np.searchsorted(np.cumsum(weights[order]), outlier_weight, "right"))
     return float(squared[order[min(left_out, len(order) - 1)]])

@@ -34,7 +34,7 @@ def close_distance(rows: Floats, weights: Floats, job: Job) -> float:
     """A typical squared distance within a cluster. About one pair in k shares one, so the 1/2k quantile."""
     if len(rows) < 2:
         return 0.0
-    sample = _drawn(weights, _BANDWIDTH_ROWS, job)
+    sample = _draw(weights, _BANDWIDTH_ROWS, job)
     pairs = np.outer(sample.weights, sample.weights)[np.triu_indices(len(sample.rows), 1)]
     gaps = scipy.spatial.distance.pdist(rows[sample.rows], "sqeuclidean")
     return float(np.quantile(gaps, 1 / (2 * job.k), weights=pairs + math.ulp(0), method="inverted_cdf"))
@@ -49,7 +49,7 @@ def _landmarks(rows: Floats, weights: Floats, count: int, job: Job) -> Floats:
     return rows.take(job.rng.permutation(sample.rows), 0)
 
 
-def _drawn(weights: Floats, count: int, job: Job) -> Sample:
+def _draw(weights: Floats, count: int, job: Job) -> Sample:
     """Up to `count` rows by weight, in random order."""
     return sample_along(
         job.rng.permutation(len(weights)), weights, weights, min(count, len(weights)), job.rng
@@ -67,22 +67,21 @@ def best_in_span(
     span = feature_span(kernel, _landmarks(rows, weights, count, job), job.work)
     values = len(rows) * len(span.landmarks)
     rough = span if values <= _KEPT_VALUES else span.rough(job.k)
-    centers, converged = _descended(rough, rows, weights, starts, job)
+    centers, converged = _descend(rough, rows, weights, starts, job)
     if rough is not span:
         members = members_by(rough.labels(centers, rows))
-        centers = span.projected(np.array([span.mean(rows[at], weights[at]) for at in members]))
+        centers = span.project(np.array([span.mean(rows[at], weights[at]) for at in members]))
     for _ in range(min(_STEPS_ON_ALL_ROWS, _STEPPED_VALUES // values) if values > _KEPT_VALUES else 0):
-        centers, _ = span.stepped(centers, span.tables(rows), span.kernel.own(rows), weights)
+        centers, _ = span.lloyd_step(centers, span.tables(rows), span.kernel.own(rows), weights)
     return span.landmarks, centers, converged
 
 
-def _descended(
-    span: FeatureSpan, rows: Floats, weights: Floats, starts: int, job: Job
-) -> tuple[Floats, bool]:
+def _descend(span: FeatureSpan, rows: Floats, weights: Floats, starts: int, job: Job) -> tuple[Floats, bool]:
     """The best start after Lloyd's steps, on as many rows as have a table that can be kept."""
-    sample = _drawn(weights, _KEPT_VALUES // len(span.landmarks), job)
+    sample = _draw(weights, _KEPT_VALUES // len(span.landmarks), job)
     some = rows[sample.rows]
-    tables, own = list(span.tables(some)), span.kernel.own(some)
+    tables = list(span.tables(some))
+    own = span.kernel.own(some)
     # The rows are in random order, so the first of them are a sample too.
     first = [
         (at, table) for at, table in tables if at.start < max(_SEARCH_ROWS, _SEARCH_ROWS_PER_CENTER * job.k)
@@ -91,11 +90,14 @@ def _descended(
     labels = _best_labels(span, first, searched, starts, job)
     mass = sums_by(labels, searched)
     sums = np.sum([column_sums(table, labels[at], searched[at], len(mass)) for at, table in first], 0)
-    centers, cost, converged = span.projected(sums[mass > 0] / mass[mass > 0, None]), np.inf, False
+    centers = span.project(sums[mass > 0] / mass[mass > 0, None])
+    cost = np.inf
+    converged = False
     for _ in range(_STEPS):
         if converged or not job.work.spend(len(some) * len(span.landmarks) * (len(centers) + 2)):
             break
-        last, (centers, cost) = cost, span.stepped(centers, tables, own, sample.weights)
+        last = cost
+        centers, cost = span.lloyd_step(centers, tables, own, sample.weights)
         converged = last - cost <= _TOLERANCE * cost
     return centers, converged
 
@@ -110,7 +112,8 @@ def _best_labels(span: FeatureSpan, tables: Tables, weights: Floats, starts: int
     embedded = scipy.linalg.solve_triangular(some.factor, products, lower=True, check_finite=False).T
     embedded -= np.average(embedded, 0, weights)
     axes = scipy.linalg.eigh((embedded.T * weights) @ embedded)[1][:, -(job.k + _SPARE_COMPONENTS) :]
-    reduced, found = embedded @ axes, []
+    reduced = embedded @ axes
+    found = []
     # Features are nearly orthogonal, so seeds say little of each other until the lesser components are cut.
     for width in {max(job.k - 1, 1), job.k + 2}:
         leading = np.ascontiguousarray(reduced[:, -width:])

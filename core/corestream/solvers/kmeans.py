@@ -22,7 +22,7 @@ _SAMPLE_PER_CENTER = 16
 _SEARCH_STEPS = 30
 _SEARCH_TOLERANCE = 3e-4
 _SWAP_STEPS = 6
-# Swaps end when this many in a row, or 2 more than there are centres, gain less than this part of the cost.
+# Swaps end after min(k + 2, _PATIENCE) in a row that each gain less than _REAL_GAIN × the cost.
 _PATIENCE = 24
 _REAL_GAIN = 2e-3
 # The sample cannot tell close solutions apart, so this many are compared on all the items.
@@ -31,9 +31,9 @@ _FINALISTS = 3
 _POINT_TRIALS = 6
 _SET_TRIALS = 32
 # Lines meet where they pass within this many times their median distance in the best solution so far.
-_MEETING_SCALE = 4.0
-# The `distance` loss is rounded off within these parts of the mean distance, in turn.
-_BENDS = (1e-1, 1e-2, 1e-3, 1e-5, 1e-7)
+_CROSSING_SCALE = 4.0
+# The `distance` loss is approached through Huber losses whose scales are these shares of the mean distance.
+_HUBER_SCALES = (1e-1, 1e-2, 1e-3, 1e-5, 1e-7)
 # What Python adds to a step, in multiply-adds.
 _OVERHEAD = 1e5
 
@@ -46,19 +46,21 @@ class Solution:
     converged: bool = False
 
     @property
-    def needed(self) -> Sites:
+    def used_sites(self) -> Sites:
         """The centres, without those that are left over when the cost is 0."""
         return self.sites if self.cost else self.sites.take(np.flatnonzero(np.bincount(self.nearest.labels)))
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class KMeans:
+    """The search for centres of some weighted items."""
+
     flats: Flats
     weights: Floats
     work: Work
     loss: Loss = field(default_factory=Loss)
 
-    def solved(
+    def solve(
         self,
         k: int,
         starts: int,
@@ -67,19 +69,20 @@ class Problem:
         tolerance: float = TOLERANCE,
     ) -> Solution:
         """The best of several starts, improved by swaps."""
-        sample, found = self._sampled(k, rng), list[Solution]()
+        sample = self._subsample(k, rng)
+        found = list[Solution]()
         # A third of the work is left for swaps, and a third for the steps on all the items.
         while len(found) < starts and not (found and self.work.spent > self.work.limit / 3):
-            found.append(sample.descended(sample._seeds(k, rng), _SEARCH_STEPS, _SEARCH_TOLERANCE))
-        finalists = [sample._swapped(start, rng) for start in sorted(found, key=_cost)[:_FINALISTS]]
+            found.append(sample.descend(sample._seed(k, rng), _SEARCH_STEPS, _SEARCH_TOLERANCE))
+        finalists = [sample._swap_centers(start, rng) for start in sorted(found, key=_cost)[:_FINALISTS]]
         if self.flats.geometry.lines:
-            finalists.append(sample._at_meetings(min(finalists, key=_cost), rng))
-        best = min((self.descended(f.sites, _SEARCH_STEPS, _SEARCH_TOLERANCE) for f in finalists), key=_cost)
-        return self.descended(self._seeds(k, rng, best), steps, tolerance)
+            finalists.append(sample._start_at_crossings(min(finalists, key=_cost), rng))
+        best = min((self.descend(f.sites, _SEARCH_STEPS, _SEARCH_TOLERANCE) for f in finalists), key=_cost)
+        return self.descend(self._seed(k, rng, best), steps, tolerance)
 
-    def descended(self, sites: Sites, steps: int, tolerance: float = 0.0) -> Solution:
+    def descend(self, sites: Sites, steps: int, tolerance: float = 0.0) -> Solution:
         """Lloyd's steps, reweighted for the loss, until one gains no more than `tolerance` of the cost."""
-        best = current = self._priced(sites)
+        best = current = self._assign(sites)
         total = float(self.weights.sum())
         ceiling = total * typical_ceiling(self.loss(best.nearest.squared))
         stages = self._stages(min(best.cost, ceiling) / total)
@@ -87,9 +90,9 @@ class Problem:
             if not (best.cost and stages) or self.work.exhausted:
                 break
             before = stages[0](current.nearest.squared)
-            sites, nearest = _without_idle(current, self.flats.geometry)
+            sites, nearest = _relocate_empty(current, self.flats.geometry)
             pull = self.weights * stages[0].influence(nearest.squared)
-            current = self._priced(update_centers(self.flats, pull, sites, nearest))
+            current = self._assign(update_centers(self.flats, pull, sites, nearest))
             best = min(current, best, key=_cost)
             # The gain is summed item by item, since a far item's loss would take all the digits of a total.
             after = stages[0](current.nearest.squared)
@@ -101,21 +104,22 @@ class Problem:
         """The losses to descend in turn. `distance` has a corner, which would hold a centre on an item."""
         if self.loss.name != "distance":
             return [self.loss]
-        return [Loss("huber", max(bend * mean_loss, math.ulp(0))) for bend in _BENDS]
+        return [Loss("huber", max(share * mean_loss, math.ulp(0))) for share in _HUBER_SCALES]
 
     def _spend(self, centers: int) -> None:
         self.work.spend(self.flats.rows.size * centers + _OVERHEAD)
 
-    def _priced(self, sites: Sites) -> Solution:
+    def _assign(self, sites: Sites) -> Solution:
         self._spend(len(sites) + 8)  # The move that follows costs about as much as 8 centres.
         nearest = self.flats.nearest(sites)
         return Solution(sites, nearest, float(self.weights @ self.loss(nearest.squared)))
 
-    def _sampled(self, k: int, rng: np.random.Generator) -> "Problem":
+    def _subsample(self, k: int, rng: np.random.Generator) -> "KMeans":
+        """Fewer items: a third drawn by weight, a third by cost, and a third evenly from rough clusters."""
         size = max(_SAMPLE, _SAMPLE_PER_CENTER * k)
         if len(self.flats) <= size:
             return self
-        nearest = self._priced(pilot_centers(self.flats, self.weights, k, rng)).nearest
+        nearest = self._assign(pilot_centers(self.flats, self.weights, k, rng)).nearest
         in_cell = shares_within(nearest.labels, self.weights)
         sensitivity = (
             shares(self.weights) + shares(self.weights * self.loss(nearest.squared)) + shares(in_cell)
@@ -126,51 +130,55 @@ class Problem:
         sample = sample_along(order, sensitivity, self.weights, size, rng)
         return replace(self, flats=self.flats.take(sample.rows), weights=sample.weights)
 
-    def _addition(self, costs: Floats | None, rng: np.random.Generator) -> tuple[Sites, Floats]:
+    def _best_addition(self, costs: Floats | None, rng: np.random.Generator) -> tuple[Sites, Floats]:
         geometry = self.flats.geometry
         trials = _SET_TRIALS if geometry.lines or geometry.set_size > 1 else _POINT_TRIALS
         self._spend(2 * trials)
         return best_additions(self.flats, self.weights[None], costs, trials, self.loss, rng)
 
-    def _seeds(self, k: int, rng: np.random.Generator, start: Solution | None = None) -> Sites:
+    def _seed(self, k: int, rng: np.random.Generator, start: Solution | None = None) -> Sites:
         """Greedy additions to `start`, until there are k centres or nothing is left to gain."""
         found, costs = ([start.sites], self.loss(start.nearest.squared)[None]) if start else ([], None)
         while sum(map(len, found)) < k and (costs is None or costs.any()):
-            site, costs = self._addition(costs, rng)
+            site, costs = self._best_addition(costs, rng)
             found.append(site)
         return joined_sites(found)
 
-    def _at_meetings(self, best: Solution, rng: np.random.Generator) -> Solution:
+    def _start_at_crossings(self, best: Solution, rng: np.random.Generator) -> Solution:
         """A start at the places where many lines truly meet.
 
         Squares draw centres to where many lines pass fairly close, such as the cameras that they come from,
         and no swap leads away from there. Losses that weigh a near miss almost like a far one do not.
         """
-        scale = _MEETING_SCALE * float(np.sqrt(np.median(best.nearest.squared)))
+        scale = _CROSSING_SCALE * float(np.sqrt(np.median(best.nearest.squared)))
         if not scale:
             return best
-        bounded, linear = replace(self, loss=Loss("tukey", scale)), replace(self, loss=Loss("distance"))
-        sites = bounded._seeds(len(best.sites), rng)
+        bounded = replace(self, loss=Loss("tukey", scale))
+        linear = replace(self, loss=Loss("distance"))
+        sites = bounded._seed(len(best.sites), rng)
         for guide in (bounded, linear):
-            best = guide._swapped(guide.descended(sites, _SWAP_STEPS, _SEARCH_TOLERANCE), rng)
+            best = guide._swap_centers(guide.descend(sites, _SWAP_STEPS, _SEARCH_TOLERANCE), rng)
             sites = best.sites
         return best
 
-    def _swapped(self, best: Solution, rng: np.random.Generator) -> Solution:
+    def _swap_centers(self, best: Solution, rng: np.random.Generator) -> Solution:
         """Adds a centre, drops the one that is missed least, and keeps the change if it is a gain."""
-        failures, patience = 0, min(2 + len(best.sites), _PATIENCE)
+        failures = 0
+        patience = min(2 + len(best.sites), _PATIENCE)
         while failures < patience and best.cost and self.work.spent < self.work.limit * 2 / 3:
-            added, _ = self._addition(self.loss(best.nearest.squared)[None], rng)
-            more = self.descended(joined_sites([best.sites, added]), 2, _SEARCH_TOLERANCE)
+            added, _ = self._best_addition(self.loss(best.nearest.squared)[None], rng)
+            more = self.descend(joined_sites([best.sites, added]), 2, _SEARCH_TOLERANCE)
             fewer = more.sites.take(np.delete(np.arange(len(more.sites)), self._least_missed(more)))
-            trial = self.descended(fewer, _SWAP_STEPS, _SEARCH_TOLERANCE)
+            trial = self.descend(fewer, _SWAP_STEPS, _SEARCH_TOLERANCE)
             failures = 0 if trial.cost < best.cost * (1 - _REAL_GAIN) else failures + 1
             best = min(best, trial, key=_cost)
         return best
 
     def _least_missed(self, solution: Solution) -> int:
+        """The centre whose items would lose least by going to their second nearest."""
         self._spend(2 * len(solution.sites))
-        labels, table = solution.nearest.labels, self.flats.squared(solution.sites)
+        labels = solution.nearest.labels
+        table = self.flats.squared(solution.sites)
         table[labels, np.arange(len(labels))] = np.inf
         second = table.min(0)
         rise = self.weights * (self.loss(second) - self.loss(solution.nearest.squared))
@@ -181,18 +189,22 @@ def _cost(solution: Solution) -> float:
     return solution.cost
 
 
-def _without_idle(solution: Solution, geometry: Geometry) -> tuple[Sites, Nearest]:
+def _relocate_empty(solution: Solution, geometry: Geometry) -> tuple[Sites, Nearest]:
     """Gives each centre that serves nothing one of the farthest items, as scikit-learn does."""
-    sites, nearest = solution.sites, solution.nearest
-    idle = np.flatnonzero(np.bincount(nearest.labels, minlength=len(sites)) == 0)
-    if not len(idle):
+    sites = solution.sites
+    nearest = solution.nearest
+    empty = np.flatnonzero(np.bincount(nearest.labels, minlength=len(sites)) == 0)
+    if not len(empty):
         return sites, nearest
-    farthest = np.argsort(-nearest.squared)[: min(len(idle), np.count_nonzero(nearest.squared))]
-    idle = idle[: len(farthest)]
-    points, colors, labels = sites.points.copy(), sites.colors.copy(), nearest.labels.copy()
-    points[idle], labels[farthest] = points[labels[farthest]], idle
+    farthest = np.argsort(-nearest.squared)[: min(len(empty), np.count_nonzero(nearest.squared))]
+    empty = empty[: len(farthest)]
+    points = sites.points.copy()
+    colors = sites.colors.copy()
+    labels = nearest.labels.copy()
+    points[empty] = points[labels[farthest]]
+    labels[farthest] = empty
     if geometry.colored:
-        colors[idle] = nearest.elements[farthest]
+        colors[empty] = nearest.elements[farthest]
     return Sites(points, colors), replace(nearest, labels=labels)
 
 
@@ -200,10 +212,10 @@ def best_centers(
     rows: Floats, weights: Floats, k: int, n_init: int, rng: np.random.Generator, work: Work
 ) -> Floats:
     """Up to k centres for points (n, d)."""
-    return Problem(Geometry(rows.shape[1]).flats(rows), weights, work).solved(k, n_init, rng).needed.points
+    return KMeans(Geometry(rows.shape[1]).flats(rows), weights, work).solve(k, n_init, rng).used_sites.points
 
 
 def lloyd(rows: Floats, weights: Floats, centers: Floats, steps: int, work: Work) -> Floats:
     """`centers` after at most `steps` of Lloyd's steps on points (n, d)."""
-    problem = Problem(Geometry(rows.shape[1]).flats(rows), weights, work)
-    return problem.descended(sites_at(centers), steps).sites.points
+    solver = KMeans(Geometry(rows.shape[1]).flats(rows), weights, work)
+    return solver.descend(sites_at(centers), steps).sites.points

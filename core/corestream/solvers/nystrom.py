@@ -49,7 +49,8 @@ class FeatureSpan:
         return np.asarray(sum(table @ weights[at] for at, table in self.tables(rows)) / weights.sum())
 
     def labels(self, centers: Floats, rows: Floats) -> Ints:
-        norms, own = self._norms(centers), self.kernel.own(rows)
+        norms = self._norms(centers)
+        own = self.kernel.own(rows)
         return np.concatenate(
             [nearest_in_features(centers, norms, table, own[at])[0] for at, table in self.tables(rows)]
         )
@@ -57,7 +58,7 @@ class FeatureSpan:
     def _norms(self, centers: Floats) -> Floats:
         return np.asarray(((centers[:, self.basis] @ self.factor) ** 2).sum(1))
 
-    def projected(self, means: Floats) -> Floats:
+    def project(self, means: Floats) -> Floats:
         """The centres nearest to the mean features that have these (k, m) products with the landmarks."""
         centers = np.zeros_like(means)
         if len(self.basis):
@@ -66,17 +67,21 @@ class FeatureSpan:
             ).T
         return centers
 
-    def stepped(self, centers: Floats, tables: Tables, own: Floats, weights: Floats) -> tuple[Floats, float]:
+    def lloyd_step(
+        self, centers: Floats, tables: Tables, own: Floats, weights: Floats
+    ) -> tuple[Floats, float]:
         """One of Lloyd's steps, and the cost before it."""
         norms = self._norms(centers)
-        sums, mass, cost = np.zeros_like(centers), np.zeros(len(centers)), 0.0
+        sums = np.zeros_like(centers)
+        mass = np.zeros(len(centers))
+        cost = 0.0
         for part, table in tables:
             labels, squared = nearest_in_features(centers, norms, table, own[part])
             sums += column_sums(table, labels, weights[part], len(centers))
             mass += sums_by(labels, weights[part], len(centers))
             cost += float(weights[part] @ squared)
         served = mass[:, None] > 0
-        return np.where(served, self.projected(sums / np.where(served, mass[:, None], 1)), centers), cost
+        return np.where(served, self.project(sums / np.where(served, mass[:, None], 1)), centers), cost
 
 
 def feature_span(kernel: Kernel, landmarks: Floats, work: Work) -> FeatureSpan:

@@ -40,7 +40,7 @@ class _Rate:
 _FETCH = _Rate(Demand(5e-8, 100), Demand(1e-8, 16))
 _COPY = _Rate(Demand(1e-8, 40), Demand(2e-9, 8))
 _REDUCE = _Rate(Demand(5e-7, 100), Demand(6e-8, 22))
-# The last step of a coreset prices its candidates under a few hundred queries.
+# The last step of a coreset evaluates its candidates under a few hundred queries.
 _BALANCE = _Rate(Demand(2e-5, 5000), Demand(5e-8, 8))
 _MIN_CANDIDATES = 20_480
 _CANDIDATES_PER_SERVED = 5
@@ -166,8 +166,8 @@ class ReadSize:
     def evaluation(self, values: int, by_bucket: bool = False) -> Demand:
         """Of a query with this many values. Each item is measured against each of them."""
         items = self.stored if by_bucket else self.held
-        pricing = Demand(items * values * SECONDS_PER_WORK)
-        return self.loading + document(values) + _INTERVAL.of(self.held, self.scheme) + pricing
+        costs = Demand(items * values * SECONDS_PER_WORK)
+        return self.loading + document(values) + _INTERVAL.of(self.held, self.scheme) + costs
 
     def fit(self, request: Fit) -> Demand:
         numbers = math.prod(self.scheme.kind.item_shape)

@@ -116,7 +116,7 @@ class EM:
             stretch = slice(start, start + stride)
             weights = self.data.weights[stretch]
             self.work.spend(density_work(len(weights), k, d, self.widths.covariance_type) + _OVERHEAD)
-            yield stretch, *density.memberships(self.data.rows[stretch], weights)
+            yield stretch, *density.responsibilities(self.data.rows[stretch], weights)
 
     def fit_groups(self, groups: Floats) -> Components:
         """A component for each row of `groups` (k, n), which marks its members. None may be empty."""
