@@ -59,7 +59,8 @@ def run(arguments: Arguments) -> None:
     ):
         raise UsageError(f"{output} is an input, and the coreset would replace it")
     if arguments.scheduler:
-        stream, more = _reduce_on_cluster(arguments.scheduler, paths, options, chosen), {}
+        stream = _reduce_on_cluster(arguments.scheduler, paths, options, chosen)
+        more = {}
     else:
         stream, reports = _reduce_here(paths, options, chosen)
         more = {"files": list(map(asdict, reports))}

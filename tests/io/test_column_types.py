@@ -151,7 +151,7 @@ def test_json_lines_may_end_in_any_way_and_have_nan_as_python_writes_it(end):
 
 
 def test_a_respelt_field_is_found_although_other_fields_are_irregular(monkeypatch):
-    monkeypatch.setattr("corestream.io.json.lines._BLOCK_BYTES", 200)
+    monkeypatch.setattr("corestream.io.json.line_parsers._BLOCK_BYTES", 200)
     rows = [{"x": 1, "y": 2, "note": [1, "a", {"b": None}][row % 3]} for row in range(300)] + [
         {"x": 3, "Y": 4}
     ]

@@ -93,9 +93,9 @@ def test_lists_of_words_or_of_any_length_are_not_embeddings(format):
 
 @pytest.mark.parametrize("format", ["parquet", "arrow", "ndjson", "records"])
 def test_fields_of_structs_can_be_named(format):
-    at = [{"x": 1, "deep": {"y": 2.5}, "note": "a"}, None, {"x": 3, "deep": {"y": 4.5}, "note": "b"}]
+    at = [{"a": 1, "deep": {"y": 2.5}, "note": "a"}, None, {"a": 3, "deep": {"y": 4.5}, "note": "b"}]
     data = saved({"n": [7, 8, 9], "at": at, "meta": [{"size": 1}] * 3}, format)
-    for options in ({"columns": "at.x,AT.deep.y"}, {"columns": "at"}):
+    for options in ({"columns": "at.a,AT.deep.y"}, {"columns": "at"}):
         read = Read(data, skip_bad_rows=True, **options)
         assert (read.values, read.ignored) == ([[1, 2.5], [3, 4.5]], ["n", "at.note", "meta"])
     assert Read(data).settings.columns == ["n"]

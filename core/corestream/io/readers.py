@@ -5,7 +5,8 @@ from typing import Any
 from corestream.io.arrow.parquet import ParquetReader
 from corestream.io.arrow.streams import read_ipc
 from corestream.io.csv.reader import CsvReader
-from corestream.io.json.lines import JsonLinesReader, whole_lines
+from corestream.io.json.line_parsers import whole_lines
+from corestream.io.json.lines import JsonLinesReader
 from corestream.io.options import TableOptions
 from corestream.io.tables.reader import TableReader
 

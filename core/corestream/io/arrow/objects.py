@@ -41,7 +41,8 @@ def object_block(
             omitted.skip(layout.error(numbers[row], position, reason), int(wrong.sum()))
             bad |= wrong
     kept = {
-        at: each[~bad] if isinstance(each, np.ndarray) else each.filter(~bad) for at, each in cells.items()
+        at: each[~bad] if isinstance(each, np.ndarray) else each.filter(pa.array(~bad))
+        for at, each in cells.items()
     }
     arrays = {at: _lists(kept[at]) if at in layout.lengths else pa.array(_floats(kept[at])) for at in objects}
     return make_block(kept | arrays, numbers[~bad], layout, omitted, kept)

@@ -4,44 +4,33 @@ pyarrow parses a block whose rows look like the earlier ones. Any other block is
 its new fields or to name the cell that is at fault.
 """
 
-import codecs
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import json as arrow_json
 
-from corestream.errors import InvalidInput, TooLarge, shown
+from corestream.errors import InvalidInput, shown
 from corestream.io.arrow.cells import column_type, count_lists, leaf_of, make_block
 from corestream.io.arrow.objects import object_block
-from corestream.io.buffers import Readable, limit_cells, occurrences
-from corestream.io.json.documents import DECODE_ERRORS, MAX_LISTS
-from corestream.io.limits import check_row_length, check_width
+from corestream.io.buffers import limit_cells, occurrences
+from corestream.io.json.line_parsers import ONE_OBJECT_A_LINE, TWICE, Path, Row, parse_block, parse_lines
+from corestream.io.limits import check_width
 from corestream.io.tables.blocks import Block
 from corestream.io.tables.columns import MISSING, NESTED, CellCounts, Columns
 from corestream.io.tables.layout import Layout, folded, split_element
 from corestream.io.tables.reader import LookAhead, Omitted
 
-_BLOCK_BYTES = 2**21
 _SAMPLE_ROWS = 100
 _SAMPLE_BYTES = 2**16
 # Objects that are used as maps have endless field names, so only this many nested ones are listed.
 _MOST_NESTED = 1000
 _DEEPEST = 8
-_ONE_OBJECT_A_LINE = 'write each row as an object on a line of its own, as in {"x": 1, "y": 2}'
-_TWICE = object()
-"""The value of a field that its object has twice."""
-
-Path = tuple[str, ...]
-Row = dict[str, Any]
 
 
 @dataclass
@@ -72,18 +61,17 @@ class JsonLinesReader:
         self._expected = set(names)
         preview = self._texts.preview()
         first = next(preview, b"")
-        sample = first[: first.find(b"\n", _SAMPLE_BYTES) + 1 or None].split(b"\n", _SAMPLE_ROWS)[
-            :_SAMPLE_ROWS
-        ]
+        end = first.find(b"\n", _SAMPLE_BYTES) + 1 or len(first)
+        sample = first[:end].split(b"\n", _SAMPLE_ROWS)[:_SAMPLE_ROWS]
         has_more = bool(first[sum(map(len, sample)) + len(sample) :].strip() or next(preview, b""))
         errors: list[InvalidInput] = []
         if not self._surveyed:
-            self._learn(row for _, row in _parse_lines(sample, 1, errors.append))
+            self._learn(row for _, row in parse_lines(sample, 1, errors.append))
         if has_more and not (self._fields and (not names or names.keys() & self._present())):
             self._survey()  # The first rows show none of the columns.
         if not self._fields:
             self._texts.raise_fault()
-            raise errors[0] if errors else InvalidInput("the table is empty", remedy=_ONE_OBJECT_A_LINE)
+            raise errors[0] if errors else InvalidInput("the table is empty", remedy=ONE_OBJECT_A_LINE)
         # A field may be left out of any number of rows, so only the end shows that a name is misspelt.
         absent = names.keys() - self._present()
         if has_more and len(absent) < len(names):
@@ -103,7 +91,7 @@ class JsonLinesReader:
             if cells and len(cells[layout.used[0]]) == count:  # Otherwise some line has no row, or two.
                 yield make_block(cells, row + np.arange(count), layout, omitted)
             else:
-                numbered = list(_parse_lines(text.split(b"\n"), row, omitted.skip))
+                numbered = list(parse_lines(text.split(b"\n"), row, omitted.skip))
                 names_before = len(self._top_names)
                 learned = self._learn(
                     each
@@ -170,9 +158,9 @@ class JsonLinesReader:
                 each.counts = CellCounts()
             for text in limit_cells(self._texts.preview(), len(self._fields) + 1, _whole_lines_length):
                 leaves = self._leaves().values()
-                table = _parse_block(text, {each.path: each.type for each in leaves}, "error")
+                table = parse_block(text, {each.path: each.type for each in leaves}, "error")
                 if table is None:
-                    self._learn(row for _, row in _parse_lines(text.split(b"\n"), 1, lambda error: None))
+                    self._learn(row for _, row in parse_lines(text.split(b"\n"), 1, lambda error: None))
                 else:
                     for each in leaves:
                         _count_column(each.counts, leaf_of(table[each.path[0]], each.path))
@@ -205,10 +193,10 @@ class JsonLinesReader:
                 types[each.path] = pa.int64() if position in (layout.id, layout.set) else pa.float64()
             else:
                 types[each.path] = pa.string()
-        table = _parse_block(text, types, "ignore") if irregular else None
+        table = parse_block(text, types, "ignore") if irregular else None
         # A null may hide a field that is spelt in another way, which only a strict parse would notice.
         if table is None or any(leaf_of(table[path[0]], path).null_count for path in types):
-            table = _parse_block(
+            table = parse_block(
                 text, {each.path: each.type for each in self._leaves().values()} | types, "error"
             )
         if table is None:
@@ -228,31 +216,13 @@ class _Picker:
         for name, value in row.items():
             key = _folded_path((*parent, name))
             if (position := self._positions.get(key)) is not None:
-                found[position] = _TWICE if position in found else value
+                found[position] = TWICE if position in found else value
                 self.seen.add(position)
             elif key in self._parents and isinstance(value, dict):
                 self.cells(value, found, (*parent, name))
-            elif key in self._parents and value is _TWICE:
-                found |= {at: _TWICE for each, at in self._positions.items() if each.startswith(f"{key}.")}
+            elif key in self._parents and value is TWICE:
+                found |= {at: TWICE for each, at in self._positions.items() if each.startswith(f"{key}.")}
         return found
-
-
-def whole_lines(file: Readable) -> Iterator[bytes]:
-    """The file in blocks that each end with a line feed."""
-    text = file.read(_BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
-    row = 1
-    while True:
-        if b"\n" not in text and b"\r" in text[:-1]:  # Lines end with a carriage return alone.
-            text = text.replace(b"\r", b"\n")
-        if not (piece := file.read(_BLOCK_BYTES)):
-            break
-        if end := text.rfind(b"\n") + 1:
-            yield text[:end]
-            row += occurrences(text, b"\n")
-        text = text[end:]
-        check_row_length(len(text), row)
-        text += piece
-    yield text.rstrip() + b"\n"
 
 
 def _whole_lines_length(text: bytes) -> int:
@@ -270,7 +240,7 @@ def _object_block(
     rows = []
     for number, row in numbered:
         cells = pick.cells(row, {})
-        if twice := [position for position, value in cells.items() if value is _TWICE]:
+        if twice := [position for position, value in cells.items() if value is TWICE]:
             omitted.skip(layout.error(number, twice[0], "is given twice"))
         elif wrong := [at for at in layout.keys if not _is_key(cells.get(at), at in (layout.id, layout.set))]:
             needs = "a string or an integer" if wrong[0] in (layout.id, layout.set) else "a time"
@@ -288,52 +258,6 @@ def _is_key(value: object, is_id: bool) -> bool:
 
 def _as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=lambda _: "…")[:40]
-
-
-def _parse_block(text: bytes, types: Mapping[Path, pa.DataType], other_fields: str) -> pa.Table | None:
-    """None unless every row fits the types. pyarrow also refuses a field that is given twice."""
-    if all(len(path) == 1 and type == pa.float64() for path, type in types.items()):
-        with suppress(ValueError, *DECODE_ERRORS):
-            return _parse_numbers(text, tuple(name for (name,) in types))
-    with suppress(pa.ArrowException, UnicodeError):
-        if text.isascii() or text.decode():
-            return arrow_json.read_json(
-                pa.BufferReader(text),
-                arrow_json.ReadOptions(use_threads=False, block_size=len(text) + 1),
-                arrow_json.ParseOptions(
-                    pa.schema(_arrow_fields(types)), unexpected_field_behavior=other_fields
-                ),
-            )
-    return None
-
-
-def _parse_numbers(text: bytes, names: tuple[str, ...]) -> pa.Table:
-    """Rows that have these numbers and nothing else, which msgspec parses faster. Others raise ValueError."""
-    rows = _numbers_decoder(names).decode_lines(text)
-    cells = len(rows) * len(names)
-    if not cells or occurrences(text, b":") != cells:  # One colon more may be a field that is given twice.
-        raise ValueError
-    values = np.fromiter(chain.from_iterable(map(msgspec.structs.astuple, rows)), np.float64, cells)
-    return pa.Table.from_arrays(list(values.reshape(len(rows), -1).T.copy()), names)
-
-
-@lru_cache(8)
-def _numbers_decoder(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
-    fields = {f"field{position}": name for position, name in enumerate(names)}
-    row = msgspec.defstruct("Row", [(each, float) for each in fields], rename=fields, gc=False)
-    return msgspec.json.Decoder(row)
-
-
-def _arrow_fields(types: Mapping[Path, pa.DataType]) -> list[tuple[str, pa.DataType]]:
-    groups: dict[str, dict[Path, pa.DataType]] = {}
-    for path, type in types.items():
-        groups.setdefault(path[0], {})[path[1:]] = type
-    if any(() in group and len(group) > 1 for group in groups.values()):
-        raise pa.ArrowInvalid("a field is an object in some rows and a value in others")
-    return [
-        (name, group[()] if () in group else pa.struct(_arrow_fields(group)))
-        for name, group in groups.items()
-    ]
 
 
 def _arrow_type(value: object, depth: int = _DEEPEST) -> pa.DataType:
@@ -362,49 +286,12 @@ def _count_column(counts: CellCounts, column: pa.ChunkedArray) -> None:
         counts.others += len(column)
 
 
-def _parse_lines(
-    lines: Iterable[bytes], first: int, refuse: Callable[[InvalidInput], object]
-) -> Iterator[tuple[int, Row]]:
-    """The objects, with their row numbers. NaN is read, as pyarrow reads it and as Python writes it."""
-    for number, line in enumerate(lines, first):
-        if not line.strip():
-            continue
-        if len(line) > MAX_LISTS and occurrences(line, b"[") + occurrences(line, b"{") > MAX_LISTS:
-            raise TooLarge(f"has more than {MAX_LISTS} lists and objects", row=number)
-        try:
-            row = _DECODER.decode(line.decode())
-            cause = None if isinstance(row, dict) else _ONE_OBJECT_A_LINE
-        except (ValueError, RecursionError) as error:
-            cause = (
-                f"{error.msg} at character {error.pos + 1}"
-                if isinstance(error, json.JSONDecodeError)
-                else str(error)
-            )
-        if cause is None:
-            yield number, row
-        else:
-            start = shown(line[:50].decode(errors="replace").strip())
-            refuse(InvalidInput(f"({start}) is not one JSON object in UTF-8: {cause}", row=number))
-
-
-def _object(pairs: list[tuple[str, Any]]) -> Row:
-    row: Row = dict(pairs)
-    if len(row) < len(pairs):
-        row = {}
-        for name, value in pairs:
-            row[name] = _TWICE if name in row else value
-    return row
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_object)
-
-
 def _flattened(row: Row, parent: Path = ()) -> Iterator[tuple[Path, Any]]:
     for name, value in row.items():
         if isinstance(value, dict) and value and len(parent) < _DEEPEST:
             yield from _flattened(value, (*parent, name))
         else:
-            yield (*parent, name), None if value is _TWICE else value
+            yield (*parent, name), None if value is TWICE or value == {} else value
 
 
 def _folded_path(path: Path) -> str:
