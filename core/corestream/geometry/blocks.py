@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints, Reals
 from corestream.numerics.allocation import empty, zeros
-from corestream.numerics.compiled import inlined, vector_kernel
+from corestream.numerics.compiled import vector_kernel
 
 _BLOCK = 128
 
@@ -66,29 +66,37 @@ def min_squared_distances(
     `missing_offsets` is what a NaN of an item counts as, for each centre and column. It is None for lines.
     With `argmin` there is one query, and the second result (2, n) has each item's closest centre and element.
     """
-    lines = missing_offsets is None or None
-    return _min_squared_distances(blocks, centers, missing_offsets, lines, colors, k, n, argmin)
+    if missing_offsets is None:
+        return _min_squared_distances(blocks, centers, colors, k, n, argmin, True, None, None)
+    if blocks.shape[3] == 2:
+        return _min_squared_distances(blocks, centers, colors, k, n, argmin, None, missing_offsets, None)
+    return _min_squared_distances(blocks, centers, colors, k, n, argmin, None, None, missing_offsets)
 
 
 @vector_kernel
 def _min_squared_distances(
     blocks: Reals,
     centers: Reals,
-    missing_offsets: Reals | None,
-    lines: Literal[True] | None,
     colors: Ints,
     k: int,
     n: int,
     argmin: bool,
+    lines: Literal[True] | None,
+    planar_missing: Reals | None,
+    missing: Reals | None,
 ) -> tuple[NDArray[Any], Ints]:
-    """Numba does not compile a branch whose argument is None, so points do not wait for the code of lines."""
-    m = blocks.shape[1]
+    """One of the last three arguments is given, for lines, points in the plane or other points.
+
+    Numba does not compile the branch of an argument that is None. The branches are not functions of their
+    own, because a call for each block would double the time.
+    """
+    _, m, _, d, _ = blocks.shape
     distances = empty((len(centers) // k, n), blocks.dtype)
     closest = empty((2, n * argmin), np.int64)
     squared = zeros(_BLOCK, blocks.dtype)
     along = empty(_BLOCK, blocks.dtype)
     # Two buffers take turns, because an update in place compiles to masked stores, which are slow.
-    least, last_least = empty(_BLOCK, blocks.dtype), empty(_BLOCK, blocks.dtype)
+    least, last = empty(_BLOCK, blocks.dtype), empty(_BLOCK, blocks.dtype)
     pair, last_pair = empty(_BLOCK, np.int64), empty(_BLOCK, np.int64)
     for b in range(len(blocks)):
         start = b * _BLOCK
@@ -100,100 +108,64 @@ def _min_squared_distances(
             for j in range(q * k, (q + 1) * k):
                 # A centre with a colour serves only the element at that position.
                 for e in range(max(colors[j], 0), m if colors[j] < 0 else colors[j] + 1):
-                    least, last_least = last_least, least
+                    least, last = last, least
+                    if missing is not None:
+                        for c in range(d):
+                            x = centers[j, c]
+                            if_nan = missing[j, c] ** 2
+                            for i in range(_BLOCK):
+                                term = (x - blocks[b, e, 0, c, i]) ** 2
+                                squared[i] += term if term == term else if_nan
+                        for i in range(_BLOCK):
+                            least[i] = min(last[i], squared[i])
+                            squared[i] = 0
+                    if planar_missing is not None:
+                        x, y = centers[j, 0], centers[j, 1]
+                        nan_x, nan_y = planar_missing[j, 0] ** 2, planar_missing[j, 1] ** 2
+                        for i in range(_BLOCK):
+                            xx, yy = (x - blocks[b, e, 0, 0, i]) ** 2, (y - blocks[b, e, 0, 1, i]) ** 2
+                            least[i] = min(last[i], (xx if xx == xx else nan_x) + (yy if yy == yy else nan_y))
                     if lines is not None:
-                        _min_with_lines(blocks, b, e, centers, j, squared, along, last_least, least)
-                    if missing_offsets is not None:
-                        _min_with_points(
-                            blocks, b, e, centers, missing_offsets, j, squared, last_least, least
-                        )
+                        if d == 2:  # In two and three dimensions, a cross product takes one pass.
+                            x, y = centers[j, 0], centers[j, 1]
+                            for i in range(_BLOCK):
+                                dx, dy = x - blocks[b, e, 0, 0, i], y - blocks[b, e, 0, 1, i]
+                                cross = dx * blocks[b, e, 1, 1, i] - dy * blocks[b, e, 1, 0, i]
+                                least[i] = min(last[i], cross**2)
+                        elif d == 3:
+                            x, y, z = centers[j, 0], centers[j, 1], centers[j, 2]
+                            for i in range(_BLOCK):
+                                dx, u = x - blocks[b, e, 0, 0, i], blocks[b, e, 1, 0, i]
+                                dy, v = y - blocks[b, e, 0, 1, i], blocks[b, e, 1, 1, i]
+                                dz, w = z - blocks[b, e, 0, 2, i], blocks[b, e, 1, 2, i]
+                                norm = (
+                                    (dy * w - dz * v) ** 2 + (dz * u - dx * w) ** 2 + (dx * v - dy * u) ** 2
+                                )
+                                least[i] = min(last[i], norm)
+                        else:
+                            for i in range(_BLOCK):
+                                along[i] = 0
+                            for c in range(d):
+                                x = centers[j, c]
+                                for i in range(_BLOCK):
+                                    along[i] += (x - blocks[b, e, 0, c, i]) * blocks[b, e, 1, c, i]
+                            for c in range(d):
+                                x = centers[j, c]
+                                for i in range(_BLOCK):
+                                    across = x - blocks[b, e, 0, c, i] - along[i] * blocks[b, e, 1, c, i]
+                                    squared[i] += across**2
+                            for i in range(_BLOCK):
+                                least[i] = min(last[i], squared[i])
+                                squared[i] = 0
                     if argmin:
                         pair, last_pair = last_pair, pair
                         this_pair = j << 32 | e
                         for i in range(_BLOCK):
                             earlier = last_pair[i]
-                            pair[i] = this_pair if least[i] < last_least[i] else earlier
+                            pair[i] = this_pair if least[i] < last[i] else earlier
             for i in range(width):
                 distances[q, np.uint64(start + i)] = least[i]
         for i in range(width * argmin):
             closest[0, np.uint64(start + i)] = pair[i] >> 32
             closest[1, np.uint64(start + i)] = pair[i] & 0xFFFFFFFF
     return distances, closest
-
-
-@inlined
-def _min_with_points(
-    blocks: Reals,
-    b: int,
-    e: int,
-    centers: Reals,
-    missing_offsets: Reals,
-    j: int,
-    squared: Reals,
-    before: Reals,
-    after: Reals,
-) -> None:
-    """after = min(before, the squared distance from centre j to point e of each item of block b).
-
-    `squared` is scratch space, which is zero between calls.
-    """
-    d = blocks.shape[3]
-    if d == 2:  # One pass.
-        x, y = centers[j, 0], centers[j, 1]
-        missing_x, missing_y = missing_offsets[j, 0] ** 2, missing_offsets[j, 1] ** 2
-        for i in range(_BLOCK):
-            xx, yy = (x - blocks[b, e, 0, 0, i]) ** 2, (y - blocks[b, e, 0, 1, i]) ** 2
-            after[i] = min(before[i], (xx if xx == xx else missing_x) + (yy if yy == yy else missing_y))
-    else:
-        for c in range(d):
-            x = centers[j, c]
-            missing = missing_offsets[j, c] ** 2
-            for i in range(_BLOCK):
-                term = (x - blocks[b, e, 0, c, i]) ** 2
-                squared[i] += term if term == term else missing
-        for i in range(_BLOCK):
-            after[i] = min(before[i], squared[i])
-            squared[i] = 0
-
-
-@inlined
-def _min_with_lines(
-    blocks: Reals,
-    b: int,
-    e: int,
-    centers: Reals,
-    j: int,
-    squared: Reals,
-    along: Reals,
-    before: Reals,
-    after: Reals,
-) -> None:
-    """The same for lines. In two and three dimensions, a cross product gives the distance in one pass."""
-    d = blocks.shape[3]
-    if d == 2:
-        x, y = centers[j, 0], centers[j, 1]
-        for i in range(_BLOCK):
-            dx, dy = x - blocks[b, e, 0, 0, i], y - blocks[b, e, 0, 1, i]
-            after[i] = min(before[i], (dx * blocks[b, e, 1, 1, i] - dy * blocks[b, e, 1, 0, i]) ** 2)
-    elif d == 3:
-        x, y, z = centers[j, 0], centers[j, 1], centers[j, 2]
-        for i in range(_BLOCK):
-            dx, u = x - blocks[b, e, 0, 0, i], blocks[b, e, 1, 0, i]
-            dy, v = y - blocks[b, e, 0, 1, i], blocks[b, e, 1, 1, i]
-            dz, w = z - blocks[b, e, 0, 2, i], blocks[b, e, 1, 2, i]
-            cross = (dy * w - dz * v) ** 2 + (dz * u - dx * w) ** 2 + (dx * v - dy * u) ** 2
-            after[i] = min(before[i], cross)
-    else:
-        for i in range(_BLOCK):
-            along[i] = 0
-        for c in range(d):
-            x = centers[j, c]
-            for i in range(_BLOCK):
-                along[i] += (x - blocks[b, e, 0, c, i]) * blocks[b, e, 1, c, i]
-        for c in range(d):
-            x = centers[j, c]
-            for i in range(_BLOCK):
-                squared[i] += (x - blocks[b, e, 0, c, i] - along[i] * blocks[b, e, 1, c, i]) ** 2
-        for i in range(_BLOCK):
-            after[i] = min(before[i], squared[i])
-            squared[i] = 0

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints, Reals
 from corestream.geometry.blocks import float64_blocks, min_squared_distances
-from corestream.numerics.allocation import empty
+from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import vector_kernel
 
 ANY_COLOR = -1
@@ -176,9 +176,14 @@ def _closest_points(rows: Floats, elements: Ints, points: Floats) -> Floats:
     return closest
 
 
+@vector_kernel
 def set_lengths(rows: Floats) -> Ints:
     """(n,) the number of elements of each set that are not padding."""
-    return np.asarray(np.einsum("nm->n", ~np.isnan(rows[:, :, 0, 0]), dtype=np.int64))
+    lengths = zeros(len(rows), np.int64)
+    for i in range(len(rows)):
+        for e in range(rows.shape[1]):
+            lengths[i] += rows[i, e, 0, 0] == rows[i, e, 0, 0]
+    return lengths
 
 
 @vector_kernel

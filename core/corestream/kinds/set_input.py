@@ -176,11 +176,12 @@ def _first_fault(rows: Floats) -> tuple[int, int] | None:
     This is no kernel, because clients run it too.
     """
     _, _, r, d = rows.shape
+    in_range = rows.min(initial=0) >= -MAX_MAGNITUDE and rows.max(initial=0) <= MAX_MAGNITUDE
+    if in_range and (r == 1 or rows[:, :, 1, 0].all()):  # Most batches need no count for each element.
+        return None
     valid = _counts(np.abs(rows) <= MAX_MAGNITUDE) == r * d
     if r == 2:
         valid &= _counts(rows[:, :, 1:] != 0) > 0
-    if valid.all():
-        return None
     padding = _counts(np.isnan(rows)) == r * d
     padding[:, 0] = False
     faulty = ~(valid | padding)

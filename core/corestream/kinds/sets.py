@@ -31,8 +31,8 @@ class _Sets(FlatKind):
         return self._reader.values(data)
 
     def plain(self, values: Floats) -> list[Any]:
-        lengths = set_lengths(self.geometry.rows(values)).tolist()
-        return [item[:length] for item, length in zip(values.tolist(), lengths, strict=True)]
+        padding = np.isnan(self.geometry.rows(values)[:, :, 0, 0]).tolist()
+        return [item[: flags.count(False)] for item, flags in zip(values.tolist(), padding, strict=True)]
 
     def statistics(self, items: Items) -> Statistics:
         """The statistics of the points as sent, with each set's weight split evenly among its elements."""

@@ -5,27 +5,17 @@ Loading it takes longer than a whole command that only talks to a service. So mo
 """
 
 from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 __all__ = ["scipy"]
 
 
-class _DeferredPackage:
-    """Stands for a package, and imports each subpackage when it is first asked for."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __getattr__(self, subpackage: str) -> ModuleType:
-        if subpackage.startswith("_"):  # `inspect` and `doctest` ask any object for such names.
-            raise AttributeError(subpackage)
-        module = import_module(f"{self._name}.{subpackage}")
-        setattr(self, subpackage, module)
-        return module
+class _DeferredSciPy:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(import_module("scipy"), name)  # SciPy loads each subpackage when it is asked for.
 
 
 if TYPE_CHECKING:
     import scipy
 else:
-    scipy = _DeferredPackage("scipy")
+    scipy = _DeferredSciPy()

@@ -6,30 +6,21 @@ A run is a range of consecutive rows. `starts` (runs + 1,) has where each run be
 import numpy as np
 from numpy.typing import NDArray
 
-from corestream.arrays import Floats, Floats32, Ints
-from corestream.numerics.allocation import empty, zeros
-from corestream.numerics.compiled import inlined, kernel, vector_kernel
+from corestream.arrays import Floats, Floats32, Ints, Labels
+from corestream.numerics.allocation import empty
+from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.threads import by_halves
 
 # A k-d split is chosen from this many evenly spaced rows of the node.
 _SUBSAMPLE = 12
 
 
-@kernel
-def sort_by_label(labels: Ints, count: int) -> tuple[Ints, Ints]:
-    """A stable counting sort of labels below `count`: the order, and the `starts` of the labels' runs."""
-    # Label j is counted at j + 2, so that after the sum, starts[j + 1] is where its next row goes.
-    starts = zeros(count + 2, np.int64)
-    for i in range(len(labels)):
-        starts[np.uint64(labels[i] + 2)] += 1
-    for label in range(count):
-        starts[label + 1] += starts[label]
-    order = empty(len(labels), np.int64)
-    for i in range(len(labels)):
-        cursor = np.uint64(labels[i] + 1)
-        order[np.uint64(starts[cursor])] = i
-        starts[cursor] += 1
-    return order, starts[:-1]
+def sort_by_label(labels: Ints | Labels, count: int) -> tuple[Ints, Ints]:
+    """A stable sort of labels below `count`: the order, and the `starts` of the labels' runs."""
+    starts = np.zeros(count + 1, np.int64)
+    np.cumsum(np.bincount(labels, minlength=count), out=starts[1:])
+    # NumPy sorts integers of up to 16 bits in linear time.
+    return labels.astype(np.min_scalar_type(count)).argsort(kind="stable"), starts
 
 
 def kd_order(rows: Floats32, starts: Ints, probabilities: Floats, leaf_mass: float) -> Ints:
@@ -92,33 +83,19 @@ def _kd_sort(
             axis = np.uint64(c) if variance > largest else axis
             largest = max(variance, largest)
 
-        middle = _partition(order, spare, start, count, rows, axis, rows[first, axis] + sums[axis])
+        # A stable partition. Each row is written to both sides, since a branch would be mispredicted.
+        threshold = rows[first, axis] + sums[axis]
+        middle = start
+        above = np.uint64(0)
+        for position in range(count):
+            row = order[start + np.uint64(position)]
+            is_below = np.uint64(rows[row, axis] <= threshold)
+            order[middle] = spare[above] = row
+            middle += is_below
+            above += np.uint64(1) - is_below
+        for position in range(above):
+            order[middle + np.uint64(position)] = spare[position]
         if start < middle < end:
             ends[depth + 1] = middle
             depth += 2
             end = start
-
-
-@inlined
-def _partition(
-    order: NDArray[np.uint64],
-    spare: NDArray[np.uint64],
-    start: np.uint64,
-    count: np.uint64,
-    rows: Floats32,
-    axis: np.uint64,
-    threshold: np.float32,
-) -> np.uint64:
-    """Moves the rows up to `threshold` to the front of a node, stably, and returns where the others begin."""
-    low = start
-    high = np.uint64(0)
-    for position in range(count):
-        row = order[start + np.uint64(position)]
-        below = np.uint64(rows[row, axis] <= threshold)
-        # The row is written to both sides and only one advances, since a branch would be mispredicted.
-        order[low] = spare[high] = row
-        low += below
-        high += np.uint64(1) - below
-    for position in range(high):
-        order[low + np.uint64(position)] = spare[position]
-    return low

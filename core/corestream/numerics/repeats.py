@@ -23,7 +23,8 @@ def without_repeats(values: Floats, weights: Floats, rng: np.random.Generator) -
         if len(values) > _SUBSAMPLE
         else np.arange(len(values))
     )
-    if len(subsample) - len(_grouped(bits[subsample])[0]) < min(_WORTHWHILE, len(subsample) / 64):
+    distinct = set(bits[subsample].view(f"V{bits[0].nbytes}").ravel().tolist())  # Each row as its bytes.
+    if len(subsample) - len(distinct) < min(_WORTHWHILE, len(subsample) / 64):
         return None
     firsts, groups = _grouped(bits)
     totals = sums_by(groups, weights)

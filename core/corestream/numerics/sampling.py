@@ -137,11 +137,32 @@ def draw_rows(mass: Floats, count: int, rng: np.random.Generator) -> Ints:
 
     A mass that is all zeros draws row 0.
     """
-    cumulative = np.atleast_2d(mass).cumsum(1)
-    targets = (1 - rng.random((len(cumulative), count))) * cumulative[:, -1:]
-    return np.concatenate(
-        [sums[:-1].searchsorted(own) for sums, own in zip(cumulative, targets, strict=True)]
-    )
+    mass = np.atleast_2d(mass)
+    return _invert_cumulative(mass, rng.random((len(mass), count))).ravel()
+
+
+@kernel
+def _invert_cumulative(mass: Floats, uniforms: Floats) -> Ints:
+    """`cumsum` and `searchsorted` for each row of `mass`, in a fraction of NumPy's time."""
+    n = mass.shape[1]
+    picks = empty(uniforms.shape, np.int64)
+    cumulative = empty(n)
+    for q in range(len(mass)):
+        total = 0.0
+        for i in range(n):
+            total += mass[q, i]
+            cumulative[i] = total
+        for t in range(uniforms.shape[1]):
+            target = (1 - uniforms[q, t]) * total
+            # A binary search with no branch to mispredict. The answer is among `length` rows from `low`.
+            low = 0
+            length = n
+            while length > 1:
+                half = length >> 1
+                low += half * (cumulative[np.uint64(low + half - 1)] < target)
+                length -= half
+            picks[q, t] = low
+    return picks
 
 
 def normalized_weights(sample: Sample) -> Floats:

@@ -13,11 +13,10 @@ A row's sensitivity is a weighted mean of six terms, each scaled to sum to 1 ove
 
 import numpy as np
 
-from corestream.arrays import Floats, Floats32, Ints, Labels
+from corestream.arrays import Floats, Floats32, Ints, sums_by
 from corestream.methods.cells.pairs import rare_pair_shares
 from corestream.methods.cells.partition import Partition
 from corestream.methods.cells.runs import group_distances
-from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.distances import nearest_centers
 from corestream.numerics.pilot_models import MAX_COORDINATE
@@ -55,9 +54,7 @@ def sensitivities(rows: Floats, weights: Floats, partition: Partition, rng: np.r
     distances = np.hstack(by_halves(measure_half, partition.starts))
     run_factors = np.column_stack([groups.weights[run_groups] ** (GROUP_POWER - 1), np.ones(len(run_groups))])
     *distance_shares, rarity_share, weight_share = shares(np.array(TERM_WEIGHTS))
-    result = _rarity_and_weight(
-        partition.weights, partition.pilot_costs.view(np.int32), rarity_share, weight_share
-    )
+    result = _rarity_and_weight(partition.weights, partition.pilot_costs, rarity_share, weight_share)
     _add_distance_terms(
         result, partition.weights, distances, partition.starts, run_factors, np.array(distance_shares)
     )
@@ -71,28 +68,15 @@ def sensitivities(rows: Floats, weights: Floats, partition: Partition, rng: np.r
     return result if pairs is None else (1 - PAIR_SHARE) * result + PAIR_SHARE * pairs.take(partition.order)
 
 
-@vector_kernel
-def _rarity_and_weight(
-    weights: Floats, cost_bits: Labels, rarity_share: float, weight_share: float
-) -> Floats:
-    """The last two terms. `cost_bits` are the float32 pilot costs, whose bits 23 to 30 are 127 + ⌊log₂⌋."""
-    n = len(weights)
-    exponents = empty(n, np.int64)
-    masses = zeros(_MAX_EXPONENT + 1)
-    for i in range(n):
-        exponents[i] = min(max((cost_bits[i] >> 23 & 255) - 127, 0), _MAX_EXPONENT)
-        masses[exponents[i]] += weights[i]
-    rarity = zeros(_MAX_EXPONENT + 1)
-    tail = total = 0.0
-    for exponent in range(_MAX_EXPONENT, -1, -1):
-        tail += masses[exponent]
-        if tail > 0:
-            total += masses[exponent] / tail
-            rarity[exponent] = 1 / tail
-    result = empty(n)
-    for i in range(n):
-        result[i] = weights[i] * (rarity_share * rarity[exponents[i]] / total + weight_share)
-    return result
+def _rarity_and_weight(weights: Floats, costs: Floats32, rarity_share: float, weight_share: float) -> Floats:
+    """The last two terms."""
+    # Bits 23 to 30 of a positive float32 are 127 + ⌊log₂⌋. Level 0 has the highest costs.
+    levels = (127 + _MAX_EXPONENT - (costs.view(np.int32) >> 23)).clip(0, _MAX_EXPONENT).astype(np.int64)
+    masses = sums_by(levels, weights)
+    tails = masses.cumsum()
+    tails[tails == 0] = np.inf
+    total = (masses / tails).cumsum()[-1]
+    return weights * (rarity_share * (1 / tails) / total + weight_share).take(levels)
 
 
 @vector_kernel

@@ -96,7 +96,7 @@ def partition_rows(rows: Floats, weights: Floats, size: int, k: int, rng: np.ran
 
     halves = together([partial(label_rows, half) for half in np.array_split(rows, 2)])
     labels, pilot_costs = map(np.concatenate, zip(*halves, strict=True))
-    order, label_starts = sort_by_label(labels.astype(np.int64), cells * components)
+    order, label_starts = sort_by_label(labels, cells * components)
     anchors = rows[order[label_starts[:-1].clip(0, n - 1)]]
     offsets = sorted_offsets(rows, labels, label_starts, anchors, frame.scale, MAX_COORDINATE)
     weights = weights.take(order)
