@@ -98,7 +98,7 @@ _SETTINGS: dict[str, tuple[dict[str, Any], str]] = {
         {"type": float, "metavar": "X"},
         "in place of --size: the relative error to choose sizes for",
     ),
-    "delta": ({"type": float, "metavar": "X"}, "with --epsilon: the chance of a larger error"),
+    "delta": ({"type": float, "metavar": "X"}, "with --epsilon: the probability of a larger error"),
     "seed": ({"type": int, "metavar": "N"}, "of the sampling (default: 0)"),
     "set_size": ({"type": int, "metavar": "N"}, "sets: the most lines or points in one"),
     "colored": (_SWITCH, "point-sets: a point's position in its set is its colour"),

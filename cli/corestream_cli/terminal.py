@@ -72,7 +72,8 @@ def print_table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     columns = list(zip(names, *rows, strict=True))
     texts = [list(map(text_of, column)) for column in columns]
     console = Console(width=None if sys.stdout.isatty() else _UNBOUNDED_WIDTH)
-    table, room = Table(box=None, pad_edge=False), console.width + 2
+    table = Table(box=None, pad_edge=False)
+    room = console.width + 2
     for values, cells in zip(columns, texts, strict=True):
         if (room := room - max(map(cell_len, cells)) - 2) < 0 and table.columns:
             break

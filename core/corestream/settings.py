@@ -55,7 +55,7 @@ class Settings(Model):
     epsilon: Finite | None = Field(default=None, gt=0, lt=0.5)
     """In place of `size`: the relative error that sizes are chosen for. They grow with the stream."""
     delta: Finite | None = Field(default=None, gt=0, lt=0.5)
-    """With `epsilon`: the chance of a larger error. The default is 0.05."""
+    """With `epsilon`: the probability of a larger error. The default is 0.05."""
     k: int = Field(default=10, ge=1, le=limits.MAX_K)
     """The number of centres or components that the summary is tuned for. Queries may have more."""
     method: str = "cells"

@@ -1,25 +1,35 @@
 """Compiles the kernels, or loads them from the cache, before a user waits for them."""
 
+from typing import Any
+
 import numpy as np
 
+from corestream.arrays import Floats
+from corestream.kinds import holds_points
 from corestream.stream import Stream
 
 
 def warm_up() -> None:
-    """Runs small streams through ingest and the reads. The two after points cover every other kind."""
-    rows = np.random.default_rng(0).normal(size=(18_000, 2))
-    centers = rows[:2]
-    lines = Stream(kind="line_sets", dim=2, set_size=1, size=8, k=2)
-    holes = Stream(kind="incomplete_points", dim=2, size=8, k=2)
-    points = Stream(dim=2, size=8, k=2)
-    for stream, items in (
-        (points, rows),
-        (lines, rows.reshape(-1, 1, 2, 2)),
-        (holes, np.where(rows > 1, np.nan, rows)),
+    """Runs small streams through ingest and the reads. Together they call the kernels of every kind."""
+    rows = np.random.default_rng(0).normal(size=(36_000, 3))
+    planar = rows[:, :2].copy()
+    for items, settings in (
+        (rows, {}),
+        (planar.round(1), {}),  # Distances in the plane have kernels of their own, and so do repeated rows.
+        (planar.reshape(-1, 2, 2), {"kind": "point_sets", "set_size": 2}),
+        (planar.reshape(-1, 1, 2, 2), {"kind": "line_sets", "set_size": 1}),
+        (np.where(rows > 1, np.nan, rows), {"kind": "incomplete_points"}),
     ):
-        stream.add(items[:9000])
-        stream.evaluate({"type": "kcenter", "centers": centers})
-    points.coreset()
-    points.summary()
-    for model in ("kmeans", "gmm", "kcenter"):
-        points.fit({"type": model, "k": 2, "n_init": 1})
+        _exercise(items[:9000], **settings)
+
+
+def _exercise(items: Floats, **settings: Any) -> None:
+    dim = items.shape[-1]
+    stream = Stream(dim=dim, size=8, k=2, **settings)
+    stream.add(items)
+    stream.evaluate({"type": "kcenter", "centers": np.eye(dim)})
+    if holds_points(stream.settings):
+        stream.coreset()
+        stream.summary()
+        for model in ("kmeans", "gmm", "kcenter"):
+            stream.fit({"type": model, "k": 2, "n_init": 1})

@@ -114,7 +114,7 @@ def test_an_outlier_1e30_deviations_away_is_kept_and_does_not_blur_the_rest():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_farthest_of_many_wild_rows_is_kept_however_light(seed):
+def test_the_farthest_of_many_outliers_is_kept_however_light(seed):
     rows, weights = np.random.default_rng(seed).normal(size=(27_000, 2)), np.ones(27_000)
     rows[1000:1003, 0], weights[1000:1003] = [1e15, 1e20, 1e40], [1, 1, 1e-9]
     assert 1002 in check(rows, weights, size=50).coreset().indices

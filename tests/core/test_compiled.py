@@ -1,5 +1,6 @@
 """Kernels are compiled once, say so, and outlive damage to their cache."""
 
+import gc
 import importlib.util
 import struct
 import subprocess
@@ -9,6 +10,9 @@ import numba
 import numpy as np
 import pytest
 from processes import environment
+
+from corestream.numerics.allocation import empty, zeros
+from corestream.numerics.compiled import kernel
 
 FACTOR = 1234.5678
 SOURCE = f"""
@@ -53,8 +57,8 @@ def load(tmp_path, cache, monkeypatch):
     return fresh
 
 
-def cache_hits(kernel):
-    return sum(kernel._dispatcher.stats.cache_hits.values())
+def cache_hits(function):
+    return sum(function._dispatcher.stats.cache_hits.values())
 
 
 @pytest.mark.parametrize(
@@ -72,8 +76,8 @@ def test_a_damaged_cache_file_is_written_anew(load, cache, suffix, damage):
 
 
 def test_code_that_is_filed_under_another_signature_is_not_run(load, cache):
-    kernel = load().first_scaled
-    assert kernel(ONES) == kernel(ONES.astype(np.float32)) == FACTOR
+    first_scaled = load().first_scaled
+    assert first_scaled(ONES) == first_scaled(ONES.astype(np.float32)) == FACTOR
     double, single = sorted(cache.rglob("*first_scaled*.nbc"))
     double.write_bytes(single.read_bytes())
     assert load().first_scaled(ONES) == FACTOR
@@ -103,3 +107,24 @@ def test_only_a_run_that_compiles_says_so_and_only_once(load, cache, tmp_path):
     (line,) = first.stderr.splitlines()
     assert "compiling" in line
     assert first.stdout == second.stdout == second.stderr == ""
+
+
+def test_a_kernel_allocates_the_arrays_that_numpy_would(cache):
+    @kernel
+    def allocate(n):
+        return zeros(n), zeros((2, n, 3), np.int32), empty((n, 0), np.float32), zeros((n, 2), np.bool_)
+
+    for made, expected in zip(allocate(5), allocate.py_func(5), strict=True):
+        np.testing.assert_array_equal(made, expected, strict=True)
+        assert made.flags.c_contiguous
+        assert made.flags.writeable
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_compiling_leaves_the_garbage_collector_as_it_was(load, collecting):
+    (gc.enable if collecting else gc.disable)()
+    try:
+        load().first_scaled(ONES)
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()

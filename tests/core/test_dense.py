@@ -152,7 +152,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_a_stream_of_each_kind_keeps_its_strays_and_its_cost(name):
+def test_a_stream_of_each_kind_keeps_its_outliers_and_its_cost(name):
     rng, (settings, make) = np.random.default_rng(3), KINDS[name]
     values, weights = make(rng), rng.uniform(1, 2, 9000)
     query = {"type": "kmeans", "centers": np.zeros((1, settings["dim"]))}

@@ -22,7 +22,7 @@ def test_probabilities_are_in_proportion_up_to_one_and_sum_to_the_size(size):
     np.testing.assert_allclose(inclusion_probabilities(sensitivity, size), expected, rtol=1e-6)
 
 
-def test_a_row_without_sensitivity_still_has_a_chance():
+def test_a_row_without_sensitivity_can_still_be_sampled():
     probabilities = inclusion_probabilities(np.array([1.0, 0, 0, 0, 0]), 3)
     np.testing.assert_allclose(probabilities, [1, 0.5, 0.5, 0.5, 0.5])
 
@@ -104,7 +104,7 @@ def test_enclosing_balls_contain_the_ball_of_every_row(n, dim, count, radius):
     assert (np.linalg.norm(rows - centers[owners], axis=1) + radii <= reach[owners] * (1 + 1e-12)).all()
 
 
-def test_a_stray_row_gets_a_ball_of_its_own():
+def test_an_outlier_gets_a_ball_of_its_own():
     rows = np.random.default_rng(0).normal(size=(20_000, 3))
     rows[[5, 19_000]] = [[50, 0, 0], [0, 0, -50]]
     assert enclosing_balls(rows, np.zeros(len(rows)), 64)[2].max() < 6

@@ -17,7 +17,7 @@ from corestream.kinds import Kind, kind_for
 from corestream.limits import MAX_COVARIANCE_DIM
 from corestream.methods import Method, Reduction, method_for
 from corestream.methods.schedule import Schedule, schedule_for
-from corestream.numerics.compiled import serial_blas
+from corestream.numerics.blas import serial_blas
 from corestream.numerics.repeats import without_repeats
 from corestream.numerics.sampling import Sample, normalized_weights
 from corestream.numerics.threads import together

@@ -21,7 +21,7 @@ from corestream.geometry.gaussians import (
 from corestream.kinds import require_points
 from corestream.limits import MAX_QUERY_NUMBERS
 from corestream.methods.scheme import Scheme
-from corestream.numerics.compiled import serial_blas
+from corestream.numerics.blas import serial_blas
 from corestream.numerics.covariances import inverse_factor
 from corestream.numerics.deferred import scipy
 from corestream.queries import FITS, QUERIES

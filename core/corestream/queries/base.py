@@ -20,7 +20,7 @@ from corestream.io.tables.layout import folded
 from corestream.kinds.points import checked_table
 from corestream.limits import MAX_DIM, MAX_QUERY_CENTERS, MAX_QUERY_NUMBERS
 from corestream.methods.scheme import Scheme, scheme_for
-from corestream.numerics.compiled import serial_blas
+from corestream.numerics.blas import serial_blas
 from corestream.numerics.sampling import shares
 from corestream.queries.columns import match_columns
 from corestream.queries.intervals import margins

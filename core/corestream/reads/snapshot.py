@@ -8,7 +8,7 @@ from corestream.arrays import Floats
 from corestream.data.items import Items
 from corestream.errors import InvalidInput
 from corestream.methods.scheme import Scheme
-from corestream.numerics.compiled import serial_blas
+from corestream.numerics.blas import serial_blas
 from corestream.queries import Fitted, parse_fit, parse_query
 from corestream.reprs import short_repr
 from corestream.results import Coreset, Evaluation, NodeInfo, Summary

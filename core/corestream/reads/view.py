@@ -15,7 +15,7 @@ from corestream.cache import Scope
 from corestream.data.items import Items, by_bucket, joined, no_items
 from corestream.data.node import Node
 from corestream.errors import InvalidInput
-from corestream.numerics.compiled import serial_blas
+from corestream.numerics.blas import serial_blas
 from corestream.queries import parse_query
 from corestream.queries.base import SumQuery, checked_cost
 from corestream.reads.rollups import load_trees
