@@ -88,7 +88,8 @@ def test_an_exports_bookmark_is_that_of_its_items_while_a_producer_goes_on(servi
         while not producing.done() and len(copies) < 10:
             copies.append(Remote(streams[1].http, f"marked-{len(copies)}").create(**QUICK))
             copies[-1].ask("/merge", {"streams": ["marked"]})
-    assert [(first["count"], second["count"]) for first, second in producing.result()] == [
+        receipts = producing.result()
+    assert [(first["count"], second["count"]) for first, second in receipts] == [
         (count, count) for count in range(1, 41)
     ]
     for copy in copies:
