@@ -47,10 +47,11 @@ def test_the_wheel_serves_and_runs_the_manual_with_the_oldest_dependencies_that_
     uv(*install, "--resolution", "lowest-direct", "--requirements", PROJECT, *extras)
     uv(*install, "pytest", "psutil", "polars", *tmp_path.glob("*.whl"))
     (arrow,) = python.parents[1].glob("lib/*/site-packages/pyarrow-*.dist-info")
-    assert f'"pyarrow>={arrow.name.removeprefix("pyarrow-").partition(".")[0]}"' in PROJECT.read_text()
+    assert f'"pyarrow>={arrow.name.removeprefix("pyarrow-").partition(".")[0]},' in PROJECT.read_text()
     assert_serves(python, tmp_path / "run", "/readyz")
-    examples = [python, "-m", "pytest", "-p", "no:cacheprovider", "tests/test_docs.py", "-k", "examples"]
-    subprocess.run(examples, cwd=ROOT, env=environment(PYTHONPATH=""), check=True)
+    tests = ["tests/test_docs.py", "tests/io/test_column_types.py", "-k", "examples or column_types"]
+    command = [python, "-m", "pytest", "-p", "no:cacheprovider", *tests]
+    subprocess.run(command, cwd=ROOT, env=environment(PYTHONPATH=""), check=True)
 
 
 @pytest.mark.parametrize(
