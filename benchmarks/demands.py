@@ -29,6 +29,7 @@ from corestream_service.scheduling.scheduler import LIGHT, Computation
 STREAMS = {
     "narrow": {"dim": 2},
     "wide": {"dim": 512},
+    "embeddings": {"dim": 1536},
     "large": {"dim": 16, "size": 20_000},
     "retained": {"dim": 32, "retain": True},
     "window": {"dim": 32, "window": {"bucket_seconds": 60, "keep_buckets": 100}},
@@ -129,7 +130,8 @@ async def measure_stream(meter, name, settings, rng):
     for route in ("evaluate", "trend") if "window" in settings else ("evaluate",):
         await meter.measure(name, route, "POST", route, msgspec.json.encode(query))
     for fit in FITS[::2] if "kind" in settings else FITS:
-        body = msgspec.json.encode(fit | {"n_init": 1})
+        slow = fit["type"] == "gmm" and settings["dim"] > 128  # Full covariances would take minutes.
+        body = msgspec.json.encode(fit | {"n_init": 1} | ({"covariance_type": "diag"} if slow else {}))
         await meter.measure(name, f"fit {fit['type']}", "POST", "fit", body)
     if settings.get("retain"):
         body = msgspec.json.encode({"indices": list(range(0, 8 * leaf, leaf // 2))})

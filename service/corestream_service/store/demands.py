@@ -9,10 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from corestream.data.items import Items
+from corestream.io.json.documents import DOCUMENT_VALUE
+from corestream.kinds import holds_points
 from corestream.limits import MAX_COVARIANCE_DIM, MAX_QUERY_NUMBERS
+from corestream.methods.cells.frame import MAX_COLUMNS
 from corestream.methods.scheme import Scheme
 from corestream.models.gmm import ClusterRange, MixtureFit
 from corestream.models.kernel_kmeans import MAX_LANDMARKS, KernelKMeansFit
+from corestream.models.kmeans import KMeansFit
 from corestream.numerics.threads import parallelism
 from corestream.queries.fit import Fit
 from corestream.reads.rollups import extent_of
@@ -32,34 +36,36 @@ class _Rate:
     per_item: Demand
     per_number: Demand
 
-    def of(self, items: float, scheme: Scheme) -> Demand:
-        return (self.per_item + self.per_number * math.prod(scheme.kind.item_shape)) * items
+    def of(self, items: float, scheme: Scheme, width: float = math.inf) -> Demand:
+        """`width` is for a step that projects wider items to that many numbers."""
+        return (self.per_item + self.per_number * min(math.prod(scheme.kind.item_shape), width)) * items
 
 
 # As bytes from Redis, and decoded.
 _FETCH = _Rate(Demand(5e-8, 100), Demand(1e-8, 16))
 _COPY = _Rate(Demand(1e-8, 40), Demand(2e-9, 8))
 _REDUCE = _Rate(Demand(5e-7, 100), Demand(6e-8, 22))
+# Sets, and methods other than `cells`, take this many times as much.
+_OTHER_METHODS_FACTOR = 1.5
 # The last step of a coreset evaluates its candidates under a few hundred queries.
 _BALANCE = _Rate(Demand(2e-5, 5000), Demand(5e-8, 8))
 _MIN_CANDIDATES = 20_480
 _CANDIDATES_PER_SERVED = 5
 _BALANCE_SECONDS = 0.1
 _INTERVAL = _Rate(Demand(1e-6, 250), Demand(2e-8, 0))
-_SEARCH = _Rate(Demand(2e-6, 250), Demand(5e-8, 36))
+_SEARCH = _Rate(Demand(2e-6, 250), Demand(5e-8, 41))
+_KMEANS_SEARCH = _Rate(Demand(2e-6, 250), Demand(5e-8, 25))
 # A fit takes about this many passes over the items for each start.
 _PASSES_PER_START = 10
 # The most kernel values that kernel k-means keeps.
 _MAX_KERNEL_VALUES = 12_000_000
 _ENCODE = {
     "json": _Rate(Demand(5e-7, 300), Demand(1e-7, 60)),
-    "csv": _Rate(Demand(5e-7, 150), Demand(2e-7, 48)),
+    "csv": _Rate(Demand(5e-7, 150), Demand(2e-7, 52)),
 }
 _ENCODE_BINARY = _Rate(Demand(1e-7, 100), Demand(2e-8, 24))
 
 _BODY_BYTE = Demand(5e-9, 1)
-# As a Python float in the parsed JSON, in the checked model, and in arrays.
-_DOCUMENT_VALUE = Demand(3e-7, 100)
 _PLANNED_PART = Demand(2e-5, 1024)
 _MERGE = Demand(0.1, 50 * MEGABYTE)
 
@@ -71,7 +77,7 @@ def parsing(body_bytes: int) -> Demand:
 
 def document(values: int) -> Demand:
     """Of parsing a query or the like."""
-    return _DOCUMENT_VALUE * values
+    return DOCUMENT_VALUE * values
 
 
 def preparing(scheme: Scheme, items: Items) -> Demand:
@@ -80,7 +86,7 @@ def preparing(scheme: Scheme, items: Items) -> Demand:
     if scheme.settings.window is not None:
         demand += _COPY.of(len(items), scheme)
     if leaves := len(items) // scheme.schedule.leaf:
-        each = _REDUCE.of(len(items) / leaves, scheme)
+        each = _reducing(len(items) / leaves, scheme)
         nodes = _COPY.of(leaves * scheme.schedule.node(1), scheme)
         demand += Demand(each.seconds * leaves, each.memory * min(leaves, parallelism())) + nodes
     return demand
@@ -95,10 +101,11 @@ def committing(scheme: Scheme, head: Head, writes: Sequence[Write], compacts: bo
     stored = buffered + bulk * (scheme.settings.retain + scheme.schedule.node(1) / scheme.schedule.leaf)
     demand = _COPY.of(3 * stored, scheme)
     only_appends = len(batches) == len(writes) and head.buffered + buffered < scheme.schedule.leaf
-    if bulk or compacts or not only_appends:
-        leaf = max(head.buffered + buffered, min(head.count + bulk, scheme.schedule.leaf))
-        demand += _FETCH.of(leaf, scheme) + _REDUCE.of(leaf, scheme)
-    return demand
+    if compacts or not only_appends or (bulk and scheme.settings.window is not None):
+        reduced = max(head.buffered + buffered, min(head.count + bulk, scheme.schedule.leaf))
+    else:  # Leaves that are already reduced only make nodes merge, in pairs.
+        reduced = 2 * scheme.schedule.node(1) if bulk else 0
+    return demand + _FETCH.of(reduced, scheme) + _reducing(reduced, scheme)
 
 
 def merging(scheme: Scheme, head: Head) -> Demand:
@@ -110,7 +117,7 @@ def exporting(scheme: Scheme, head: Head) -> Demand:
     """It holds the buffered items, and one node or leaf at a time."""
     largest = min(head.count, 2 * scheme.schedule.leaf if scheme.settings.retain else scheme.schedule.node(1))
     spool = Demand(memory=min(_FETCH.of(head.count, scheme).memory, 32 * MEGABYTE))
-    return spool + _FETCH.of(2 * head.buffered + largest, scheme)
+    return spool + _FETCH.of(3 * head.buffered + largest, scheme)
 
 
 def is_small_export(scheme: Scheme, head: Head) -> bool:
@@ -129,7 +136,10 @@ class ReadSize:
     """Items in the range's nodes and segments, and in the buffer."""
     held: int
     """Items that the read has once roll-ups are made."""
+    resident: Demand
+    """Of having those."""
     loading: Demand
+    """What fetching them and rolling them up takes beside that, until it is done."""
 
     @classmethod
     def of(cls, view: View) -> "ReadSize":
@@ -143,35 +153,45 @@ class ReadSize:
         extent = extent_of(view.forest, trees, view.span)
         held = extent.items + head.buffered
         dim = scheme.settings.dim
-        covariances = Demand(memory=16 * dim**2 * extent.parts if dim <= MAX_COVARIANCE_DIM else 0)
+        covariances = Demand(memory=8 * dim**2 * extent.parts if dim <= MAX_COVARIANCE_DIM else 0)
+        # The buffer is there three times: as it is cached, joined, and joined with the segments.
+        resident = planning + covariances + _COPY.of(held + 2 * head.buffered, scheme)
         # Roll-ups are usually cached, so their time is left out.
-        rolling = Demand(memory=_REDUCE.of(extent.rolled_at_once, scheme).memory)
-        loading = planning + covariances + rolling + _FETCH.of(held + extent.rolled_at_once, scheme)
-        return cls(scheme, head.count, sum(sizes) + head.buffered, held, loading)
+        rolling = _FETCH.of(extent.rolled_at_once, scheme) + _reducing(extent.rolled_at_once, scheme)
+        loading = _in_turn(
+            covariances + _COPY.of(held + head.buffered, scheme), Demand(memory=rolling.memory)
+        )
+        return cls(scheme, head.count, sum(sizes) + head.buffered, held, resident, loading)
 
     def summary(self) -> Demand:
         dim = self.scheme.settings.dim
-        return self.loading + document(dim**2 if dim <= MAX_COVARIANCE_DIM else dim)
+        reply = document(dim**2 if dim <= MAX_COVARIANCE_DIM else dim)
+        statistics = _COPY.of(min(self.held, self.scheme.schedule.node(1)), self.scheme)
+        return self.resident + self.loading + statistics + reply
 
     def coreset(self, size: int | None, format: str) -> Demand:
-        size = min(size or self.scheme.schedule.served, self.held)
-        steps = [_ENCODE.get(format, _ENCODE_BINARY).of(size, self.scheme)]
+        scheme = self.scheme
+        size = min(size or scheme.schedule.served, self.held)
+        steps = [_ENCODE.get(format, _ENCODE_BINARY).of(size, scheme)]
         if self.held > size:
+            width = MAX_COLUMNS if _is_cells_on_points(scheme) else math.inf
             candidates = min(self.held, max(_MIN_CANDIDATES, _CANDIDATES_PER_SERVED * size))
-            steps.append(_REDUCE.of(self.held, self.scheme))
-            steps.append(_BALANCE.of(candidates, self.scheme) + Demand(_BALANCE_SECONDS))
-        in_turn = Demand(sum(step.seconds for step in steps), max(step.memory for step in steps))
-        return self.loading + _COPY.of(self.held, self.scheme) + in_turn
+            balancing = _BALANCE.of(candidates, scheme, width) + Demand(_BALANCE_SECONDS)
+            steps.append(
+                _COPY.of(self.held, scheme) + _in_turn(_reducing(self.held, scheme, width), balancing)
+            )
+        return self.resident + _in_turn(self.loading, _COPY.of(self.held, scheme) + _in_turn(*steps))
 
     def evaluation(self, values: int, by_bucket: bool = False) -> Demand:
         """Of a query with this many values. Each item is measured against each of them."""
         items = self.stored if by_bucket else self.held
-        costs = Demand(items * values * SECONDS_PER_WORK)
-        return self.loading + document(values) + _INTERVAL.of(self.held, self.scheme) + costs
+        costs = Demand(items * values * SECONDS_PER_WORK) + _INTERVAL.of(self.held, self.scheme)
+        return self.resident + self.loading + document(values) + costs
 
     def fit(self, request: Fit) -> Demand:
         numbers = math.prod(self.scheme.kind.item_shape)
-        k = min(_largest_k(request) or self.scheme.settings.k, self.held)
+        settings = self.scheme.settings
+        k = min(_largest_k(request) or settings.k, self.held)
         values = k * numbers
         tables = 0
         if isinstance(request, MixtureFit) and request.covariance_type in ("full", "tied"):
@@ -181,7 +201,22 @@ class ReadSize:
             values = landmarks * (numbers + k)
             tables = min(self.held * landmarks, _MAX_KERNEL_VALUES) * 16 + landmarks**2 * 32
         search = Demand(self.held * values * request.n_init * _PASSES_PER_START * SECONDS_PER_WORK, tables)
-        return self.evaluation(values) + _SEARCH.of(self.held, self.scheme) + search
+        rate = _KMEANS_SEARCH if isinstance(request, KMeansFit) and holds_points(settings) else _SEARCH
+        search += rate.of(self.held, self.scheme) + _INTERVAL.of(self.held, self.scheme) + document(values)
+        return self.resident + _in_turn(self.loading, search)
+
+
+def _reducing(items: float, scheme: Scheme, width: float = math.inf) -> Demand:
+    return _REDUCE.of(items, scheme, width) * (1 if _is_cells_on_points(scheme) else _OTHER_METHODS_FACTOR)
+
+
+def _is_cells_on_points(scheme: Scheme) -> bool:
+    return scheme.settings.method == "cells" and holds_points(scheme.settings)
+
+
+def _in_turn(*steps: Demand) -> Demand:
+    """Of steps that each free their memory before the next."""
+    return Demand(sum(step.seconds for step in steps), max(step.memory for step in steps))
 
 
 def _largest_k(request: Fit) -> int | None:
