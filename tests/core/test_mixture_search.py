@@ -55,6 +55,15 @@ def test_rows_that_are_zero_in_one_column_get_their_own_component():
     assert np.mean((labels == labels[0]) == (np.arange(3000) < 900)) > 0.999
 
 
+@pytest.mark.parametrize("covariance_type", ["full", "tied", "diag"])
+def test_many_small_groups_are_found_beside_a_far_row(covariance_type):
+    rng = np.random.default_rng(0)
+    means = 9.0 * np.indices((7, 7)).reshape(2, -1).T
+    rows = np.vstack([rng.normal(size=(4900, 2)) + means.repeat(100, 0), [9.97e36, 0]]) * [1, 1e-4]
+    model = fitted(rows, 50, covariance_type=covariance_type).model
+    assert len(set(model.predict(means * [1, 1e-4]))) == 49
+
+
 def random_table(seed):
     """Skewed groups that overlap, with more of them than are fitted, so that there are many local optima."""
     rng = np.random.default_rng(seed)

@@ -12,9 +12,12 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints, sums_by
 from corestream.geometry.gaussians import density_work
+from corestream.numerics.distances import nearest_centers
 from corestream.numerics.sampling import sample_along, shares
+from corestream.solvers.kmeans import best_centers
 from corestream.solvers.mixtures.em import EM, Components, Run
 from corestream.solvers.mixtures.splits import propose_splits
+from corestream.solvers.mixtures.widths import pooled
 
 # A sample has this many rows for each parameter, within a range, and enough to test each component.
 _ROWS_PER_PARAMETER = 6
@@ -26,12 +29,15 @@ _TRIAL_STEPS = 2
 _SPLIT_STEPS = 4
 _MOVE_STEPS = 8
 _TOLERANCE = 1e-3
+_LEAST_MOVES = 32
 # A split is tried in exchange for a merge if it gains at least this share of what the cheapest merge loses.
 # EM recovers much of that loss where components overlap.
 _PROMISING = 0.03
 # A round succeeds if it gains more than `_TOLERANCE`, and than this share of the optimism: its noise.
 _NOISE = 0.1
 _MOST_SUCCESSES = 12
+# A mixture with more components than this starts from k-means.
+_MOST_GROWN = 32
 _EVENING = 0.75
 
 
@@ -57,13 +63,16 @@ def search(whole: EM, k: int, patience: int, rng: np.random.Generator) -> Compon
         # With fewer items than parameters, a row that stands for many bends its component to itself, and then
         # never leaves it. Evener weights bring more rows to bear.
         em = replace(em, data=em.data.evened(_EVENING))
-    best = _grow(_sample(em, best, k, rng), best, k, rng)
+    grown = k if k <= _MOST_GROWN else _MOST_GROWN // 2
+    best = _grow(_sample(em, best, grown, rng), best, grown, rng)
+    if grown < k:
+        best = _kmeans_start(_sample(em, best, k, rng), best, k, rng)
     failures = 0
     for _ in range(_MOST_SUCCESSES + patience):
         if failures >= patience or len(best) == 1 or em.work.exhausted:
             break
         sample = _sample(em, best, k, rng)
-        holder = sample.run(_grow(sample, best, k, rng), _MOVE_STEPS, _TOLERANCE)
+        holder = _settle(sample, _grow(sample, best, k, rng))
         challenger = _exchange(sample, holder.components, rng)
         if challenger is None:
             best = holder.components
@@ -82,17 +91,49 @@ def _grow(em: EM, components: Components, k: int, rng: np.random.Generator) -> C
     """Splits until there are k components, or none has two rows."""
     fresh = len(components)
     while (count := len(components)) < k:
-        # The newest components come last. The others had no split that gained, so they wait their turn.
+        # Growth by a fixed share at least keeps the number of rounds logarithmic in k.
+        least = min(max(1, count // 6), k - count)
+        # The newest components come last. The others had no split that gained, so they are tried second.
         moves = _splits(em, components, rng, first=count - fresh)
-        if fresh < count and not (moves and moves[0].gain > 0):
+        if fresh < count and _gaining(moves) < least:
             moves = _splits(em, components, rng)
         if not moves:
             break
-        gaining = sum(move.gain > 0 for move in moves)
-        moves = moves[: min(gaining or 1 + count // 4, k - count)]
-        components = em.run(_apply(components, moves), _MOVE_STEPS, _TOLERANCE).components
+        moves = moves[: min(max(_gaining(moves), least), k - count)]
+        components = _settle(em, _apply(components, moves)).components
         fresh = 2 * len(moves)
     return components
+
+
+def _kmeans_start(em: EM, coarse: Components, k: int, rng: np.random.Generator) -> Components:
+    """k components on k-means centres, found in the metric that the `coarse` components share.
+
+    Very many small groups look smooth from afar, so splitting would peel them off one at a time.
+    """
+    widths = em.widths
+    shared = (
+        coarse.covariances
+        if len(coarse.covariances) == 1
+        else widths.shared(coarse.covariances, coarse.items)
+    )
+    whitener = widths.whiteners(shared)[0]
+    white = widths.whiten(em.data.rows - coarse.means[coarse.weights.argmax()], whitener)
+    work = replace(em.work, limit=em.work.limit / 2)
+    labels, _ = nearest_centers(white, best_centers(white, em.data.weights, k, 1, rng, work))
+    em.work.spend(work.spent - em.work.spent)
+    clusters = [rows for rows in _group(labels, k) if len(rows)]
+    parts = [replace(em, data=em.data.subset(rows)).fit_groups(np.ones((1, len(rows)))) for rows in clusters]
+    weights = np.array([em.data.weights[rows].sum() for rows in clusters])
+    scatters = np.concatenate([part.covariances for part in parts])
+    items = np.concatenate([part.items for part in parts])
+    tied = widths.covariance_type == "tied"
+    covariances = pooled(weights, scatters) if tied else widths.regularize(scatters, items, items)
+    means = np.concatenate([part.means for part in parts])
+    return _settle(em, Components(weights, means, covariances, items)).components
+
+
+def _gaining(moves: list[_Move]) -> int:
+    return sum(move.gain > 0 for move in moves)
 
 
 def _exchange(em: EM, components: Components, rng: np.random.Generator) -> Run | None:
@@ -103,19 +144,25 @@ def _exchange(em: EM, components: Components, rng: np.random.Generator) -> Run |
     splits = [move for move in _splits(em, components, rng)[:most] if move.gain > _PROMISING * loss]
     if not splits:
         return None
-    run = em.run(_apply(components, splits), _MOVE_STEPS, _TOLERANCE)
+    run = _settle(em, _apply(components, splits))
     if len(splits) < most:
         # Cutting a row of four groups in two gains little, until each half is cut again.
         further = _splits(em, run.components, rng, first=k - len(splits))[:most]
         if further := [move for move in further if move.gain > max(splits[0].gain, 0)]:
-            run = em.run(_apply(run.components, further), _MOVE_STEPS, _TOLERANCE)
+            run = _settle(em, _apply(run.components, further))
             splits = further
     while len(run.components) > k:
         cheapest, *others = _merges(em, run.components, rng)[: len(run.components) - k]
         # A costly merge waits, since a cheaper one may involve a component that is being merged now.
         merges = [cheapest, *(move for move in others if -move.gain < splits[0].gain)]
-        run = em.run(_apply(run.components, merges), _MOVE_STEPS, _TOLERANCE)
+        run = _settle(em, _apply(run.components, merges))
     return run
+
+
+def _settle(em: EM, components: Components) -> Run:
+    """The steps of EM after a move. Large mixtures get fewer, so that the work lasts for all their moves."""
+    step = density_work(len(em.data), *components.means.shape, em.widths.covariance_type)
+    return em.run(components, min(_MOVE_STEPS, int(em.work.limit / _LEAST_MOVES / step)), _TOLERANCE)
 
 
 def _sample(em: EM, components: Components, k: int, rng: np.random.Generator) -> EM:
@@ -148,10 +195,12 @@ def _assign(em: EM, components: Components, rng: np.random.Generator) -> tuple[I
 
 
 def _members(em: EM, components: Components, rng: np.random.Generator) -> list[Ints]:
-    labels, _ = _assign(em, components, rng)
-    return np.split(
-        np.argsort(labels, kind="stable"), np.bincount(labels, minlength=len(components)).cumsum()[:-1]
-    )
+    return _group(_assign(em, components, rng)[0], len(components))
+
+
+def _group(labels: Ints, k: int) -> list[Ints]:
+    """The rows under each of k labels."""
+    return np.split(np.argsort(labels, kind="stable"), np.bincount(labels, minlength=k).cumsum()[:-1])
 
 
 def _local(em: EM, components: Components, rows: Ints) -> tuple[EM, Run, float]:
@@ -219,7 +268,7 @@ def _neighbours(em: EM, components: Components) -> Ints:
         whitener = density.whiteners[j % len(density.whiteners)]
         offsets = components.means - components.means[j]
         with np.errstate(over="ignore", invalid="ignore"):
-            white = offsets @ whitener.T if em.widths.matrices else offsets * whitener
+            white = em.widths.whiten(offsets, whitener)
             table[j] = np.fmax(density.log_peaks[j] - np.einsum("kd,kd->k", white, white) / 2, -1e300)
     np.fill_diagonal(table, -np.inf)
     return np.unique(np.sort(np.c_[np.arange(k), table.argmax(0)], 1), axis=0)

@@ -43,7 +43,7 @@ def propose_splits(
     """One side of each split, for rows with this mean and covariance. A mask may be empty or full."""
     offsets = data.rows - mean
     whitener = widths.whiteners(covariance[None])[0]
-    white = offsets @ whitener.T if widths.matrices else offsets * whitener
+    white = widths.whiten(offsets, whitener)
     squared = np.einsum("nd,nd->n", white, white)
     starts = draw_rows(data.weights, _DIRECTIONS, rng)
 

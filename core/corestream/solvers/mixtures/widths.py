@@ -78,6 +78,9 @@ class Widths:
         blurred = self.blur(covariances)
         return np.array([positive_definite(each)[1] for each in blurred]) if self.matrices else blurred**-0.5
 
+    def whiten(self, offsets: Floats, whitener: Floats) -> Floats:
+        return offsets @ whitener.T if self.matrices else offsets * whitener
+
     def _add(self, covariances: Floats, variances: Floats) -> Floats:
         if not self.matrices:
             return np.abs(covariances) + self.in_form(variances)
