@@ -124,6 +124,16 @@ def test_heavy_reads_queue_apart_and_get_a_429_when_their_queue_is_full(service,
         assert gauge(service, "waiting", queue="heavy reads") >= 15
 
 
+@pytest.mark.parametrize("route", ["coreset", "summary", "export"])
+def test_a_read_leaves_its_queue_when_its_client_hangs_up(service, long_stream, route):
+    with sent(service, f"POST {long_stream.path}/batches", length=256 * MEGABYTE):
+        eventually(lambda: gauge(service, "reserved_bytes") == 256 * MEGABYTE)
+        with sent(service, f"GET {long_stream.path}/{route}"):
+            eventually(lambda: gauge(service, "waiting"))
+        eventually(lambda: not gauge(service, "waiting"))
+        assert gauge(service, "reserved_bytes") == 256 * MEGABYTE
+
+
 def test_a_stalled_upload_gives_its_memory_up_to_a_write_that_fills_a_leaf(service):
     stream = filled(service, 6249, dim=512)
     with sent(service, f"POST {stream.path}/batches", length=240 * MEGABYTE) as stalled:
