@@ -79,8 +79,8 @@ def _grouped(bits: NDArray[np.uint64]) -> tuple[Ints, Ints]:
         slots *= 2
     # An open-addressed hash table of the groups' numbers, with -1 in its free slots.
     table = empty(slots, np.int32)
-    for slot in range(slots):
-        table[slot] = -1
+    for position in range(slots):
+        table[position] = -1
     found = 0
     firsts = empty(n, np.int64)
     groups = empty(n, np.int64)

@@ -76,7 +76,8 @@ def _rarity_and_weight(weights: Floats, costs: Floats32, rarity_share: float, we
     tails = masses.cumsum()
     tails[tails == 0] = np.inf
     total = (masses / tails).cumsum()[-1]
-    return weights * (rarity_share * (1 / tails) / total + weight_share).take(levels)
+    per_weight: Floats = rarity_share * (1 / tails) / total + weight_share
+    return weights * per_weight.take(levels)
 
 
 @vector_kernel
