@@ -22,15 +22,22 @@ from common import Table
 from serving import npy, served
 from wire import connected, request
 
-WRITERS, WIDE, ROWS_PER_BATCH = 16, 512, 1000
-FITTERS, EVALUATORS, DOWNLOADERS = 4, 4, 10
-CENTERS, QUERY_DIM = 10_000, 32
-LARGE_DIM, LARGE_SIZE = 512, 23_000  # A coreset of 94 MB.
+WRITERS = 16
+WIDE = 512
+ROWS_PER_BATCH = 1000
+FITTERS = 2
+EVALUATORS = 2
+DOWNLOADERS = 10
+CENTERS = 10_000
+QUERY_DIM = 32
+LARGE_DIM = 512
+LARGE_SIZE = 23_000  # A coreset of 94 MB.
 MOST_SLOWDOWN = 5
 PAUSE_SECONDS = 0.005
 # These wait in no queue of the service, so they show what the cores, the GIL and Redis add.
 FLOORS = ("/healthz", "PING to Redis")
-JSON, NPY = ["Content-Type: application/json"], ["Content-Type: application/x-npy"]
+JSON = ["Content-Type: application/json"]
+NPY = ["Content-Type: application/x-npy"]
 
 
 def rows(rng, count, dim):
@@ -83,7 +90,7 @@ class Neighbours:
             )
 
         def fit(n):
-            return {"type": "gmm" if n % 2 else "kmeans", "k": 20 if n % 2 else 200, "seed": n}
+            return {"type": "gmm" if n % 2 else "kmeans", "k": 10 if n % 2 else 300, "n_init": 1, "seed": n}
 
         def query(n):
             return {"type": "kmeans", "centers": centers, "confidence": 0.9 + n * 1e-6}

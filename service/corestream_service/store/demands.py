@@ -54,6 +54,7 @@ _CANDIDATES_PER_SERVED = 5
 _BALANCE_SECONDS = 0.1
 _INTERVAL = _Rate(Demand(1e-6, 250), Demand(2e-8, 0))
 _SEARCH = _Rate(Demand(2e-6, 250), Demand(5e-8, 41))
+_MIXTURE_SEARCH = _Rate(Demand(2e-6, 250), Demand(5e-8, 52))
 _KMEANS_SEARCH = _Rate(Demand(2e-6, 250), Demand(5e-8, 25))
 # A fit takes about this many passes over the items for each start.
 _PASSES_PER_START = 10
@@ -201,7 +202,9 @@ class ReadSize:
             values = landmarks * (numbers + k)
             tables = min(self.held * landmarks, _MAX_KERNEL_VALUES) * 16 + landmarks**2 * 32
         search = Demand(self.held * values * request.n_init * _PASSES_PER_START * SECONDS_PER_WORK, tables)
-        rate = _KMEANS_SEARCH if isinstance(request, KMeansFit) and holds_points(settings) else _SEARCH
+        rate = _MIXTURE_SEARCH if isinstance(request, MixtureFit) else _SEARCH
+        if isinstance(request, KMeansFit) and holds_points(settings):
+            rate = _KMEANS_SEARCH
         search += rate.of(self.held, self.scheme) + _INTERVAL.of(self.held, self.scheme) + document(values)
         return self.resident + _in_turn(self.loading, search)
 
