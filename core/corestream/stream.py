@@ -24,7 +24,7 @@ from corestream.results import Coreset, Deleted, Evaluation, Exportable, Info, R
 from corestream.settings import Settings, Window, parse_settings
 from corestream.trees import codec
 from corestream.trees.aging import is_maintenance_due
-from corestream.trees.clock import WatchedClock
+from corestream.trees.clock import Reading, WatchedClock
 from corestream.trees.deletion import deletion_for
 from corestream.trees.export_reader import reader_of, settings_of
 from corestream.trees.exports import export_bytes
@@ -99,7 +99,7 @@ class Stream:
         settings = {name: value for name, value in locals().items() if name in Settings.model_fields}
         self._scheme = scheme_for(parse_settings(settings | unknown))
         self._clock = clock
-        self._watched_clock = WatchedClock(clock)
+        self._system_clock = WatchedClock()
         self._memory = MemoryStore(Head(secrets.token_hex(12)))
         self._lock = threading.Lock()
         self._write_lock = threading.Lock()
@@ -211,9 +211,8 @@ class Stream:
                 is refused. With this, it replaces the first.
         """
         exports = [reader_of(each.export() if isinstance(each, Exportable) else each) for each in sources]
-        return self.apply(
-            merge_for(self._scheme, exports, self._memory.head, self._watched_clock.read(), overwrite)
-        )[0]
+        merge = merge_for(self._scheme, exports, self._memory.head, self._read_clock(), overwrite)
+        return self.apply(merge)[0]
 
     def delete_items(self, ids: Any = None, indices: Any = None) -> Deleted:
         """Deletes every item with one of these ids, or indices. The stream must have `retain`.
@@ -227,10 +226,10 @@ class Stream:
     def tidy(self) -> None:
         """Frees expired buckets and compacts old ones now. Each write does so too, and no read needs it.
 
-        After a jump of the clock, this waits until the clock has run on for five minutes.
+        After a jump of the system's clock, this does nothing until that has run on for five minutes.
         """
         self.apply()
-        while is_maintenance_due(self.settings.window, self._memory.head, self._watched_clock.read()):
+        while is_maintenance_due(self.settings.window, self._memory.head, self._read_clock()):
             self.apply()
 
     def apply(self, *writes: Write) -> tuple[Receipt, ...]:
@@ -244,9 +243,13 @@ class Stream:
                 self._last_coreset = None
         return change.receipts
 
+    def _read_clock(self) -> Reading:
+        """A clock of the caller's, such as a replay's, is believed however it moves."""
+        return self._system_clock.read() if self._clock is time.time else Reading(float(self._clock()))
+
     def _step(self, memory: MemoryStore, writes: Sequence[Write]) -> Change:
         branch = b"%s %d" % (self._branch, os.getpid())  # A fork copies the object too.
-        return step(self._scheme, memory.head, memory, writes, self._watched_clock.read(), branch)
+        return step(self._scheme, memory.head, memory, writes, self._read_clock(), branch)
 
     def info(self) -> Info:
         """The settings, and the current version, count and total weight."""
@@ -326,7 +329,7 @@ class Stream:
     def export(self) -> bytes:
         """The stream's whole state, for `merge` and `restore`."""
         forest = self._view().forest
-        return export_bytes(forest, kept_span(self.settings.window, forest.head, self._watched_clock.read()))
+        return export_bytes(forest, kept_span(self.settings.window, forest.head, self._read_clock()))
 
     def snapshot(self, *, since: Moment = None, until: Moment = None) -> Snapshot:
         """The stream as it is now. Later batches do not change its reads.

@@ -129,7 +129,7 @@ def test_a_read_of_many_long_segments_holds_no_more_than_a_node_for_each():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_source_and_its_centre_hold_just_their_rows_through_any_mix_of_writes_time_and_jumps(seed):
+def test_a_source_and_its_centre_hold_just_their_rows_through_any_mix_of_writes_and_time(seed):
     rng, (edge, clock) = np.random.default_rng(seed), windowed(keep=40, retain=True)
     centre = Stream(**QUICK, window={"keep_buckets": 150}, retain=True, clock=clock)
     points, buckets, alive, at_centre = np.empty((0, 2)), np.empty(0), np.empty(0, bool), np.empty(0, bool)
@@ -144,17 +144,12 @@ def test_a_source_and_its_centre_hold_just_their_rows_through_any_mix_of_writes_
         doomed = rng.choice(np.flatnonzero(at_edge)[:-1], min(4, at_edge.sum() - 1))
         edge.delete_items(**{rng.choice(["ids", "indices"]): doomed})
         alive[doomed] = False
-        if rng.random() < 0.3:
-            clock.now += 10**5
-            edge.tidy()
-            clock.now -= 10**5
         assert_holds(edge, points[alive & at_edge], indices=np.flatnonzero(alive & at_edge))
         assert_tight(edge)
         if rng.random() < 0.5:
             centre.merge(edge)
             assert_tight(centre)
-            # After a long step the export also has the buckets that the edge has not dared to remove.
             held = centre.snapshot(since="-150m").items().ids.astype(int)
             at_centre = (at_centre | at_edge) & alive & (buckets > clock.now // 60 - 150)
             assert alive[held].all()
-            assert at_centre.sum() <= centre.info().count <= (alive & (buckets > clock.now // 60 - 150)).sum()
+            assert centre.info().count == at_centre.sum()

@@ -92,9 +92,8 @@ def test_old_buckets_shrink_and_keep_their_statistics_and_bounds():
     clock.now += 180
     stream.tidy()
     assert [node.items for node in stream.summary().nodes] == [2048]
-    for _ in range(24):
-        clock.now += 299
-        stream.tidy()
+    clock.now += 120 * 60
+    stream.tidy()
     assert [node.items for node in stream.summary().nodes] == [512]
     stream.add(late := rows(LEAF, 1, 4), time=NOON)
     assert_holds(stream, np.vstack([points, late]), until=NOON + 60)

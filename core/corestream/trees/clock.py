@@ -1,22 +1,21 @@
 """Which readings of the clock may be trusted to remove data.
 
 Reads follow the clock at once, since a wrong read ends with the wrong time. Expiry and compaction cannot be
-undone, so they follow a jump of the clock only after it has lasted for SETTLE_SECONDS. A process notices a
-jump against its monotonic clock. It cannot notice one from before its start, so it also takes a long gap
-since a stream's last commit for a jump.
+undone, so they follow a jump of the system's clock only after it has lasted for SETTLE_SECONDS. A process
+notices a jump against its monotonic clock. It cannot notice one from before its start, so the service, which
+removes data unasked, also takes a long gap since a stream's last commit for a jump.
 """
 
 import math
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from corestream.trees.head import Head
 
 SETTLE_SECONDS = 300
 # The system clock has jumped if it moves this much more, or less, than the monotonic clock.
-_SYSTEM_TOLERANCE_SECONDS = 1.0
+_TOLERANCE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -38,19 +37,18 @@ class _Stretch:
 
 
 class WatchedClock:
-    """A clock whose readings say how long it has been steady. Threads may share it."""
+    """The system's clock, with readings that say how long it has been steady. Threads may share it."""
 
-    def __init__(self, clock: Callable[[], float] | None = None) -> None:
-        """`clock` replaces the system's. It may be a replay's, so it may move in longer steps."""
-        self._clock = clock
-        self._tolerance = _SYSTEM_TOLERANCE_SECONDS if clock in (None, time.time) else SETTLE_SECONDS
+    def __init__(self, doubts_start: bool = False) -> None:
+        """With `doubts_start`, the first reading is taken to be steady only for the last SETTLE_SECONDS."""
+        self._steady_before_start = SETTLE_SECONDS if doubts_start else math.inf
         self._lock = threading.Lock()
         self._believed: _Stretch | None = None
         self._jumped: _Stretch | None = None
 
     def read(self) -> Reading:
         with self._lock:
-            now = (self._clock or time.time)()
+            now = time.time()
             stretch = self._stretch_of(now, now - time.monotonic())
             if now - stretch.began >= SETTLE_SECONDS:
                 stretch.steady_since = -math.inf
@@ -59,9 +57,9 @@ class WatchedClock:
 
     def _stretch_of(self, now: float, offset: float) -> _Stretch:
         if self._believed is None:
-            self._believed = _Stretch(offset, now, now - SETTLE_SECONDS)
+            self._believed = _Stretch(offset, now, now - self._steady_before_start)
         for stretch in (self._believed, self._jumped):
-            if stretch is not None and abs(offset - stretch.offset) <= self._tolerance:
+            if stretch is not None and abs(offset - stretch.offset) <= _TOLERANCE_SECONDS:
                 stretch.offset = offset
                 self._jumped = None if stretch is self._believed else stretch
                 return stretch
@@ -75,7 +73,7 @@ def trusted_time(head: Head, reading: Reading) -> float:
         return reading.now
     last = head.clock or head.stamp / 1e6  # Format version 1 has only the stamp.
     # A jump that an earlier commit saw has lasted if the clock is still well past it. So expiry goes on in a
-    # replay that moves in long steps, and in a program that loads a pickle for a moment each hour.
+    # service that never runs for long.
     if head.jump and head.jump + SETTLE_SECONDS <= reading.now:
         last = head.jump
     return reading.now if last >= reading.steady_since else last

@@ -19,7 +19,7 @@ from corestream_service.errors import UnknownStream
 
 FIELDS = ("identity", "revision", "settings", "head")
 
-CLOCK = WatchedClock()
+CLOCK = WatchedClock(doubts_start=True)
 """The process's clock, which windows follow."""
 
 _schemes: Cache[bytes, Scheme] = Cache(8 * MEGABYTE)
