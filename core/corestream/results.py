@@ -141,6 +141,9 @@ class Summary(Ranged):
     known: list[float] | None = None
     """Incomplete points: the share of the weight that has a value in each column. Where it is 0, the
     column's other statistics are null."""
+    estimated: bool = False
+    """True if some of the statistics come from a sample, because a source deleted an item from a bucket
+    that this stream holds only reduced. `count` and `total_weight` are exact all the same."""
     nodes: list[NodeInfo]
 
 

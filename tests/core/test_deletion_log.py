@@ -4,7 +4,8 @@ import pickle
 
 import numpy as np
 import pytest
-from forests import LEAF, QUICK, Clock, assert_holds, assert_tight, export_with, records_in, rows
+from brute_sets import KINDS, Case, case
+from forests import LEAF, QUICK, SMALL, Clock, assert_holds, assert_tight, export_with, records_in, rows
 
 from corestream import InvalidInput, Stream
 from corestream.trees import deletion_log
@@ -57,26 +58,109 @@ def test_the_item_goes_and_the_rest_of_its_bucket_stays(clock, count, retain, ro
     assert centre.merge(edge).version == version
 
 
-def test_a_centre_that_has_only_a_summary_of_the_bucket_drops_that_and_no_other(clock):
-    edge, centre = edge_with_secret(clock, 3 * LEAF), windowed(clock, 10, retain=False)
-    clock.now += 60
-    edge.add(later := rows(LEAF, 1))
+def centre_after_deleting(values, doomed, clock, weights=None, settings=QUICK):
+    """A centre that holds the bucket reduced, and hears of the deletion once it has expired at the edge.
+
+    `doomed` gives the indices to delete, from the centre's snapshot. Returns the centre and those indices.
+    """
+    edge = Stream(**settings, window={"keep_buckets": 2}, retain=True, clock=clock)
+    centre = Stream(**settings, window={"keep_buckets": 10}, clock=clock)
+    edge.add(values, weights, ids=[f"<{i}>" for i in range(len(values))])
     centre.merge(edge)
-    edge.delete_items(ids=["secret"])
+    indices = np.unique(doomed(centre.snapshot()))
+    edge.delete_items(indices=indices)
     expire_at(edge, clock)
-    centre.merge(edge)
-    assert_holds(centre, later, indices=range(3 * LEAF, 4 * LEAF))
-    assert_has_no_secret(centre)
+    version = centre.merge(edge).version
+    assert centre.merge(edge).version == version
+    return centre, indices
 
 
-@pytest.mark.parametrize("case", ["merged after the deletion", "never had the item"])
-def test_a_summary_without_the_item_stays(clock, case):
+def sampled_covering_and_other(snapshot):
+    return [*snapshot.items().indices[:5], *snapshot.nodes[0].cover.items.indices[::3], *range(3, 40)]
+
+
+@pytest.mark.parametrize("settings", [QUICK, SMALL])
+@pytest.mark.parametrize("leaves", [1, 5])
+def test_items_leave_a_reduced_bucket_and_the_others_stay(clock, settings, leaves):
+    points, weights = rows(leaves * LEAF), np.random.default_rng(0).uniform(1, 2, leaves * LEAF)
+    points[3], weights[[4, 100]], weights[5] = FAR, 0, 1e4
+    centre, doomed = centre_after_deleting(points, sampled_covering_and_other, clock, weights, settings)
+    left, left_weights = np.delete(points, doomed, 0), np.delete(weights, doomed)
+    for stream in (centre, pickle.loads(pickle.dumps(centre)), Stream.restore(centre.export(), clock)):
+        summary, coreset = stream.summary(), stream.coreset()
+        assert (summary.count, summary.estimated) == (len(left), True)
+        assert summary.total_weight == pytest.approx(left_weights.sum(), rel=1e-12)
+        assert coreset.weights.sum() == pytest.approx(left_weights.sum(), rel=1e-12)
+        assert coreset.weights.min() > 0
+        np.testing.assert_array_equal(coreset.points, points[coreset.indices])
+        assert summary.mean == pytest.approx([0, 0], abs=0.15)
+        assert summary.variance == pytest.approx([1, 1], abs=0.2)
+        assert max(summary.max) <= left.max()
+        reply = stream.evaluate({"type": "kmeans", "centers": [[0, 0]]})
+        assert reply.lower <= left_weights @ (left**2).sum(1) <= reply.upper
+        assert not set(doomed) & set(stream.snapshot().items().indices)
+        stored = pickle.dumps(stream) + stream.export()
+        assert not any(f"<{i}>".encode() in stored or points[i].tobytes() in stored for i in doomed)
+        assert np.float64(FAR).tobytes() not in stored
+        assert_tight(stream)
+
+
+@pytest.mark.parametrize("kind", ["points", *KINDS])
+@pytest.mark.parametrize("part", [slice(None, None, 3), slice(None)], ids=["some", "all"])
+def test_kcenter_bounds_stay_certain_when_the_covers_items_are_deleted(clock, kind, part):
+    rng = np.random.default_rng(0)
+    data = case("point_sets" if kind == "points" else kind, LEAF, rng)
+    values = data.values[:, 0] if kind == "points" else data.values
+    settings = QUICK | ({"dim": 3} if kind == "points" else data.settings)
+    centre, doomed = centre_after_deleting(
+        values, lambda snapshot: snapshot.nodes[0].cover.items.indices[part], clock, settings=settings
+    )
+    left = Case(data.settings, np.delete(values[:, None] if kind == "points" else values, doomed, 0))
+    restored = Stream.restore(centre.export(), clock)
+    for query in (left.query(rng, k, type="kcenter") for k in (1, 4, 40, 400)):
+        reply = restored.evaluate(query)
+        assert reply.lower <= left.cost(query) <= reply.upper < np.inf
+        assert (reply.bound, reply.count) == ("certain", LEAF - len(doomed))
+
+
+def test_the_copies_of_a_deleted_row_keep_their_weight(clock):
+    points = np.repeat([[0.0, 0], [5, 5]], LEAF // 2, 0)
+    centre, doomed = centre_after_deleting(points, lambda s: s.items().indices[:1], clock, settings=SMALL)
+    coreset = centre.coreset()
+    np.testing.assert_array_equal(coreset.points, points[coreset.indices])
+    assert doomed[0] not in coreset.indices
+    assert coreset.weights @ coreset.points == pytest.approx(np.delete(points, doomed, 0).sum(0))
+
+
+def test_light_items_keep_their_weight_when_one_that_outweighs_them_all_is_deleted(clock):
+    weights = np.ones(LEAF)
+    weights[3] = 1e25
+    centre, _ = centre_after_deleting(rows(LEAF), lambda _: [3], clock, weights)
+    assert centre.info().total_weight == pytest.approx(LEAF - 1, rel=0.1)
+
+
+def test_a_reduced_bucket_can_be_emptied(clock):
+    centre, _ = centre_after_deleting(rows(LEAF), lambda _: range(LEAF), clock)
+    assert (centre.info().count, centre.info().total_weight, centre.summary().nodes) == (0, 0, [])
+
+
+@pytest.mark.parametrize("count", [10, LEAF])
+def test_deleting_an_item_of_weight_zero_changes_only_the_count(clock, count):
+    weights = np.ones(count)
+    weights[3] = 0
+    centre, _ = centre_after_deleting(rows(count), lambda _: [3], clock, weights)
+    assert_holds(centre, np.delete(rows(count), 3, 0), indices=np.delete(np.arange(count), 3))
+    assert not centre.summary().estimated
+
+
+@pytest.mark.parametrize("history", ["merged after the deletion", "never had the item"])
+def test_a_summary_without_the_item_stays(clock, history):
     edge, centre = windowed(clock, 2), windowed(clock, 10, retain=False)
     edge.add(points := rows(3 * LEAF))
     centre.merge(edge)
     edge.add([[FAR, FAR]], ids=["secret"])
     edge.delete_items(ids=["secret"])
-    if case == "merged after the deletion":
+    if history == "merged after the deletion":
         centre.merge(edge)
     expire_at(edge, clock)
     centre.merge(edge)
@@ -104,10 +188,19 @@ def test_the_log_of_expired_buckets_is_bounded_and_keeps_the_newest(clock, monke
     assert sorted(np.concatenate(logged)) == [9, 10, 12, 13]
 
 
-@pytest.mark.parametrize("indices", [b"123", np.int64(-1).tobytes()])
-def test_a_malformed_log_is_refused(clock, indices):
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"indices": b"123"},
+        {"indices": np.int64(-1).tobytes()},
+        {"indices": np.array([3, 3]).tobytes()},
+        {"weights": b"123"},
+        {"weights": np.float64("nan").tobytes()},
+    ],
+)
+def test_a_malformed_log_is_refused(clock, fields):
     (edge := edge_with_secret(clock, 10)).delete_items(ids=["secret"])
     records = records_in(edge.export())
-    records[2]["indices"] = indices
+    records[2] |= fields
     with pytest.raises(InvalidInput, match="not a sound export"):
         Stream.restore(export_with(records), clock)

@@ -23,6 +23,7 @@ from corestream.geometry.lloyd import pilot_centers
 from corestream.limits import MAX_REACH
 from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import vector_kernel
+from corestream.numerics.distances import nearest_centers
 
 # Without colours any one element gives a bound, and matching each against all takes time, so few are kept.
 _MAX_ELEMENTS = 3
@@ -40,6 +41,27 @@ def merge_bundles(
 ) -> tuple[Ints, Floats]:
     """The same, with bundles as the members. `lengths` are those of the items that are kept with them."""
     return _bundle(*_flats_and_widths(geometry, bundles), lengths, k, count)
+
+
+def recenter_bundles(bundles: Floats, flats: Flats) -> tuple[Ints, Floats]:
+    """For each bundle: an item near it, and a bundle that has its members and that item's elements."""
+    geometry = flats.geometry
+    old, widths = _flats_and_widths(geometry, bundles)
+    points = flats.rows[:, 0, 0]
+    means = np.nansum(points, 0) / np.maximum((~np.isnan(points)).sum(0), 1)
+
+    def filled(values: Floats) -> Floats:
+        return np.where(np.isnan(values), means, values)
+
+    kept = nearest_centers(filled(old.rows[:, 0, 0]), filled(points))[0]
+    elements = np.arange(bundles.shape[1]) % flats.take(kept).lengths[:, None]
+    rows = filled(flats.rows[kept[:, None], elements])
+    if geometry.incomplete:  # As in `_bundle`, only a column that no member has may be left open.
+        rows[np.isnan(old.rows)] = np.nan
+    imputed = geometry.imputed_values(rows[:, 0, 0].copy())
+    labels = np.arange(len(rows))
+    new_widths = _widths(old.rows, widths, labels, rows, imputed, geometry.colored, geometry.incomplete, 0.0)
+    return kept, np.concatenate([rows.reshape(*rows.shape[:2], -1), new_widths], 2)
 
 
 def bundle_radius_bound(geometry: Geometry, bundles: Floats, sites: Sites, factors: Floats) -> float:

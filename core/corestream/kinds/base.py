@@ -44,6 +44,9 @@ class Kind(Protocol):
     def thin_cover(self, cover: Cover) -> Cover:
         """The cover itself, or if it has grown too large, a smaller one of the same items."""
 
+    def recenter_regions(self, radii: Floats, items: Items) -> Cover:
+        """For each of these regions of a cover, one that contains it and is centred on one of the items."""
+
     def is_valid_cover(self, cover: Cover) -> bool:
         """Whether the radii of a cover from outside have the shape and the range that kernels rely on."""
 

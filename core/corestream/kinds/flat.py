@@ -5,7 +5,13 @@ import numpy as np
 from corestream.arrays import Floats, Ints
 from corestream.data.items import Items
 from corestream.data.node import Cover
-from corestream.geometry.bundles import are_valid_bundles, bundle_items, bundle_radius_bound, merge_bundles
+from corestream.geometry.bundles import (
+    are_valid_bundles,
+    bundle_items,
+    bundle_radius_bound,
+    merge_bundles,
+    recenter_bundles,
+)
 from corestream.geometry.flats import Geometry, sites_at
 
 # A leaf's cover has LEAF_BUNDLES. A merged cover that passes MAX_BUNDLES is thinned to THINNED_BUNDLES.
@@ -38,6 +44,10 @@ class FlatKind:
         lengths = self.geometry.flats(cover.items.values).lengths
         rows, bundles = merge_bundles(self.geometry, cover.radii, lengths, self._pilot_k, THINNED_BUNDLES)
         return Cover(cover.items.take(rows), bundles)
+
+    def recenter_regions(self, radii: Floats, items: Items) -> Cover:
+        rows, bundles = recenter_bundles(radii, self.geometry.flats(items.values))
+        return Cover(items.take(rows), bundles)
 
     def is_valid_cover(self, cover: Cover) -> bool:
         return are_valid_bundles(self.geometry, cover.radii)

@@ -55,6 +55,10 @@ class Points:
     def thin_cover(self, cover: Cover) -> Cover:
         return cover if len(cover) <= MAX_BALLS else _cover_balls(cover.items, *_balls(cover), THINNED_BALLS)
 
+    def recenter_regions(self, radii: Floats, items: Items) -> Cover:
+        rows, squared = nearest_centers(radii[:, 1:].copy(), items.values)
+        return Cover(items.take(rows), np.column_stack([radii[:, 0] + np.sqrt(squared), items.values[rows]]))
+
     def is_valid_cover(self, cover: Cover) -> bool:
         radii = cover.radii
         return radii.shape[1:] == (1 + self.dim,) and bool(

@@ -74,6 +74,7 @@ class Snapshot(Retained):
             min=columns(exact.low),
             max=columns(exact.high),
             known=None if known is None else (known / exact.weight).clip(0, 1).tolist(),
+            estimated=exact.estimated,
             nodes=self._node_infos(),
         )
 

@@ -7,7 +7,6 @@ that the code works with, so that those can change freely while stored bytes sta
 import math
 import struct
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Annotated, Any, TypeVar, cast
 
 import msgspec
@@ -71,6 +70,8 @@ class _Statistics(msgspec.Struct):
     low: _Array
     high: _Array
     known: _Array | None = None
+    estimated: bool | msgspec.UnsetType = msgspec.UNSET
+    """Left out unless it is true."""
 
 
 class _Node(msgspec.Struct, tag="node"):
@@ -111,12 +112,13 @@ class ExportedOrigin(msgspec.Struct, tag="origin"):
     lineage: bytes
 
 
-class ExportedDeletions(msgspec.Struct, tag="deletions"):
+class ExportedDeletions(msgspec.Struct, tag="deletions", omit_defaults=True):
     """An entry of the deletion log."""
 
     bucket: _Bucket
     origin: _Identity
     indices: bytes
+    weights: bytes = b""
 
 
 class ExportedBookmark(msgspec.Struct, frozen=True, array_like=True):
@@ -156,10 +158,6 @@ Read = Callable[[int], Data]
 """Gives the next so many bytes, and fewer only at the end."""
 Record = TypeVar("Record")
 
-_arrays_of = attrgetter(
-    "origin", "offset", "spread", "low", "high", "known"
-)  # Of statistics, in either form.
-
 _Part = _Node | _Items | Manifest | LeafIndex | IdPage
 
 
@@ -180,7 +178,8 @@ def decode_items(data: Data, most_items: float = math.inf) -> Items:
 
 def encode_node(node: Node) -> bytes:
     statistics = node.statistics
-    arrays = _arrays_of(statistics)
+    arrays = {name: _array_record(array) for name, array in _arrays_of(statistics).items()}
+    estimated = statistics.estimated or msgspec.UNSET
     return _encode(
         _Node(
             _items_record(node.items),
@@ -188,11 +187,14 @@ def encode_node(node: Node) -> bytes:
             _array_record(node.groups, "<u2"),
             _items_record(node.cover.items),
             _array_record(node.cover.radii),
-            _Statistics(
-                statistics.count, statistics.weight, *(_array_record(a) for a in arrays if a is not None)
-            ),
+            _Statistics(statistics.count, statistics.weight, estimated=estimated, **arrays),
         )
     )
+
+
+def _arrays_of(statistics: Statistics | _Statistics) -> dict[str, Any]:
+    names = ("origin", "offset", "spread", "low", "high", "known")
+    return {name: array for name in names if (array := getattr(statistics, name)) is not None}
 
 
 def decode_node(data: Data, most_items: float = math.inf) -> Node:
@@ -204,13 +206,13 @@ def decode_node(data: Data, most_items: float = math.inf) -> Node:
 
 def _node(record: _Node) -> Node:
     statistics = record.statistics
-    arrays = _arrays_of(statistics)
+    arrays = {name: _array(array) for name, array in _arrays_of(statistics).items()}
     node = Node(
         _items(record.items),
         _array(record.inclusion),
         _array(record.groups, "<u2").astype(np.int64),
         Cover(_items(record.cover), _array(record.radii)),
-        Statistics(statistics.count, statistics.weight, *(_array(a) for a in arrays if a is not None)),
+        Statistics(statistics.count, statistics.weight, estimated=statistics.estimated is True, **arrays),
     )
     _check_shapes(node.items.weights.shape, node.inclusion.shape, node.groups.shape[:1])
     _check_shapes(node.cover.items.weights.shape, node.cover.radii.shape[:1])

@@ -10,13 +10,13 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from corestream.arrays import Ints
+from corestream.arrays import Floats, Ints
 from corestream.data.items import Items, by_bucket
 from corestream.errors import Incompatible, InvalidInput, TooLarge
 from corestream.limits import MAX_DELETIONS
 from corestream.results import Receipt
 from corestream.settings import Settings
-from corestream.trees.deletion_log import log_deletions
+from corestream.trees.deletion_log import log_deletions, make_entry
 from corestream.trees.head import OWN, LeafIndex, Segment, StoredLeaf, Tree
 from corestream.trees.id_pages import Hashes, hashes_of, positions_with_ids
 from corestream.trees.parts import WriteBuffer, bytes_in_memory, fetch, reserve_for_rewrite
@@ -75,13 +75,13 @@ class Deletion:
 
     def _search(
         self, write_buffer: WriteBuffer, candidates: Sequence[StoredLeaf | Segment], indices: Ints
-    ) -> tuple[dict[int, Items], list[int]]:
-        """The items that remain in each candidate that loses some, by position; and the others' indices."""
+    ) -> tuple[dict[int, Items], dict[int, float]]:
+        """What remains of each candidate that loses items, by position; and the lost weights, by index."""
         starts = indices.searchsorted([candidate.first for candidate in candidates])
         ends = indices.searchsorted([candidate.last for candidate in candidates], "right")
         in_range = np.flatnonzero(starts < ends).tolist()
         remaining = {}
-        found = []
+        found: dict[int, float] = {}
         rewritten_bytes = write_buffer.made_bytes
         for position in sorted({*in_range, *positions_with_ids(write_buffer, candidates, self._hashes)}):
             (items,) = fetch(write_buffer, Items, [candidates[position].key], cache=False)
@@ -89,7 +89,7 @@ class Deletion:
                 remaining[position] = items.take(np.flatnonzero(~matches))
                 rewritten_bytes += bytes_in_memory(items)
                 reserve_for_rewrite(rewritten_bytes)
-                found += items.indices[matches].tolist()
+                found.update(zip(items.indices[matches].tolist(), items.weights[matches], strict=True))
         return remaining, found
 
     def _delete_from_tree(self, transaction: Transaction, tree: Tree, indices: Ints) -> list[int]:
@@ -107,9 +107,10 @@ class Deletion:
             for i, segment in enumerate(tree.segments)
             if i not in changed or len(changed[i])
         ]
-        if found := in_leaves + in_segments:
-            _put_tree_without(transaction, replace(tree, segments=tuple(segments)), np.array(found))
-        return found
+        if found := in_leaves | in_segments:
+            tree = replace(tree, segments=tuple(segments))
+            _put_tree_without(transaction, tree, np.array([*found]), np.array([*found.values()]))
+        return list(found)
 
     def _delete_from_buffer(self, transaction: Transaction) -> int:
         if not transaction.head.buffered:
@@ -122,25 +123,28 @@ class Deletion:
             transaction.append_to_buffer(items.take(np.flatnonzero(~matches)))
         for bucket, deleted in by_bucket(items.take(np.flatnonzero(matches))):
             tree = transaction.tree((bucket, OWN, False))
-            _put_tree_without(
-                transaction, replace(tree, buffered=tree.buffered - len(deleted)), deleted.indices
-            )
+            tree = replace(tree, buffered=tree.buffered - len(deleted))
+            _put_tree_without(transaction, tree, deleted.indices, deleted.weights)
         return int(matches.sum())
 
 
-def _put_tree_without(transaction: Transaction, tree: Tree, deleted: Ints) -> None:
-    """Stores a tree that has lost the items with these indices, with the totals of those that remain."""
+def _put_tree_without(transaction: Transaction, tree: Tree, indices: Ints, weights: Floats) -> None:
+    """Stores a tree that has lost the items with these indices and weights, and logs them."""
+    put_smaller_tree(transaction, tree, len(indices))
+    if transaction.scheme.settings.window is not None:
+        origin = tree.origin or transaction.head.identity
+        log_deletions(transaction.deletion_log, make_entry(tree.bucket, origin, indices, weights))
+
+
+def put_smaller_tree(transaction: Transaction, tree: Tree, lost: int) -> None:
+    """Stores a tree that has lost this many items, with the totals of those that remain."""
     weights = [each.weight for each in tree.readable]
     if tree.buffered:
         buffered = transaction.buffered_items()
         own = ... if buffered.buckets is None else buffered.buckets == tree.bucket
         weights.append(buffered.weights[own].sum())
-    transaction.put(replace(tree, count=tree.count - len(deleted), weight=math.fsum(weights)))
+    transaction.put(replace(tree, count=tree.count - lost, weight=math.fsum(weights)))
     transaction.update(deletions=transaction.head.deletions + 1)
-    if transaction.scheme.settings.window is not None:
-        log_deletions(
-            transaction.deletion_log, tree.bucket, tree.origin or transaction.head.identity, deleted
-        )
 
 
 def deletion_for(settings: Settings, ids: Any = None, indices: Any = None) -> Deletion:

@@ -149,9 +149,12 @@ class ExportReader:
 
     def _deletions(self) -> LoggedDeletions:
         sent = self._outline(ExportedDeletions)
-        self._charge(_BYTES_PER_PART + len(sent.indices))
-        _checked_indices(sent.indices)
-        return LoggedDeletions(sent.bucket, sent.origin, sent.indices)
+        self._charge(_BYTES_PER_PART + len(sent.indices) + len(sent.weights))
+        _require(bool((np.diff(_checked_indices(sent.indices)) > 0).all()), "its deletions are in disorder")
+        _require(len(sent.weights) in (0, len(sent.indices)), "a list of weights is malformed")
+        weights = np.frombuffer(sent.weights, "<f8")
+        _require(bool(((weights >= 0) & (weights <= MAX_WEIGHT)).all()), "a weight is out of range")
+        return LoggedDeletions(sent.bucket, sent.origin, sent.indices, sent.weights)
 
     def _outline(self, record: type[Record]) -> Record:
         self._charge(size := codec.labelled_size(self._read))

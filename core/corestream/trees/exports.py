@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from corestream.data.items import Items, by_bucket, joined, no_items
 from corestream.trees import codec
@@ -49,7 +49,7 @@ def export_records(
     origins = [replace(origin, first=max(origin.first, live.first)) for origin in forest.origins.values()]
     runs = own_runs(head.next_index, forest.origins.values())
     origins.append(Origin(head.identity, head.stamp, live.first, runs, lineage=head.lineage))
-    deletions = [ExportedDeletions(e.bucket, e.origin, e.indices) for e in forest.deletion_log.values()]
+    deletions = [ExportedDeletions(*astuple(entry)) for entry in forest.deletion_log.values()]
     step = codec.BOOKMARKS_PER_RECORD
     groups = [ExportedBookmarks(list(bookmarks[i : i + step])) for i in range(0, len(bookmarks), step)]
     first = Export(

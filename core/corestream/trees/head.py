@@ -161,7 +161,7 @@ class Origin(msgspec.Struct, frozen=True, array_like=True):
         return np.asarray(indices < (starts + lengths)[starts.searchsorted(indices, "right") - 1])
 
 
-class LoggedDeletions(msgspec.Struct, frozen=True, array_like=True):
+class LoggedDeletions(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """The items that were deleted from one bucket of one origin; see deletion_log.py."""
 
     bucket: int
@@ -169,6 +169,8 @@ class LoggedDeletions(msgspec.Struct, frozen=True, array_like=True):
     """Its identity, also if it is the stream itself."""
     indices: bytes
     """The origin's own indices, sorted, as int64."""
+    weights: bytes = b""
+    """Their weights, as float64. Empty if each is 1."""
 
 
 class Manifest(msgspec.Struct, frozen=True, tag="shelf", omit_defaults=True):

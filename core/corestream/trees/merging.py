@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from corestream.arrays import Ints
 from corestream.data.items import joined
 from corestream.errors import Incompatible, InvalidInput
 from corestream.methods.scheme import Scheme
@@ -21,10 +20,11 @@ from corestream.trees.aging import are_few_for_leaves
 from corestream.trees.clock import Reading
 from corestream.trees.codec import ExportedBookmark, ExportedTree, Read
 from corestream.trees.deletion import Deletion
-from corestream.trees.deletion_log import indices_of, log_deletions
+from corestream.trees.deletion_log import indices_of, log_deletions, subset_of
 from corestream.trees.export_reader import ExportReader
 from corestream.trees.head import NEVER, Head, LoggedDeletions, Origin, Tree
 from corestream.trees.lineage import includes, shared_indices
+from corestream.trees.logged_deletion import delete_logged
 from corestream.trees.numbering import assign_indices
 from corestream.trees.parts import NewPart, SpillingBuffer, Stage
 from corestream.trees.segments import append_segment, put_segment
@@ -93,8 +93,7 @@ class _Import:
             held[identity] = replace(held[identity], stamp=-1, tombstones=tombstones)
             for entry in [each for each in transaction.deletion_log.values() if each.origin == identity]:
                 del transaction.deletion_log[entry.bucket, identity]
-                indices = indices_of(entry)
-                log_deletions(transaction.deletion_log, entry.bucket, identity, indices[indices < shared])
+                log_deletions(transaction.deletion_log, subset_of(entry, indices_of(entry) < shared))
         return held
 
     def _replace_trees(
@@ -118,11 +117,11 @@ class _Import:
         for entry in self.deletion_log:
             if transaction.deletion_log.get((entry.bucket, entry.origin)) == entry:
                 continue
-            new = log_deletions(transaction.deletion_log, entry.bucket, entry.origin, indices_of(entry))
+            new = log_deletions(transaction.deletion_log, entry)
             first = self.origins[entry.origin].first if entry.origin in self.origins else NEVER
             if entry.origin in held and entry.bucket < first:
-                received = new[held[entry.origin].has_indices(new)]
-                deleted += _delete_from_bucket(transaction, entry.bucket, entry.origin, received)
+                received = subset_of(new, held[entry.origin].has_indices(indices_of(new)))
+                deleted += delete_logged(transaction, received)
         return deleted
 
 
@@ -253,25 +252,6 @@ def _apply_tombstones(transaction: Transaction, arriving: Origin, held: Origin) 
     trees = [tree for tree in transaction.trees() if tree.origin == identity]
     indices = np.array(tombstones, np.int64)
     return len(Deletion(indices).delete_from(transaction, trees, indices))
-
-
-def _delete_from_bucket(transaction: Transaction, bucket: int, origin: str, indices: Ints) -> int:
-    """Deletes an origin's items from one bucket, and returns how many items went.
-
-    Without `retain`, an item cannot be taken out of a node's sample, cover and statistics. So if an item is
-    in no segment, the bucket's nodes of that origin go whole.
-    """
-    places = [(bucket, origin, from_buffer) for from_buffer in (False, True)]
-    deleted = len(Deletion(indices).delete_from(transaction, list(map(transaction.tree, places)), indices))
-    if deleted == len(indices) or transaction.scheme.settings.retain:
-        return deleted
-    for tree in map(transaction.tree, places):
-        if tree.entries:
-            deleted += tree.count_in_nodes
-            weight = math.fsum(segment.weight for segment in tree.segments)
-            transaction.put(replace(tree, count=tree.count - tree.count_in_nodes, weight=weight, entries=()))
-            transaction.update(deletions=transaction.head.deletions + 1)
-    return deleted
 
 
 def _check_compatible(ours: Settings, theirs: Settings) -> None:
