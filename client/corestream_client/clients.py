@@ -107,15 +107,16 @@ class AsyncClient:
         return AsyncRemoteStream(await StreamLink.open(self._session, Call("GET", path_of(name))))
 
     async def streams(self) -> list[StreamInfo]:
-        """Every stream, in order of name. One whose stored bytes are damaged is left out, with a warning."""
+        """Every stream, in order of name. One that is damaged or unavailable is left out, with a warning."""
         found = []
         cursor = None
         while True:
             call = Call("GET", "/v1/streams", {"limit": _STREAMS_PER_REQUEST, "cursor": cursor})
             listing = self._session.parse(await self._session.send(call), StreamList)
             found += listing.streams
-            if listing.damaged:
-                warnings.warn(f"these streams are damaged: {', '.join(listing.damaged)}", stacklevel=1)
+            for fault, names in (("damaged", listing.damaged), ("unavailable", listing.unavailable)):
+                if names:
+                    warnings.warn(f"these streams are {fault}: {', '.join(names)}", stacklevel=1)
             if (cursor := listing.cursor) is None:
                 return found
 

@@ -77,6 +77,8 @@ class StreamList(Reply):
     """Gives the next page. The last page has none."""
     damaged: list[str] | None = None
     """The streams of this page that cannot be read, if there are any."""
+    unavailable: list[str] | None = None
+    """Those whose shard of a Redis Cluster is away, if there are any."""
 
 
 class Bookmark(Reply):

@@ -142,6 +142,24 @@ def test_a_node_that_is_away_gives_503_until_it_is_back(nodes, services):
     assert stream.get()["count"] == 6
 
 
+def test_the_other_streams_are_listed_and_expire_while_a_node_is_away(nodes, services):
+    names = [f"brief-{number}" for number in range(9)]
+    for name in names:
+        through_each(services, name, window={"bucket_seconds": 1, "keep_buckets": 3})[0].add(rows(5))
+    away = next(node for node in nodes if not node.client.keys("corestream:streams"))
+    lost = {name for name in names if away.client.keys(f"*{name}*")}
+    away.stop(signal.SIGKILL)
+    try:
+        listing = checked(services[0].http.get("/v1/streams"))
+        assert set(listing["unavailable"]) & set(names) == lost != set()
+        assert {stream["name"] for stream in listing["streams"]} & set(names) == set(names) - lost
+        others = [node for node in nodes if node is not away]
+        eventually(lambda: not any(node.client.keys("*brief*:pending") for node in others), 12)
+    finally:
+        away.start()
+    eventually(lambda: "unavailable" not in checked(services[0].http.get("/v1/streams")))
+
+
 def test_a_burst_of_connections_is_spread_and_a_stuck_worker_holds_up_none(services):
     workers, address = workers_of(services[1]), ("127.0.0.1", services[1].http.base_url.port)
 

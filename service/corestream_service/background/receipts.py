@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from corestream_service.context import Context
-from corestream_service.errors import ServiceError
+from corestream_service.errors import ServiceError, Unavailable
 from corestream_service.store.receipts import trim_receipts
 
 _PAUSE_SECONDS = 600
@@ -22,6 +22,8 @@ def _trim_all(context: Context) -> None:
     cursor = None
     while True:
         names, cursor = context.catalog.names(_STREAMS_PER_STEP, cursor)
-        trim_receipts(context.redis, names, context.config.max_keys)
+        for group in context.redis.by_shard(names):
+            with suppress(Unavailable):  # In a Cluster, the other shards may be up.
+                trim_receipts(context.redis, group, context.config.max_keys)
         if cursor is None:
             return

@@ -95,9 +95,13 @@ async def list_streams(
     context = context_of(request)
     page = await context.pools.lookups.run(context.catalog.page, limit, cursor)
     streams = [await _info(context, state) for state in page.states]
-    return json_response(
-        json_bytes(StreamList(streams=streams, cursor=page.cursor, damaged=page.damaged or None))
+    listing = StreamList(
+        streams=streams,
+        cursor=page.cursor,
+        damaged=page.damaged or None,
+        unavailable=page.unavailable or None,
     )
+    return json_response(json_bytes(listing))
 
 
 @router.get("/{name}/bookmarks/{bookmark}", response_model=Bookmark)

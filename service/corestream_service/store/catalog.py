@@ -4,7 +4,9 @@ The index has another Cluster slot than a stream, so one script cannot change bo
 added before its stream and removed after it, and a listing skips entries without a stream.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from corestream import DamagedData, Settings, TooLarge
 from corestream.methods.scheme import scheme_for
@@ -12,7 +14,7 @@ from corestream.trees.codec import encode_head, encode_settings
 from corestream.trees.head import Head
 from corestream.validation.checks import shown
 from corestream_service.config import Config
-from corestream_service.errors import Conflict, PreconditionFailed, UnknownStream
+from corestream_service.errors import Conflict, PreconditionFailed, Unavailable, UnknownStream
 from corestream_service.store.connection import Connection
 from corestream_service.store.keys import INDEX, check_reachable, keys_of
 from corestream_service.store.preconditions import NO_PRECONDITIONS, Preconditions
@@ -23,6 +25,8 @@ from corestream_service.store.state import FIELDS, State, decoded_state, new_tok
 class Listing:
     states: list[State]
     damaged: list[str]
+    unavailable: list[str]
+    """The streams whose shard of a Cluster is away."""
     cursor: str | None
     """The name after which the next page starts."""
 
@@ -88,16 +92,12 @@ class Catalog:
     def page(self, limit: int, after: str | None) -> Listing:
         """At most `limit` streams, in order of name."""
         listed, cursor = self.names(limit, after)
-        with self._redis.client() as client:
-            pipeline = client.pipeline(transaction=False)
-            for name in listed:
-                pipeline.hmget(keys_of(name).state, FIELDS)
-            records = pipeline.execute(raise_on_error=False)
-            for failure in (each for each in records if isinstance(each, Exception)):
-                if not str(failure).startswith("WRONGTYPE"):  # Any other is Redis's, and not one stream's.
-                    raise failure
-        page = Listing([], [], cursor)
-        for name, fields in zip(listed, records, strict=True):
+        records: dict[str, Any] = {}
+        for names in self._redis.by_shard(listed):
+            with suppress(Unavailable):
+                records |= self._fetch_states(names)
+        page = Listing([], [], [name for name in listed if name not in records], cursor)
+        for name, fields in sorted(records.items()):
             if isinstance(fields, Exception):
                 page.damaged.append(name)
                 continue
@@ -108,6 +108,18 @@ class Catalog:
             except DamagedData:
                 page.damaged.append(name)
         return page
+
+    def _fetch_states(self, names: list[str]) -> dict[str, Any]:
+        """Each stream's FIELDS, or the error that its key holds something else."""
+        with self._redis.client() as client:
+            pipeline = client.pipeline(transaction=False)
+            for name in names:
+                pipeline.hmget(keys_of(name).state, FIELDS)
+            records = pipeline.execute(raise_on_error=False)
+            for failure in (each for each in records if isinstance(each, Exception)):
+                if not str(failure).startswith("WRONGTYPE"):  # Any other is Redis's, and not one stream's.
+                    raise failure
+        return dict(zip(names, records, strict=True))
 
     def _insert(self, name: str, identity: bytes, settings: Settings) -> State:
         records = encode_settings(settings), encode_head(Head(identity.decode()))

@@ -127,6 +127,18 @@ class Connection:
                     if (failures := failures + 1) > _RETRIES:
                         raise (error.__context__ or error) from None
 
+    def by_shard(self, names: Sequence[str]) -> list[list[str]]:
+        """The streams of each shard. A pipeline to several shards would fail whole if one were away."""
+        groups: dict[str | None, list[str]] = {}
+        with self.client() as client:
+            for name in names:
+                shard = None
+                if client is not self._seed:
+                    with suppress(RedisClusterException):  # No node serves its slot.
+                        shard = client.get_node_from_key(keys_of(name).state).name
+                groups.setdefault(shard, []).append(name)
+        return list(groups.values())
+
     def check(self) -> None:
         """Raises Unavailable unless every primary answers and can hold streams safely."""
         try:

@@ -31,6 +31,7 @@ export class StreamList {
       for (const { name, count, settings } of reply.streams)
         captions.set(name, counted(count, KINDS[settings.kind].noun, compact));
       for (const name of reply.damaged ?? []) captions.set(name, "damaged");
+      for (const name of reply.unavailable ?? []) captions.set(name, "unavailable");
       cursor = reply.cursor;
     }
     more.hidden = !cursor;
