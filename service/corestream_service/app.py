@@ -13,7 +13,7 @@ from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from starlette.middleware import Middleware
 
-from corestream.warmup import warm_up
+from corestream.engine.runtime import warm_up
 from corestream_service.background.events import Events
 from corestream_service.background.health import keep_checking
 from corestream_service.background.receipts import keep_trimming_receipts

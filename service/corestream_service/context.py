@@ -5,9 +5,7 @@ import threading
 from starlette.requests import Request
 
 from corestream import Receipt
-from corestream.cache import Cache
-from corestream.machine import share_cores_among, usable_cores
-from corestream.work import reserve
+from corestream.engine.runtime import Cache, reserve, share_cores_among, usable_cores
 from corestream_service.config import MEGABYTE, Config
 from corestream_service.scheduling.group_commit import GroupCommit
 from corestream_service.scheduling.memory import MemoryBudget, Places

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from corestream.trees.step import Idle
+from corestream.engine.storage import Idle
 from corestream_service.context import Context
 from corestream_service.errors import ServiceError
 from corestream_service.store.staging import clear_abandoned

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import uvicorn
 
-from corestream.machine import usable_memory
+from corestream.engine.runtime import usable_memory
 from corestream_service import metrics
 from corestream_service.app import create_app
 from corestream_service.config import MEGABYTE, Config

@@ -2,7 +2,7 @@
 
 from starlette.requests import Request
 
-from corestream.trees.windows import Span
+from corestream.engine.storage import Span
 from corestream_service.context import context_of
 from corestream_service.scheduling.reads import Answer, Question
 from corestream_service.store.state import State

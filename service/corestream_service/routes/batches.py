@@ -3,10 +3,16 @@
 from fastapi import Request, Response
 
 from corestream import InvalidInput, Receipt
-from corestream.io.bodies import BodyReader
-from corestream.io.formats import FORMATS, JSON, MEDIA_TYPES, TABLES
-from corestream.io.json.structs import batch_type
-from corestream.io.options import OPTIONS, parse_table_options
+from corestream.engine.formats import (
+    FORMATS,
+    JSON,
+    MEDIA_TYPES,
+    OPTIONS,
+    TABLES,
+    BodyReader,
+    batch_type,
+    parse_table_options,
+)
 from corestream_service.config import MEGABYTE
 from corestream_service.context import context_of
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router

@@ -15,8 +15,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from corestream import CorestreamError, InvalidInput
-from corestream.io.formats import JSON
-from corestream.validation.checks import shown
+from corestream.engine.formats import JSON
+from corestream.engine.validation import shown
 from corestream_service.context import context_of
 from corestream_service.routes.headers import preconditions_of
 from corestream_service.store.preconditions import NO_PRECONDITIONS

@@ -5,13 +5,9 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 
 from corestream import Summary
-from corestream.io.compression import gzipped
-from corestream.io.formats import JSON, MEDIA_TYPES
-from corestream.io.json.structs import coreset_type
-from corestream.io.outputs import OUTPUTS, write_coreset
-from corestream.reads.snapshot import checked_size
-from corestream.reads.view import View
-from corestream.trees.windows import Span
+from corestream.engine.formats import JSON, MEDIA_TYPES, OUTPUTS, coreset_type, gzipped, write_coreset
+from corestream.engine.reads import View, checked_size
+from corestream.engine.storage import Span
 from corestream_service.context import context_of
 from corestream_service.routes.answers import answer_to
 from corestream_service.routes.common import Name, json_bytes, stream_router

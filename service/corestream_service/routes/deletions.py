@@ -4,10 +4,9 @@ from fastapi import Request, Response
 from pydantic import TypeAdapter
 
 from corestream import Deleted
-from corestream.io.json.documents import read_document
-from corestream.methods.scheme import Scheme
-from corestream.trees.deletion import Deletion, deletion_for
-from corestream.validation.schema import Model, parsed
+from corestream.engine.formats import read_document
+from corestream.engine.storage import Deletion, Scheme, deletion_for
+from corestream.engine.validation import Model, parsed
 from corestream_service.context import context_of
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router
 from corestream_service.routes.headers import WRITE_PARAMETERS, write_request

@@ -9,13 +9,10 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field, TypeAdapter
 
 from corestream import Receipt
-from corestream.io.formats import JSON
-from corestream.io.json.documents import read_document
-from corestream.methods.scheme import Scheme
-from corestream.trees.codec import MAGIC, Read
-from corestream.trees.merging import Merge, merge_for
-from corestream.validation.schema import Model, parsed
-from corestream.work import reserve
+from corestream.engine.formats import JSON, read_document
+from corestream.engine.runtime import reserve
+from corestream.engine.storage import MAGIC, Merge, Read, Scheme, merge_for
+from corestream.engine.validation import Model, parsed
 from corestream_service.config import MEGABYTE
 from corestream_service.context import Context, context_of
 from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router

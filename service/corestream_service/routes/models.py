@@ -6,15 +6,10 @@ import xxhash
 from fastapi import Request, Response
 
 from corestream import Evaluation, Trend
-from corestream.io.buffers import occurrences
-from corestream.io.json.documents import QUERY_VALUES, read_document
-from corestream.io.limits import check_numbers
-from corestream.queries import FITS, QUERIES, Fitted, parse_fit
-from corestream.queries.base import AnyQuery, SumQuery
-from corestream.queries.fit import AnyFit, Fit
-from corestream.reads.view import View
+from corestream.engine.formats import QUERY_VALUES, check_numbers, occurrences, read_document
+from corestream.engine.reads import FITS, QUERIES, AnyFit, AnyQuery, Fit, Fitted, SumQuery, View, parse_fit
+from corestream.engine.runtime import reserve
 from corestream.results import Reply
-from corestream.work import reserve
 from corestream_service.context import context_of
 from corestream_service.routes.answers import answer_to
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router

@@ -6,9 +6,9 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 
 from corestream import DamagedData, Settings
-from corestream.io.json.documents import SETTINGS_VALUES, read_document
+from corestream.engine.formats import SETTINGS_VALUES, read_document
+from corestream.engine.validation import parse_settings
 from corestream.results import Bookmark, StreamInfo, StreamList
-from corestream.settings import parse_settings
 from corestream_service.context import Context, context_of
 from corestream_service.errors import UnknownStream
 from corestream_service.routes.common import (

@@ -11,8 +11,7 @@ from contextlib import asynccontextmanager, contextmanager, nullcontext
 from typing import Any
 
 from corestream import TooLarge
-from corestream.cache import Cache
-from corestream.machine import usable_memory
+from corestream.engine.runtime import Cache, usable_memory
 from corestream_service import metrics
 from corestream_service.config import MEGABYTE, Config
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
-from corestream.work import supervised_by
+from corestream.engine.runtime import supervised_by
 from corestream_service.scheduling.scheduler import Computation, Queue, Scheduler
 
 T = TypeVar("T")

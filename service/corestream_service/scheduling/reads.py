@@ -10,10 +10,9 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from corestream.cache import Cache
-from corestream.reads.view import View
-from corestream.trees.windows import Span
-from corestream.work import Demand, reserve
+from corestream.engine.reads import View
+from corestream.engine.runtime import Cache, Demand, reserve
+from corestream.engine.storage import Span
 from corestream_service.scheduling.pools import Pool
 from corestream_service.scheduling.scheduler import LIGHT
 from corestream_service.scheduling.throttle import ReadThrottle

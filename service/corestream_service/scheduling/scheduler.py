@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from corestream.engine.runtime import Demand
 from corestream.errors import Stopped
-from corestream.work import Demand
 from corestream_service import metrics
 from corestream_service.config import MEGABYTE
 from corestream_service.errors import Busy

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from corestream import InvalidInput, TooLarge
+from corestream.engine.storage import ExportedBookmark
 from corestream.errors import shown
-from corestream.trees.codec import ExportedBookmark
 from corestream_service.errors import Conflict
 from corestream_service.store.connection import Connection
 from corestream_service.store.keys import check_reachable, keys_of

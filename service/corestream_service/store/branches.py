@@ -7,9 +7,8 @@ process writes on a branch of its own, and keeps that only while the stream stil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from corestream.cache import Cache
-from corestream.trees.head import Head
-from corestream.trees.lineage import includes
+from corestream.engine.runtime import Cache
+from corestream.engine.storage import Head, includes
 from corestream_service.config import MEGABYTE
 from corestream_service.store.state import State, new_token
 from corestream_service.store.trees import Outdated

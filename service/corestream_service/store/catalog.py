@@ -9,10 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from corestream import DamagedData, Settings, TooLarge
-from corestream.methods.scheme import scheme_for
-from corestream.trees.codec import encode_head, encode_settings
-from corestream.trees.head import Head
-from corestream.validation.checks import shown
+from corestream.engine.storage import Head, encode_head, encode_settings, scheme_for
+from corestream.engine.validation import shown
 from corestream_service.config import Config
 from corestream_service.errors import Conflict, PreconditionFailed, Unavailable, UnknownStream
 from corestream_service.store.connection import Connection

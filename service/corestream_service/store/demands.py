@@ -8,24 +8,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from corestream.data.items import Items
-from corestream.io.json.documents import DOCUMENT_VALUE
-from corestream.kinds import holds_points
+from corestream.engine.formats import DOCUMENT_VALUE, holds_points
+from corestream.engine.reads import (
+    MAX_LANDMARKS,
+    ClusterRange,
+    Fit,
+    KernelKMeansFit,
+    KMeansFit,
+    MixtureFit,
+    View,
+    extent_of,
+)
+from corestream.engine.runtime import SECONDS_PER_WORK, Demand, parallelism, reserve
+from corestream.engine.storage import MAX_COLUMNS, Head, Items, Prepared, Scheme, Write, bytes_in_memory
 from corestream.limits import MAX_COVARIANCE_DIM, MAX_QUERY_NUMBERS
-from corestream.methods.cells.frame import MAX_COLUMNS
-from corestream.methods.scheme import Scheme
-from corestream.models.gmm import ClusterRange, MixtureFit
-from corestream.models.kernel_kmeans import MAX_LANDMARKS, KernelKMeansFit
-from corestream.models.kmeans import KMeansFit
-from corestream.numerics.threads import parallelism
-from corestream.queries.fit import Fit
-from corestream.reads.rollups import extent_of
-from corestream.reads.view import View
-from corestream.trees.head import Head
-from corestream.trees.ingest import Prepared
-from corestream.trees.parts import bytes_in_memory
-from corestream.trees.step import Write
-from corestream.work import SECONDS_PER_WORK, Demand, reserve
 from corestream_service.config import MEGABYTE
 
 

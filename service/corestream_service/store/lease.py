@@ -6,7 +6,7 @@ fairness: the stream's revision alone decides which commits are correct.
 
 import time
 
-from corestream.cache import Cache
+from corestream.engine.runtime import Cache
 from corestream_service.config import MEGABYTE
 from corestream_service.store.connection import Connection
 from corestream_service.store.state import State

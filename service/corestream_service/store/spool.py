@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Self
 
-from corestream.reads.view import View
-from corestream.trees.codec import label_for
-from corestream.trees.exports import RecordOrKey, export_records, load_record
-from corestream.work import checkpoint
+from corestream.engine.reads import View
+from corestream.engine.runtime import checkpoint
+from corestream.engine.storage import RecordOrKey, export_records, label_for, load_record
 from corestream_service.config import MEGABYTE
 from corestream_service.errors import Unavailable
 from corestream_service.store.bookmarks import exported_bookmarks

@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from corestream import DamagedData
-from corestream.data.items import Items
-from corestream.trees.codec import Part
+from corestream.engine.storage import Items, Part
 from corestream_service.errors import Conflict, Unavailable
 from corestream_service.store.connection import Connection
 from corestream_service.store.keys import STAGES

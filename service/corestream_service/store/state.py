@@ -6,14 +6,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from corestream import DamagedData, InvalidInput
-from corestream.cache import Cache
-from corestream.methods.scheme import Scheme, scheme_for
-from corestream.trees.aging import has_current_totals, is_maintenance_due
-from corestream.trees.clock import WatchedClock
-from corestream.trees.codec import decode_head, decode_settings
-from corestream.trees.head import Head
-from corestream.trees.windows import Span, kept_span, span_of
-from corestream.validation.times import Moment
+from corestream.engine.runtime import Cache
+from corestream.engine.storage import (
+    Head,
+    Scheme,
+    Span,
+    WatchedClock,
+    decode_head,
+    decode_settings,
+    has_current_totals,
+    is_maintenance_due,
+    kept_span,
+    scheme_for,
+    span_of,
+)
+from corestream.engine.validation import Moment
 from corestream_service.config import MEGABYTE
 from corestream_service.errors import UnknownStream
 

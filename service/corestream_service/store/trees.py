@@ -6,16 +6,23 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from corestream import DamagedData
-from corestream.cache import Cache, Scope
-from corestream.data.items import Items, joined
-from corestream.data.node import Node
-from corestream.reads.view import View
-from corestream.trees.codec import Part, checksum_of, decode_items, decode_part
-from corestream.trees.forest import Forest
-from corestream.trees.head import Head, IdPage
-from corestream.trees.parts import bytes_in_memory
-from corestream.trees.transaction import Change
-from corestream.trees.windows import Span
+from corestream.engine.reads import View
+from corestream.engine.runtime import Cache, Scope
+from corestream.engine.storage import (
+    Change,
+    Forest,
+    Head,
+    IdPage,
+    Items,
+    Node,
+    Part,
+    Span,
+    bytes_in_memory,
+    checksum_of,
+    decode_items,
+    decode_part,
+    joined,
+)
 from corestream_service.errors import Busy
 from corestream_service.store.connection import Connection
 from corestream_service.store.keys import keys_of

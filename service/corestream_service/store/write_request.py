@@ -9,13 +9,9 @@ from typing import Any
 import xxhash
 
 from corestream import Receipt
-from corestream.data.items import Batch
-from corestream.io.bodies import TableBatch
-from corestream.methods.scheme import Scheme
-from corestream.trees.ingest import prepare
-from corestream.trees.parts import bytes_in_memory
-from corestream.trees.step import Write
-from corestream.work import reserve
+from corestream.engine.formats import TableBatch
+from corestream.engine.runtime import reserve
+from corestream.engine.storage import Batch, Scheme, Write, bytes_in_memory, prepare
 from corestream_service.store import demands
 from corestream_service.store.bookmarks import Move
 from corestream_service.store.preconditions import NO_PRECONDITIONS, Preconditions

@@ -6,13 +6,18 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from corestream import InvalidInput, Receipt
-from corestream.trees.codec import encode_head, encode_items
-from corestream.trees.deletion import Deletion
-from corestream.trees.ingest import Prepared
-from corestream.trees.merging import Merge
-from corestream.trees.step import Idle, Write, step
-from corestream.trees.transaction import Change
-from corestream.work import reserve
+from corestream.engine.runtime import reserve
+from corestream.engine.storage import (
+    Change,
+    Deletion,
+    Idle,
+    Merge,
+    Prepared,
+    Write,
+    encode_head,
+    encode_items,
+    step,
+)
 from corestream_service import metrics
 from corestream_service.config import Config
 from corestream_service.errors import Busy, Unavailable

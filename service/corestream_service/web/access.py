@@ -9,7 +9,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from corestream.validation.checks import shown
+from corestream.engine.validation import shown
 from corestream_service.config import Config, is_loopback
 from corestream_service.web.problems import problem
 

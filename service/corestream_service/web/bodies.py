@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 from corestream import TooLarge
-from corestream.io.compression import GZIP_MAGIC, Gunzipped
+from corestream.engine.formats import GZIP_MAGIC, Gunzipped
 from corestream_service.config import MEGABYTE
 from corestream_service.web.admission import BODIES_AT_ONCE, claim_of
 from corestream_service.web.media import is_gzipped

@@ -8,9 +8,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from corestream import InvalidInput
-from corestream.io.formats import JSON, MEDIA_TYPES
-from corestream.io.outputs import OUTPUTS
-from corestream.validation.checks import shown
+from corestream.engine.formats import JSON, MEDIA_TYPES, OUTPUTS
+from corestream.engine.validation import shown
 
 _QUALITY = re.compile(r";\s*q=([01](?:\.[0-9]*)?)")
 _CHARSET = re.compile(r'charset="?([^\s";]+)', re.IGNORECASE)

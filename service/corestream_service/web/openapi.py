@@ -7,8 +7,7 @@ import msgspec
 from fastapi import FastAPI
 from pydantic import TypeAdapter
 
-from corestream.io.formats import JSON
-from corestream.kinds import KINDS
+from corestream.engine.formats import JSON, KINDS
 from corestream_service.web.access import OPEN_PATHS
 from corestream_service.web.problems import MEDIA_TYPE, Problem
 

@@ -13,9 +13,9 @@ from starlette.responses import Response
 from starlette.routing import Match, Route
 
 from corestream import CorestreamError, DamagedData, Incompatible, InvalidInput, TooLarge
+from corestream.engine.validation import described
 from corestream.errors import EmptyStream, StructuredError
 from corestream.results import Reply
-from corestream.validation.schema import described
 from corestream_service.errors import (
     Busy,
     Conflict,
