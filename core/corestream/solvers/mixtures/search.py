@@ -161,7 +161,8 @@ def _exchange(em: EM, components: Components, rng: np.random.Generator) -> Run |
 
 def _settle(em: EM, components: Components) -> Run:
     """The steps of EM after a move. Large mixtures get fewer, so that the work lasts for all their moves."""
-    step = density_work(len(em.data), *components.means.shape, em.widths.covariance_type)
+    k, d = components.means.shape
+    step = density_work(len(em.data), k, d, em.widths.covariance_type)
     return em.run(components, min(_MOVE_STEPS, int(em.work.limit / _LEAST_MOVES / step)), _TOLERANCE)
 
 
