@@ -5,7 +5,18 @@ import pickle
 import numpy as np
 import pytest
 from brute_sets import KINDS, Case, case
-from forests import LEAF, QUICK, SMALL, Clock, assert_holds, assert_tight, export_with, records_in, rows
+from forests import (
+    LEAF,
+    QUICK,
+    SMALL,
+    Clock,
+    assert_holds,
+    assert_tight,
+    export_with,
+    kmeans_cost,
+    records_in,
+    rows,
+)
 
 from corestream import InvalidInput, Stream
 from corestream.trees import deletion_log
@@ -121,6 +132,20 @@ def test_kcenter_bounds_stay_certain_when_the_covers_items_are_deleted(clock, ki
         reply = restored.evaluate(query)
         assert reply.lower <= left.cost(query) <= reply.upper < np.inf
         assert (reply.bound, reply.count) == ("certain", LEAF - len(doomed))
+
+
+@pytest.mark.parametrize("share", [0.01, 0.5])
+def test_intervals_allow_for_the_items_that_left_a_sample(clock, share):
+    rng = np.random.default_rng(0)
+    points = rows(4 * LEAF) + 4 * rng.integers(5, size=(4 * LEAF, 1))
+    chosen = np.flatnonzero(rng.random(len(points)) < share)
+    centre, _ = centre_after_deleting(points, lambda _: chosen, clock, settings=SMALL)
+    left = np.delete(points, chosen, 0)
+    covered = 0
+    for centers in rng.choice(left, (40, 5)):
+        reply = centre.evaluate({"type": "kmeans", "centers": centers})
+        covered += reply.lower <= kmeans_cost(left, np.ones(len(left)), centers) <= reply.upper
+    assert covered >= 34
 
 
 def test_the_copies_of_a_deleted_row_keep_their_weight(clock):

@@ -41,7 +41,7 @@ class Node:
     @property
     def exact(self) -> bool:
         """Whether the sample is still every item."""
-        return len(self.items) == self.statistics.count and not self.statistics.estimated
+        return len(self.items) == self.statistics.count and not self.statistics.removed
 
     def shifted(self, offset: int) -> "Node":
         """The same node, for items that arrived `offset` places later."""

@@ -29,8 +29,8 @@ class Statistics:
     high: Floats
     known: Floats | None = None
     """(d,) for incomplete points: the weight of each column's known values. The other fields are of those."""
-    estimated: bool = False
-    """Whether all but `count` and `weight` come from a sample; see methods/removal.py."""
+    removed: int = 0
+    """How many items were taken out by methods/removal.py. If any, only `count` and `weight` are exact."""
 
     @property
     def mean(self) -> Floats:
@@ -92,7 +92,7 @@ def merged_statistics(parts: Sequence[Statistics]) -> Statistics:
         np.min([part.low for part in parts], 0),
         np.max([part.high for part in parts], 0),
         None if parts[0].known is None else known,
-        any(part.estimated for part in parts),
+        sum(part.removed for part in parts),
     )
 
 

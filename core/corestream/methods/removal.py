@@ -48,7 +48,7 @@ def node_without(kind: Kind, node: Node, indices: Ints, weights: Floats) -> Node
         count=len(items) if node.exact else max(node.statistics.count - len(indices), len(items)),
         low=extent.low,
         high=extent.high,
-        estimated=not node.exact,
+        removed=0 if node.exact else node.statistics.removed + len(indices),
     )
 
     # A region may be centred on its item's row. It cannot be dropped, as it may hold other items.

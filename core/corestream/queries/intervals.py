@@ -65,13 +65,14 @@ def margins(
         weights = node.items.weights
         rounding += float(weights @ (_ROUNDING * np.abs(each)))
         design = _design(node)
-        if len(design.sampled):
+        if len(design.sampled) or node.statistics.removed:
             # Replicates keep the total weight, so subtracting a typical cost only saves digits.
             terms = weights * (each - np.median(each[::16]))
             unit = np.abs(terms).max() or 1
             sums = design.replicates @ (terms / unit).astype(np.float32)
             errors[design.checksum] += unit * math.hypot(*sums)
-            tails.append(_tail_deviation(node, each, terms, costs_of))
+            if len(design.sampled):
+                tails.append(_tail_deviation(node, each, terms, costs_of))
     deviation = math.hypot(*errors.values()) / math.sqrt(REPLICATES)
     factor = float(scipy.special.stdtrit(REPLICATES, (1 + confidence) / 2))
     return factor * deviation + rounding, factor * math.hypot(deviation, *tails) + rounding

@@ -4,6 +4,7 @@ Surveys estimate their sampling error in the same way. Each replicate follows ho
 - An item that was kept with probability p gets a relative error of ±√(1 - p).
 - Neighbours in the sampling order competed for one place, so their errors cancel.
 - The weights were raked to each group's moments, so what those moments explain is taken out.
+- If a share f of the items was removed afterwards, each weight gets a further error of ±√f, never raked.
 """
 
 from collections.abc import Iterator
@@ -34,6 +35,14 @@ def replicate_errors(node: Node, rows: Floats | None, rng: np.random.Generator) 
 
     `rows` are the items as raking saw them, or None unless they are complete points.
     """
+    replicates = _sampling_errors(node, rows, rng)
+    if removed := node.statistics.removed:
+        errors = rng.choice([-1, 1], replicates.shape) * (removed / (removed + node.statistics.count)) ** 0.5
+        replicates += errors - np.average(errors, 1, node.items.weights / node.statistics.weight)[:, None]
+    return replicates
+
+
+def _sampling_errors(node: Node, rows: Floats | None, rng: np.random.Generator) -> Floats32:
     weights = node.items.weights / node.items.weights.max()
     sampled = np.flatnonzero(node.inclusion < 1)
     if not len(sampled):

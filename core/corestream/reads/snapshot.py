@@ -74,7 +74,7 @@ class Snapshot(Retained):
             min=columns(exact.low),
             max=columns(exact.high),
             known=None if known is None else (known / exact.weight).clip(0, 1).tolist(),
-            estimated=exact.estimated,
+            estimated=exact.removed > 0,
             nodes=self._node_infos(),
         )
 

@@ -70,8 +70,8 @@ class _Statistics(msgspec.Struct):
     low: _Array
     high: _Array
     known: _Array | None = None
-    estimated: bool | msgspec.UnsetType = msgspec.UNSET
-    """Left out unless it is true."""
+    removed: _Count | msgspec.UnsetType = msgspec.UNSET
+    """Left out if it is 0."""
 
 
 class _Node(msgspec.Struct, tag="node"):
@@ -179,7 +179,7 @@ def decode_items(data: Data, most_items: float = math.inf) -> Items:
 def encode_node(node: Node) -> bytes:
     statistics = node.statistics
     arrays = {name: _array_record(array) for name, array in _arrays_of(statistics).items()}
-    estimated = statistics.estimated or msgspec.UNSET
+    removed = statistics.removed or msgspec.UNSET
     return _encode(
         _Node(
             _items_record(node.items),
@@ -187,7 +187,7 @@ def encode_node(node: Node) -> bytes:
             _array_record(node.groups, "<u2"),
             _items_record(node.cover.items),
             _array_record(node.cover.radii),
-            _Statistics(statistics.count, statistics.weight, estimated=estimated, **arrays),
+            _Statistics(statistics.count, statistics.weight, removed=removed, **arrays),
         )
     )
 
@@ -212,7 +212,7 @@ def _node(record: _Node) -> Node:
         _array(record.inclusion),
         _array(record.groups, "<u2").astype(np.int64),
         Cover(_items(record.cover), _array(record.radii)),
-        Statistics(statistics.count, statistics.weight, estimated=statistics.estimated is True, **arrays),
+        Statistics(statistics.count, statistics.weight, removed=statistics.removed or 0, **arrays),
     )
     _check_shapes(node.items.weights.shape, node.inclusion.shape, node.groups.shape[:1])
     _check_shapes(node.cover.items.weights.shape, node.cover.radii.shape[:1])
