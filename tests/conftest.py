@@ -1,9 +1,16 @@
 """Fixtures that run the real service. Starting one takes seconds, so most tests share `service`."""
 
+import io
+import json
+import sys
 import uuid
+from dataclasses import dataclass
 
 import pytest
 from processes import OutsideRedis, Remote, Service
+
+from corestream_cli import main
+from corestream_client import Client
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +32,46 @@ def outside_redis(tmp_path):
     """An empty Redis on a TCP port, with a password."""
     with OutsideRedis(tmp_path / "outside") as running:
         yield running
+
+
+@pytest.fixture(autouse=True)
+def _no_service_of_the_user(monkeypatch):
+    monkeypatch.delenv("CORESTREAM_URL", raising=False)
+    monkeypatch.delenv("CORESTREAM_TOKEN", raising=False)
+
+
+@pytest.fixture(scope="session")
+def client(service):
+    with Client(service.url) as connected:
+        yield connected
+
+
+@pytest.fixture
+def name():
+    """A name that no stream has."""
+    return uuid.uuid4().hex
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def run(_no_service_of_the_user, service, monkeypatch, capsys, tmp_path):
+    """Runs the command in this process, in an empty folder, with `service` as its service."""
+    monkeypatch.setenv("CORESTREAM_URL", service.url)
+    monkeypatch.chdir(tmp_path)
+
+    def command(*words, stdin=""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        return Ran(main(list(map(str, words))), *capsys.readouterr())
+
+    return command

@@ -117,7 +117,7 @@ def test_a_discrete_column_does_not_capture_the_mixture(step, start, covariance_
 
 @pytest.fixture(scope="module")
 def trips():
-    path = Path(__file__).parents[2] / "docs/trips.csv"
+    path = Path(__file__).parents[3] / "docs/trips.csv"
     return stream_of(np.loadtxt(path, delimiter=",", skiprows=1, usecols=(1, 2, 3)))
 
 

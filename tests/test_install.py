@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from processes import Remote, Service, environment
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 PROJECT = ROOT / "pyproject.toml"
 LOCK = ROOT / "requirements.lock"
 
@@ -49,7 +49,7 @@ def test_the_wheel_serves_and_runs_the_manual_with_the_oldest_dependencies_that_
     (arrow,) = python.parents[1].glob("lib/*/site-packages/pyarrow-*.dist-info")
     assert f'"pyarrow>={arrow.name.removeprefix("pyarrow-").partition(".")[0]},' in PROJECT.read_text()
     assert_serves(python, tmp_path / "run", "/readyz")
-    tests = ["tests/test_docs.py", "tests/io/test_column_types.py", "-k", "examples or column_types"]
+    tests = ["tests/test_docs.py", "tests/core/io/test_column_types.py", "-k", "examples or column_types"]
     command = [python, "-m", "pytest", "-p", "no:cacheprovider", *tests]
     subprocess.run(command, cwd=ROOT, env=environment(PYTHONPATH=""), check=True)
 
