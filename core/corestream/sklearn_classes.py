@@ -4,6 +4,7 @@ They differ from scikit-learn's in how they take rows. A table's columns are mat
 scikit-learn refuses any other order. Rows of any number type are taken, where it refuses float32.
 """
 
+import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -16,6 +17,15 @@ from corestream.io.inputs import is_table, table_rows
 from corestream.settings import parse_settings
 
 
+def _float64_rows(X: Any, names: Any) -> Any:
+    """The columns with these names, if there are any, as an array. A pandas frame keeps its index."""
+    named = names is not None and is_table(X)
+    rows = table_rows(X, parse_settings({"columns": list(names)})).values if named else X
+    rows = check_array(rows, accept_sparse="csr", dtype=np.float64)
+    pandas = sys.modules.get("pandas")
+    return pandas.DataFrame(rows, X.index) if pandas and isinstance(X, pandas.DataFrame) else rows
+
+
 def _on_float64_rows(base: Any, method: Callable[..., Any]) -> Callable[..., Any]:
     """`method` of the class `base`, for rows in any form."""
 
@@ -25,10 +35,12 @@ def _on_float64_rows(base: Any, method: Callable[..., Any]) -> Callable[..., Any
         plain = base.__new__(base)
         vars(plain).update(vars(self))
         names = vars(plain).pop("feature_names_in_", None)
-        if names is not None and is_table(X):
-            X = table_rows(X, parse_settings({"columns": list(names)})).values
-        result = method(plain, check_array(X, accept_sparse="csr", dtype=np.float64), *arguments, **options)
+        result = method(plain, _float64_rows(X, names), *arguments, **options)
         vars(self).update(vars(plain))
+        if names is None and method.__name__.startswith("fit"):
+            columns = list(getattr(X, "columns", ()))
+            if columns and all(isinstance(name, str) for name in columns):
+                self.feature_names_in_ = np.array(columns, object)
         return self if result is plain else result
 
     return converting

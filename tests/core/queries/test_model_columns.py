@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.mixture import GaussianMixture
 
@@ -153,3 +154,10 @@ def test_names_go_to_and_from_scikit_learn(estimator):
 def test_an_exported_kmeans_takes_rows_of_any_number_type(dtype):
     estimator = to_sklearn(KMeansQuery(centers=[[0, 0], [9, 9]]))
     assert estimator.predict(np.array([[8, 8], [1, 0]], dtype)).tolist() == [1, 0]
+
+
+def test_an_exported_estimator_learns_names_from_a_table_and_keeps_its_index():
+    estimator = clone(to_sklearn(KMeansQuery(centers=[[0, 20, 0], [20, 0, 5]]))).fit(TRIPS[NAMES])
+    assert np.array_equal(estimator.predict(TRIPS[NAMES[::-1]]), estimator.labels_)
+    distances = estimator.set_output(transform="pandas").transform(TRIPS[100:])
+    assert distances.index.equals(TRIPS.index[100:])
