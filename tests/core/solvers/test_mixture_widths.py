@@ -98,10 +98,44 @@ def test_the_scale_of_the_weights_does_not_change_the_choice_of_k(weight, criter
     assert scaled.bic == pytest.approx(weight * plain.bic, rel=1e-6)
 
 
-def test_bic_takes_whole_weights_for_counts():
-    weights = np.arange(300) % 3 + 1
-    fit = stream_of(clusters(300), weights).fit({"type": "gmm", "k": 3})
-    assert fit.bic == pytest.approx(2 * fit.cost + 17 * np.log(600))
+@pytest.mark.parametrize("distance", [1, 100], ids=["filling a grid", "far apart"])
+def test_bic_takes_the_weights_of_a_counted_table_for_counts(distance):
+    rows = clusters(600).round(1) + distance * (np.arange(600)[:, None] % 2)
+    raw = (rows * 3).round()
+    for stream in stream_of(raw), stream_of(*np.unique(raw, axis=0, return_counts=True)):
+        fit = stream.fit({"type": "gmm", "k": 3})
+        assert fit.bic == pytest.approx(2 * fit.cost + 17 * np.log(600))
+
+
+def test_bic_counts_every_row_of_a_balanced_design():
+    fit = stream_of(np.repeat([0, 1, 2, 7, 8, 9], 100)).fit({"type": "gmm", "k": 2})
+    assert fit.bic == pytest.approx(2 * fit.cost + 5 * np.log(600))
+
+
+@pytest.mark.parametrize("decimals", [2, 12])
+@pytest.mark.parametrize("sizes", ["1 to 5", "long-tailed"])
+def test_whole_weights_of_rows_that_cannot_repeat_by_chance_are_not_counts(sizes, decimals):
+    rng = np.random.default_rng(1)
+    weights = rng.integers(1, 6, 600) if sizes == "1 to 5" else np.ceil(rng.lognormal(1, 1.5, 600))
+    _, means, variances = parts(stream_of(clusters(600).round(decimals), weights), range(1, 7))
+    assert means[:, 0] == pytest.approx([0, 8, 16], abs=0.5)
+    assert variances.min() > 0.3
+
+
+def test_a_counted_block_among_continuous_rows_is_a_narrow_component():
+    rows = np.r_[0, np.random.default_rng(0).normal(2, 1, 400)]
+    weights, _, variances = parts(stream_of(rows, np.r_[600, np.ones(400)]), 2)
+    assert weights == pytest.approx([0.6, 0.4], abs=0.005)
+    assert variances[0] < 1e-6
+
+
+def test_on_a_reduced_stream_with_uneven_weights_only_a_block_is_narrow():
+    rng = np.random.default_rng(0)
+    rows = clusters(30_000)
+    weights = rng.lognormal(0, 2.5, 30_000)
+    assert parts(stream_of(rows, weights, size=100), 6)[2].min() > 1e-3
+    rows[::2] = 4
+    assert parts(stream_of(rows, weights, size=100), 4)[2][1] < 1e-6
 
 
 @pytest.mark.parametrize("covariance_type", ["full", "diag"])
@@ -113,6 +147,26 @@ def test_a_discrete_column_does_not_capture_the_mixture(step, start, covariance_
     rows = np.c_[rng.normal(size=(4000, 2)) + corners[labels], start + step * rng.poisson(1.5, 4000)]
     model = stream_of(rows).fit({"type": "gmm", "k": 4, "covariance_type": covariance_type}).model
     assert np.sort(np.bincount(4 * labels + model.predict(rows)))[-4:].sum() > 3990
+
+
+@pytest.mark.parametrize("other", ["five flags", "one-hot", "filled count", "filled flag"])
+def test_flags_and_filled_blanks_do_not_hide_clusters(other):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(4, size=4000)
+    corners = 5.0 * np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+    flags = rng.integers(2, size=(4000, 5))
+    counts = rng.integers(1, 6, 4000)
+    blank = rng.random(4000) < 0.05
+    columns = {
+        "five flags": flags,
+        "one-hot": np.eye(8)[rng.integers(8, size=4000)],
+        "filled count": np.where(blank, counts.mean(), counts),
+        "filled flag": np.where(blank, flags[:, 0].mean(), flags[:, 0]),
+    }
+    rows = np.c_[rng.normal(size=(4000, 2)) + corners[labels], columns[other]]
+    model = stream_of(rows).fit({"type": "gmm", "k": 4}).model
+    assert np.sort(np.bincount(4 * labels + model.predict(rows)))[-4:].sum() > 3900
+    assert len(set(model.predict(rows))) == 4
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from corestream.arrays import Floats
 
@@ -31,7 +30,7 @@ class ColumnScales:
 
 
 def column_scales(rows: Floats, weights: Floats) -> ColumnScales:
-    """Of distinct weighted rows."""
+    """The scales of the columns of these distinct, weighted rows."""
     stride = -(len(rows) // -_MEASURED_ROWS)
     some = rows[::stride]
     spreads = _spreads(some)
@@ -41,17 +40,19 @@ def column_scales(rows: Floats, weights: Floats) -> ColumnScales:
     with np.errstate(divide="ignore", over="ignore"):
         log_cells = np.log(1 + 4 * np.sqrt(spreads[varied]) / steps[varied]).sum()
     # The measured rows rule out most columns, which saves a pass over all of them.
-    whole = np.flatnonzero(_is_whole(some))
-    whole = whole[_is_whole(rows[:, whole])]
+    whole = [c for c in range(len(steps)) if _is_whole(some[:, c]) and _is_whole(rows[:, c])]
     steps[whole] = np.maximum(steps[whole], 1)
     return ColumnScales(spreads, steps, bool(log_cells <= np.log(_CELLS_PER_ROW * len(some))))
 
 
-def _is_whole(rows: Floats) -> NDArray[np.bool_]:
-    return np.asarray((rows == np.round(rows)).all(0))
+def _is_whole(column: Floats) -> bool:
+    """Whether it holds whole numbers. One value among them may be a fraction: a mean that fills blanks."""
+    fractions = column[column != np.round(column)]
+    return not len(fractions) or bool(column.min() < fractions.min() == fractions.max() < column.max())
 
 
 def _step(column: Floats, weights: Floats) -> float:
+    """A low quantile of the gaps between neighbouring values. A gap counts as much as its lighter end."""
     order = np.argsort(column)
     values = column[order]
     gaps = np.diff(values)
@@ -69,7 +70,7 @@ def _step(column: Floats, weights: Floats) -> float:
 
 
 def _spreads(rows: Floats) -> Floats:
-    """A constant column takes the least spread of the others."""
+    """See `ColumnScales.spreads`. A constant column takes the least spread of the others."""
     squares = np.sort((rows - np.quantile(rows, 0.5, 0, method="lower")) ** 2, 0)
     deviating = np.count_nonzero(squares, 0)
     varied = (deviating > _STRAYS) | (3 * deviating >= len(rows))

@@ -12,8 +12,12 @@ from corestream.solvers.mixtures.columns import ColumnScales, column_scales
 # A weight counts as whole if it is this close to a whole number, and small enough for that to tell.
 _WHOLE_TOLERANCE = 1e-6
 _LARGEST_COUNT = 1e12
-# Where equal rows of continuous columns were counted, at least this share of the rows occurred only once.
-_SINGLES = 0.1
+# Besides the rows that repeat by chance, this share of the distinct rows may be repeated readings.
+_REPEATED_READINGS = 0.05
+# Weights are uneven if most items have less than this share of the mean.
+_UNEVEN = 0.75
+# Among uneven weights, at most this many of the heaviest rows can count as blocks of copies.
+_MOST_BLOCKS = 10
 _LEAST_DENSITY = 1e-12
 _TINY = 1e-200
 
@@ -28,7 +32,6 @@ class Observations:
     """(n,), which sum to 1."""
     item_weights: Floats
     """(n,) each row's weight over the number of times that it was observed. Sampling raises it."""
-
     densities: Floats
     """(n,) how densely each row's node was sampled: its effective items for each unit of its weight."""
 
@@ -62,7 +65,7 @@ def read_evidence(job: Job) -> tuple[Observations, ColumnScales]:
     rows = job.items.values[firsts]
     weights = np.maximum(sums_by(groups, job.items.weights / job.items.weights.sum()), _TINY)
     scales = column_scales(rows, weights)
-    item_weights = weights / _times_observed(job, groups, scales.gridded)
+    item_weights = weights / _times_observed(job, rows, groups, scales)
     return Observations(rows, weights, item_weights, _densities(job)[firsts]), scales
 
 
@@ -73,33 +76,56 @@ def _densities(job: Job) -> Floats:
     return np.repeat(np.maximum(typical.min() / typical, _LEAST_DENSITY), list(map(len, parts)))
 
 
-def _times_observed(job: Job, groups: Ints, gridded: bool) -> Floats:
-    """How many observed items each group of equal rows holds. The scale of the weights does not matter."""
+def _times_observed(job: Job, rows: Floats, groups: Ints, scales: ColumnScales) -> Floats:
+    """How many observed items each of the distinct `rows` holds. The scale of the weights does not matter."""
     retained = job.retained
     weights = np.concatenate([part.weights for part in retained.parts])
     if retained.exact:
-        counts = _as_counts(sums_by(groups, weights), gridded)
-        return np.bincount(groups).astype(float) if counts is None else counts
+        copies = np.bincount(groups).astype(float)
+        counts = _as_counts(sums_by(groups, weights), rows, scales)
+        if counts is None:
+            return copies
+        # Copies on a grid are separate observations. Elsewhere, a common factor is a table sent again.
+        return np.maximum(counts, copies) if scales.gridded else counts
     # Reductions join equal rows. Weight × inclusion probability undoes the sampling, and leaves the weight
     # of the copies that were joined.
     assert retained.statistics is not None
-    mean_weight = retained.statistics.weight / retained.statistics.count
-    return sums_by(groups, np.maximum(np.floor(weights * retained.inclusion / mean_weight + 0.25), 1))
+    joined = weights * retained.inclusion
+    item_weight = retained.statistics.weight / retained.statistics.count
+    if np.average(joined < _UNEVEN * item_weight, weights=1 / retained.inclusion) > 0.5:
+        # A heavy row may then be a single item, unless it stands out even among the heaviest.
+        item_weight = max(item_weight, np.sort(sums_by(groups, joined))[-_MOST_BLOCKS:][0])
+    return sums_by(groups, np.maximum(np.floor(joined / item_weight + 0.25), 1))
 
 
-def _as_counts(weights: Floats, gridded: bool) -> Floats | None:
+def _as_counts(weights: Floats, rows: Floats, scales: ColumnScales) -> Floats | None:
     """How often each row occurred, if that is what the weights say.
 
     They do in a histogram, and in a table whose equal rows were counted. A coreset's or a survey's weights
-    do not: each of those rows is one observation, however much it stands for.
+    do not, nor do the populations of towns: each of those rows is one observation, however much it weighs.
     """
-    if gridded and _is_whole(weights):
+    if scales.gridded and _is_whole(weights):
         counts = np.round(weights)
         return np.asarray(counts / np.gcd.reduce(counts.astype(np.int64)))
     counts = weights / np.maximum(weights.min(), weights.max() / _LARGEST_COUNT)
-    if gridded or (_is_whole(counts) and np.mean(counts < 1.5) >= _SINGLES):
+    if scales.gridded or (
+        _is_whole(counts) and _can_repeat(float(np.mean(counts > 1.5)), rows, scales.steps)
+    ):
         return np.asarray(np.maximum(counts.round(), 1))
     return None
+
+
+def _can_repeat(share: float, rows: Floats, steps: Floats) -> bool:
+    """Whether this share of the distinct rows can have occurred more than once.
+
+    Where rows are equal by chance, more of them are nearly equal: they share a cell that is two steps wide.
+    """
+    if share <= _REPEATED_READINGS:
+        return True
+    widths = np.where(steps > 0, 2 * steps, 1)
+    # The quarter keeps values of the grid away from the cells' edges.
+    _, cells = group_copies(np.where(steps > 0, np.floor(rows / widths + 0.25), rows))
+    return bool(share <= _REPEATED_READINGS + np.mean(np.bincount(cells)[cells] > 1))
 
 
 def _is_whole(weights: Floats) -> bool:

@@ -1,8 +1,9 @@
 """Ways in which the rows of one component might fall into two groups.
 
 They are looked for in whitened coordinates, and every random choice is a choice of a row. So turning the
-rows, or changing the units or the order of their columns, changes no proposal. There are two exceptions,
-where the axes themselves say something: a column in which many rows have one value, and wide rows.
+rows, or changing the units or the order of their columns, changes no proposal. The exceptions are
+where the axes themselves say something: columns of few values, a column in which many rows have one value,
+and wide rows.
 """
 
 from collections.abc import Iterator
@@ -33,6 +34,8 @@ _HEAVY_TAILS = 1.2
 _ITEMS_PER_SQUARED_COLUMN = 4
 # A value that this share of a component's distinct rows have in one column is no accident.
 _TIED_SHARE = 0.1
+# A column is coarse if its step's variance is above this share of its own: it has six values or fewer.
+_COARSE = 0.025
 # Neither side of a cut counts as narrower than this share of the component's variance.
 _NARROWEST = 1e-12
 
@@ -46,14 +49,21 @@ def propose_splits(
     white = widths.whiten(offsets, whitener)
     squared = np.einsum("nd,nd->n", white, white)
     starts = draw_rows(data.weights, _DIRECTIONS, rng)
+    variances = widths.diagonals(widths.blur(covariance[None]))[0]
 
-    if widths.matrices:
-        directions = _least_gaussian(white, data.weights, white[starts])
-        blur = (directions @ whitener) ** 2 @ widths.row_variances
+    fine = np.flatnonzero(widths.step_variances <= _COARSE * variances)
+    if 0 < len(fine) < len(mean):
+        # Flags and small counts look less Gaussian than clusters do, so they would draw every direction.
+        # Half of the directions are kept to the other columns.
+        own = widths.select(fine)
+        block = covariance[np.ix_(fine, fine)] if widths.matrices else covariance[:, fine]
+        fine_whitener = own.whiteners(block[None])[0]
+        fine_white = own.whiten(offsets[:, fine], fine_whitener)
+        views = [(white, whitener, starts[::2], widths), (fine_white, fine_whitener, starts[1::2], own)]
     else:
-        directions = _widest(white, data.weights, white[starts])
-        blur = (directions * whitener) ** 2 @ widths.row_variances
-    yield _best_cut(directions @ white.T, data.weights, blur)
+        views = [(white, whitener, starts, widths)]
+    along, blur = zip(*(_project(data.weights, *view) for view in views), strict=True)
+    yield _best_cut(np.concatenate(along), data.weights, np.concatenate(blur))
     if widths.matrices and data.effective_items < _ITEMS_PER_SQUARED_COLUMN * len(mean) ** 2:
         yield offsets @ _widest(offsets, data.weights, offsets[starts[:1]])[0] > 0
     ball, gain = _best_ball(white, squared, data, widths.parameters, rng)
@@ -64,7 +74,21 @@ def propose_splits(
     typical = data.weights @ relative
     if data.weights @ relative**2 > (1 + 2 * _HEAVY_TAILS / len(mean)) * typical**2:
         yield relative > typical
-    yield from _ties(data, widths.diagonals(widths.blur(covariance[None]))[0], widths)
+    yield from _ties(data, variances, widths)
+
+
+def _project(
+    weights: Floats, white: Floats, whitener: Floats, starts: Ints, widths: Widths
+) -> tuple[Floats, Floats]:
+    """The rows' places (q, n) along the directions that are reached from the rows `starts`, and the variance
+    (q,) that the columns' steps add along each."""
+    if widths.matrices:
+        directions = _least_gaussian(white, weights, white[starts])
+        blur = (directions @ whitener) ** 2 @ widths.row_variances
+    else:
+        directions = _widest(white, weights, white[starts])
+        blur = (directions * whitener) ** 2 @ widths.row_variances
+    return directions @ white.T, blur
 
 
 def _unit(directions: Floats) -> Floats:

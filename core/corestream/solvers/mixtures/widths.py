@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from corestream.arrays import Floats
+from corestream.arrays import Floats, Ints
 from corestream.geometry.gaussians import MATRIX_TYPES, CovarianceType
 from corestream.numerics.covariances import positive_definite, spectrum
 from corestream.solvers.mixtures.columns import ColumnScales
@@ -59,6 +59,12 @@ class Widths:
     def least_items(self) -> int:
         """Twice the sample size below which the inverse of a sample covariance has no finite mean."""
         return 2 * ((len(self.floor) if self.covariance_type == "full" else 1) + 2)
+
+    def select(self, columns: Ints) -> "Widths":
+        """The rules for these columns alone."""
+        return Widths(
+            self.covariance_type, self.spreads[columns], self.floor[columns], self.step_variances[columns]
+        )
 
     def in_form(self, variances: Floats) -> Floats:
         """Variances of columns, (…, d), as the covariance type can hold them."""
