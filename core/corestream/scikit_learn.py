@@ -54,7 +54,8 @@ def _gaussian_mixture(model: MixtureQuery) -> Any:
     estimator.weights_ = estimator.weights_init = np.array(model.weights)
     estimator.means_ = estimator.means_init = np.array(model.means)
     estimator.precisions_ = estimator.precisions_init = precisions[part].copy()
-    estimator.covariances_, estimator.precisions_cholesky_ = np.array(model.covariances), factors[part].copy()
+    estimator.covariances_ = np.array(model.covariances)
+    estimator.precisions_cholesky_ = factors[part].copy()
     estimator.n_features_in_ = estimator.means_.shape[1]
     return estimator
 

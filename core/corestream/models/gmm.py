@@ -46,7 +46,7 @@ from corestream.validation.schema import Finite, Model
 
 MAX_CHOICES = 50
 
-# Both leave room for a model that was fitted in float32.
+# These two tolerances leave room for a model that was fitted in float32.
 _SUM_TOLERANCE = 1e-6
 _SYMMETRY_TOLERANCE = 1e-5
 _REFIT_STEPS = 30
@@ -110,9 +110,8 @@ class MixtureQuery(SumQuery):
 
     def answer(self, retained: Retained, costs_of: CostFunction) -> Evaluation:
         reply = super().answer(retained, costs_of)
-        log_z = (
-            1 - costs_of(no_items(retained.scheme.kind.item_shape)).least
-        )  # Equation 51 of the mixture paper.
+        # Equation 51 of the mixture paper.
+        log_z = 1 - costs_of(no_items(retained.scheme.kind.item_shape)).least
         return reply.model_copy(update={"phi": reply.cost + reply.total_weight * log_z})
 
     @property

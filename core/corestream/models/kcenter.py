@@ -28,7 +28,7 @@ from corestream.validation.schema import Finite
 
 # Bounds move outward by this share: far more than rounding can add over 4,096 columns and 64 levels.
 _ROUNDING = 1e-11
-# The distance to a line is rounded relative to the way from its given point to the centre, per √column.
+# The distance to a line has an error of this × √columns × the distance from its given point to the centre.
 _LINE_ROUNDING = 4e-15
 # The square of a smaller distance loses its digits.
 _UNDERFLOW = 1e-150
@@ -77,6 +77,7 @@ class KCenterQuery(CentersQuery):
         return replace(sites, points=points)
 
     def _reach(self, retained: Retained, cover: Cover, sites: Sites) -> float:
+        """An upper bound on the distance of any item in the cover to its nearest centre."""
         kind = retained.scheme.kind
         match = match_columns(self.columns, retained.scheme.settings)
         if match is not None and holds_points(match.settings):
@@ -89,6 +90,7 @@ class KCenterQuery(CentersQuery):
 
 
 def _slack(retained: Retained, centers: Floats) -> float:
+    """The absolute rounding error of a distance to a line. It is 0 for other kinds."""
     if not retained.scheme.kind.geometry.lines or retained.statistics is None:
         return 0.0
     moves = np.maximum(centers - retained.statistics.low, retained.statistics.high - centers)
@@ -133,7 +135,7 @@ class KCenterFit(Fit):
         job.work.require(count * items.values.size, "lower k")
         on_items = self.on_items and holds_points(job.retained.scheme.settings)
         search = KCenter(job, items, kind.geometry.flats(items.values), self.outliers, on_items)
-        picks, radius = (search.after(fixed[0]) if fixed else search).best(self.n_init)
+        picks, radius = (search.with_fixed(fixed[0]) if fixed else search).solve(self.n_init)
 
         sites = joined_sites([*fixed, picks.sites])
         model = KCenterQuery(**center_fields(sites, kind.geometry))

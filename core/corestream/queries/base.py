@@ -33,7 +33,7 @@ from corestream.trees.retained import Retained
 from corestream.validation.schema import Coordinate, Finite, Model
 from corestream.work import MAX_QUERY_WORK, checkpoint, require_work
 
-# A fit's optimism is itself an estimate, from one replica.
+# The factor on a fit's optimism in the interval. It is above 1 because one replicate gives a noisy estimate.
 _OPTIMISM_MARGIN = 2.0
 # The work of comparing one distance with the least so far.
 _COMPARISON_WORK = 4
@@ -54,7 +54,7 @@ class Costs:
     labels: Ints | None = None
     """(n,) the centre that serves each item, where one centre does."""
     least: float = 0.0
-    """What no item, of these or any others, can cost less than."""
+    """A lower bound on the cost of any possible item."""
 
 
 CostFunction = Callable[[Items], Costs]

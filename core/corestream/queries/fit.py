@@ -24,8 +24,8 @@ from corestream.work import Work
 MAX_STARTS = 100
 OUT_OF_WORK = "the search ended early, at the limit of work"
 
-# No weight falls below this part of itself in the bootstrap.
-_LEAST_LEFT = 0.01
+# A bootstrap weight is at least this share of the item's own.
+_LEAST_BOOTSTRAP_SHARE = 0.01
 _REFIT_STARTS = 2
 
 Clusters = Annotated[int, Field(ge=1, le=MAX_K)]
@@ -133,14 +133,17 @@ class Fit(Model):
         """
         items = job.items
         errors = weight_errors(job.retained, job.rng)
-        bootstrap = replace(items, weights=np.maximum(items.weights + errors, items.weights * _LEAST_LEFT))
+        bootstrap = replace(
+            items, weights=np.maximum(items.weights + errors, items.weights * _LEAST_BOOTSTRAP_SHARE)
+        )
         shifts = bootstrap.weights - items.weights
         if not shifts.any():
             return 0.0
         again = replace(job, items=bootstrap, work=replace(job.work, spent=0))
         refitted = _cached_cost_function(self.refit_request(model).search(again).model, job)
         savings = np.concatenate([costs_of(part).each - refitted(part).each for part in job.retained.parts])
-        # Weights stay positive, so the shifts are smaller than the errors. The gain goes by their square.
+        # Keeping the weights positive made the shifts smaller than the errors. The gain grows with the square
+        # of their size, so it is scaled back up by that ratio.
         shortfall = (np.hypot.reduce(errors) / np.hypot.reduce(shifts)) ** 2
         return max(0.0, float(shortfall * (shifts / items.weights.sum()) @ savings))
 

@@ -27,7 +27,10 @@ def _import_models() -> None:
 
 
 class Registry(Generic[Member]):
-    """In `Annotated[Base, registry]` it stands for the union of its classes, with those that come later."""
+    """Classes by the name of their `type`.
+
+    `Annotated[Base, registry]` validates as the union of them all, even of those that are registered later.
+    """
 
     def __init__(self) -> None:
         self._registered: dict[str, Any] = {}

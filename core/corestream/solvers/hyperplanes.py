@@ -21,7 +21,7 @@ _START_TOLERANCE = 1e-3
 _CANDIDATES = 6
 _PURSUITS = 4
 _PURSUIT_STEPS = 20
-# A sheet's width holds half of its rows, so this many widths hold nearly all.
+# Half of a sheet's rows lie within its width of the plane, and nearly all within this many widths.
 _SHEET_WIDTHS = 4
 # A distance below this share of the terms of normal·x is rounding noise.
 _NOISE = 1e-14

@@ -32,7 +32,7 @@ def relative(weights: Floats) -> Floats:
 
 
 def typical_ceiling(values: Floats) -> float:
-    """A bound on the mean of `values` that no few far rows can raise: 100 times the 90% quantile of some.
+    """A bound on the mean of `values` that no few far rows can raise: 100 times a sample's 90% quantile.
 
     Tolerances and scales take the mean only up to this, since one sentinel value would otherwise set them.
     """

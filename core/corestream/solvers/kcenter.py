@@ -16,12 +16,14 @@ from corestream.solvers.job import Job
 # Each round adds to its targets a cover of the outermost items: max(_OUTER, _OUTER_PER_CENTER × k) of them.
 _OUTER = 1024
 _OUTER_PER_CENTER = 32
-_CENTERS_PER_SPREAD = 40
+# Those items are covered in groups, with one group for this many centres.
+_CENTERS_PER_GROUP = 40
 _MOST_TARGETS = 4096
 _CANDIDATES = 512
 _SWAPS = 300
-# A cover counts as new if its squared radius is below this part of the last one's.
+# Swaps aim for a squared radius below this share of the best so far.
 _SHRINK = 0.998
+# Distances are computed about this many multiply-adds at a time.
 _MEASURED_AT_ONCE = 2e8
 
 
@@ -56,13 +58,13 @@ class KCenter:
     flats: Flats
     outlier_weight: float
     on_items: bool
-    ceiling: Floats | float = np.inf
+    to_fixed: Floats | float = np.inf
     """Each item's squared distance to the fixed centres."""
 
-    def after(self, fixed: Sites) -> "KCenter":
-        return replace(self, ceiling=self._nearest(fixed).squared)
+    def with_fixed(self, fixed: Sites) -> "KCenter":
+        return replace(self, to_fixed=self._nearest(fixed).squared)
 
-    def best(self, rounds: int) -> tuple[Picks, float]:
+    def solve(self, rounds: int) -> tuple[Picks, float]:
         """The centres and their radius, which is never above farthest-first's."""
         best = picks = self._farthest_first()
         least = np.inf
@@ -82,7 +84,7 @@ class KCenter:
     def _nearest(self, sites: Sites) -> Nearest:
         n = len(self.flats)
         step = max(1, int(_MEASURED_AT_ONCE / self.flats.rows.size))
-        best = Nearest(np.zeros(n, np.int64), np.zeros(n, np.int64), np.zeros(n) + self.ceiling)
+        best = Nearest(np.zeros(n, np.int64), np.zeros(n, np.int64), np.zeros(n) + self.to_fixed)
         for start in range(0, len(sites), step):
             some = sites.take(slice(start, start + step))
             self.job.work.spend(len(some) * self.flats.rows.size)
@@ -93,7 +95,7 @@ class KCenter:
             np.copyto(best.squared, found.squared, where=closer)
         return best
 
-    def _on(self, rows: Ints) -> Picks:
+    def _centers_on(self, rows: Ints) -> Picks:
         """A centre on each of these items."""
         if self.on_items:
             return Picks(Sites(self.items.values[rows], np.full(len(rows), ANY_COLOR)), rows)
@@ -101,11 +103,11 @@ class KCenter:
 
     def _farthest_first(self) -> Picks:
         # The shortest set goes first, since on a coloured stream its colours serve every set.
-        squared = np.zeros(len(self.flats)) + self.ceiling
+        squared = np.zeros(len(self.flats)) + self.to_fixed
         row = squared.argmax() if np.isfinite(squared).all() else self.flats.lengths.argmin()
-        picks = [self._on(np.array([row])).take(slice(0))]
+        picks = [self._centers_on(np.array([row])).take(slice(0))]
         while len(picks) <= self.job.k and squared[row] > 0:
-            picks.append(self._on(np.array([row])))
+            picks.append(self._centers_on(np.array([row])))
             self.job.work.spend(self.flats.rows.size)
             np.minimum(squared, self.flats.squared(picks[-1].sites)[0], out=squared)
             squared[row] = 0  # Rounding can leave a line a hair away from its own point.
@@ -127,11 +129,11 @@ class KCenter:
         outer = order[: max(_OUTER, _OUTER_PER_CENTER * self.job.k)] if len(earlier) else order
         outer = outer[np.argsort(nearest.labels[outer], kind="stable")]
         self.job.work.spend(_CANDIDATES * len(outer) * self.flats.rows[0].size)
-        spreads = [
+        covers = [
             self.job.retained.scheme.kind.cover(Items(self.items.values[pool], np.ones(len(pool)), pool))
-            for pool in np.array_split(outer, min(1 + self.job.k // _CENTERS_PER_SPREAD, len(outer)))
+            for pool in np.array_split(outer, min(1 + self.job.k // _CENTERS_PER_GROUP, len(outer)))
         ]
-        rows = np.concatenate([order[: self.job.k], *(spread.items.indices for spread in spreads), earlier])
+        rows = np.concatenate([order[: self.job.k], *(cover.items.indices for cover in covers), earlier])
         rows = rows[np.sort(np.unique(rows, return_index=True)[1])][:_MOST_TARGETS]
         return rows, np.ones(len(rows))
 
@@ -142,7 +144,7 @@ class KCenter:
         near = self._favouring_first(np.argsort(nearest.squared))
         rows = np.unique(np.concatenate([near, rng.permutation(targets)[:_CANDIDATES]]))
         if self.on_items:
-            return self._on(rows)
+            return self._centers_on(rows)
         crossings = candidate_centers(self.flats, sums_by(rows, np.ones(len(rows)), n), _CANDIDATES, rng)
         # A centre must often move toward several far items at once, so each move is added to the next.
         far = self._favouring_first(targets[np.argsort(-nearest.squared[targets])])
@@ -162,13 +164,13 @@ class KCenter:
         return rows[draw_rows(mass, _CANDIDATES, self.job.rng)]
 
     def _swap_centers(self, picks: Picks, others: Picks, targets: Ints, weights: Floats) -> Picks:
-        """The smallest cover of the targets that swaps find."""
+        """The centres with the least radius over the targets that swaps find."""
         rng = self.job.rng
         k = len(picks.rows)
         options = _join([picks, others.take(rng.permutation(len(others.rows)))])
         self.job.work.spend(len(options.rows) * len(targets) * self.flats.rows[0].size)
         table = self.flats.take(targets).squared(options.sites)
-        np.minimum(table, np.broadcast_to(self.ceiling, len(self.flats))[targets], out=table)
+        np.minimum(table, np.broadcast_to(self.to_fixed, len(self.flats))[targets], out=table)
         best = np.arange(k)
         chosen = np.arange(k)
         penalties = weights.copy()

@@ -18,7 +18,7 @@ from corestream.solvers.nystrom import FeatureSpan, Tables, column_sums, feature
 _KEPT_VALUES = 12_000_000
 _STEPS = 100
 _TOLERANCE = 1e-6
-# Where not all rows are kept, a few steps on all of them follow, which make at most this many values.
+# If those were not all the rows, a few steps on all of them follow, within _STEPPED_VALUES kernel values.
 _STEPS_ON_ALL_ROWS = 2
 _STEPPED_VALUES = 200_000_000
 # Starts are compared in the leading principal components of a rough span, on few rows.
@@ -31,7 +31,10 @@ _MOST_CELLS = 64
 
 
 def close_distance(rows: Floats, weights: Floats, job: Job) -> float:
-    """A typical squared distance within a cluster. About one pair in k shares one, so the 1/2k quantile."""
+    """A typical squared distance within a cluster: the 1/2k quantile over all pairs of rows.
+
+    About one pair in k lies in one cluster, so this is the median of those.
+    """
     if len(rows) < 2:
         return 0.0
     sample = _draw(weights, _BANDWIDTH_ROWS, job)

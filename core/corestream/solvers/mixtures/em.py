@@ -83,10 +83,11 @@ class EM:
     widths: Widths
     work: Work
     outside: tuple[float, Floats] | None = None
-    """Where the rows are only a part of a tied mixture: the others' share of the weight, and covariance."""
+    """For a tied mixture of which these rows are a part: the other rows' share of the weight, and their
+    covariance."""
 
     def density(self, components: Components) -> Mixture:
-        """Its value at a row is the mean log-density over the row's cloud (see `Widths.row_variances`)."""
+        """The mixture that EM scores rows by: its log-density is averaged over `Widths.row_variances`."""
         whiteners = self.widths.whiteners(components.covariances)
         self.work.spend(whiteners.size * whiteners.shape[1] / 4)
         density = mixture(components.weights, components.means, whiteners)
@@ -146,7 +147,7 @@ class EM:
                 share, others = self.outside
                 covariances = blend(covariances, others, share)
         else:
-            covariances = widths.regularize(widths.in_form(moments.scatters), items, moments.distinct)
+            covariances = widths.regularize(widths.constrain(moments.scatters), items, moments.distinct)
         return Run(Components(mass / mass.sum(), anchors + moments.offsets, covariances, items), moments.cost)
 
     def _moments(self, expectations: Iterable[Expectation], anchors: Floats) -> _Moments:

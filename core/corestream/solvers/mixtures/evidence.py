@@ -18,7 +18,7 @@ _REPEATED_READINGS = 0.05
 _UNEVEN = 0.75
 # Among uneven weights, at most this many of the heaviest rows can count as blocks of copies.
 _MOST_BLOCKS = 10
-_LEAST_DENSITY = 1e-12
+_LEAST_RATE = 1e-12
 _TINY = 1e-200
 
 
@@ -32,8 +32,8 @@ class Observations:
     """(n,), which sum to 1."""
     item_weights: Floats
     """(n,) each row's weight over the number of times that it was observed. Sampling raises it."""
-    densities: Floats
-    """(n,) how densely each row's node was sampled: its effective items for each unit of its weight."""
+    sampling_rates: Floats
+    """(n,) the effective items per unit of weight in each row's node, relative to the greatest."""
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -48,7 +48,7 @@ class Observations:
         weights = self.weights[chosen] / probabilities
         total = weights.sum()
         item_weights = self.item_weights[chosen] / probabilities / total
-        return Observations(self.rows[chosen], weights / total, item_weights, self.densities[chosen])
+        return Observations(self.rows[chosen], weights / total, item_weights, self.sampling_rates[chosen])
 
     def evened(self, power: float = 1.0) -> "Observations":
         """The same rows, with each node counting by its effective items in place of its weight.
@@ -56,7 +56,7 @@ class Observations:
         Buffered rows and young nodes are most of what is retained, but have little of the weight. Unless the
         stream drifts, they show a shape as well as any other rows. A `power` below 1 goes part of the way.
         """
-        return self.subset(slice(None), self.densities**-power)
+        return self.subset(slice(None), self.sampling_rates**-power)
 
 
 def read_evidence(job: Job) -> tuple[Observations, ColumnScales]:
@@ -66,14 +66,14 @@ def read_evidence(job: Job) -> tuple[Observations, ColumnScales]:
     weights = np.maximum(sums_by(groups, job.items.weights / job.items.weights.sum()), _TINY)
     scales = column_scales(rows, weights)
     item_weights = weights / _times_observed(job, rows, groups, scales)
-    return Observations(rows, weights, item_weights, _densities(job)[firsts]), scales
+    return Observations(rows, weights, item_weights, _sampling_rates(job)[firsts]), scales
 
 
-def _densities(job: Job) -> Floats:
+def _sampling_rates(job: Job) -> Floats:
     """For each item, Σw / Σw² over its node or the buffer, relative to the greatest."""
     parts = [part.weights for part in job.retained.parts if len(part)]
     typical = np.array([weights @ (weights / weights.sum()) for weights in parts])
-    return np.repeat(np.maximum(typical.min() / typical, _LEAST_DENSITY), list(map(len, parts)))
+    return np.repeat(np.maximum(typical.min() / typical, _LEAST_RATE), list(map(len, parts)))
 
 
 def _times_observed(job: Job, rows: Floats, groups: Ints, scales: ColumnScales) -> Floats:

@@ -19,7 +19,8 @@ from corestream.solvers.mixtures.em import EM, Components, Run
 from corestream.solvers.mixtures.splits import propose_splits
 from corestream.solvers.mixtures.widths import pooled
 
-# A sample has this many rows for each parameter, within a range, and enough to test each component.
+# A sample has this many rows for each parameter, from _LEAST_ROWS to _AMPLE_ROWS, and at least
+# _ROWS_PER_COMPONENT × k.
 _ROWS_PER_PARAMETER = 6
 _LEAST_ROWS = 4096
 _AMPLE_ROWS = 8192
@@ -29,16 +30,18 @@ _TRIAL_STEPS = 2
 _SPLIT_STEPS = 4
 _MOVE_STEPS = 8
 _TOLERANCE = 1e-3
+# The limit of work should last for this many moves.
 _LEAST_MOVES = 32
 # A split is tried in exchange for a merge if it gains at least this share of what the cheapest merge loses.
 # EM recovers much of that loss where components overlap.
 _PROMISING = 0.03
-# A round succeeds if it gains more than `_TOLERANCE`, and than this share of the optimism: its noise.
+# A round succeeds if its gain is above max(_TOLERANCE, _NOISE × the mixture's optimism).
 _NOISE = 0.1
 _MOST_SUCCESSES = 12
 # A mixture with more components than this starts from k-means.
 _MOST_GROWN = 32
-_EVENING = 0.75
+# The `power` of `Observations.evened` where items are scarce.
+_EVENING_POWER = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +65,7 @@ def search(whole: EM, k: int, patience: int, rng: np.random.Generator) -> Compon
     if em.widths.matrices and em.data.effective_items < k * em.widths.parameters:
         # With fewer items than parameters, a row that stands for many bends its component to itself, and then
         # never leaves it. Evener weights bring more rows to bear.
-        em = replace(em, data=em.data.evened(_EVENING))
+        em = replace(em, data=em.data.evened(_EVENING_POWER))
     grown = k if k <= _MOST_GROWN else _MOST_GROWN // 2
     best = _grow(_sample(em, best, grown, rng), best, grown, rng)
     if grown < k:
@@ -72,15 +75,15 @@ def search(whole: EM, k: int, patience: int, rng: np.random.Generator) -> Compon
         if failures >= patience or len(best) == 1 or em.work.exhausted:
             break
         sample = _sample(em, best, k, rng)
-        holder = _settle(sample, _grow(sample, best, k, rng))
-        challenger = _exchange(sample, holder.components, rng)
+        incumbent = _settle(sample, _grow(sample, best, k, rng))
+        challenger = _exchange(sample, incumbent.components, rng)
         if challenger is None:
-            best = holder.components
+            best = incumbent.components
             failures += 2  # Nothing was even worth a try.
             continue
-        gain = sample.score(holder) - sample.score(challenger)
-        best = (challenger if gain > 0 else holder).components
-        failures += gain < max(_TOLERANCE, _NOISE * (sample.score(holder) - holder.cost))
+        gain = sample.score(incumbent) - sample.score(challenger)
+        best = (challenger if gain > 0 else incumbent).components
+        failures += gain < max(_TOLERANCE, _NOISE * (sample.score(incumbent) - incumbent.cost))
     whole.work.spend(em.work.spent - whole.work.spent)
     if em.data is not whole.data:
         best = replace(em, work=whole.work).run(best, _MOVE_STEPS, _TOLERANCE).components
@@ -89,19 +92,19 @@ def search(whole: EM, k: int, patience: int, rng: np.random.Generator) -> Compon
 
 def _grow(em: EM, components: Components, k: int, rng: np.random.Generator) -> Components:
     """Splits until there are k components, or none has two rows."""
-    fresh = len(components)
+    newest = len(components)
     while (count := len(components)) < k:
-        # Growth by a fixed share at least keeps the number of rounds logarithmic in k.
+        # Each round adds at least a sixth, which keeps the number of rounds logarithmic in k.
         least = min(max(1, count // 6), k - count)
         # The newest components come last. The others had no split that gained, so they are tried second.
-        moves = _splits(em, components, rng, first=count - fresh)
-        if fresh < count and _gaining(moves) < least:
+        moves = _splits(em, components, rng, first=count - newest)
+        if newest < count and _gaining(moves) < least:
             moves = _splits(em, components, rng)
         if not moves:
             break
         moves = moves[: min(max(_gaining(moves), least), k - count)]
         components = _settle(em, _apply(components, moves)).components
-        fresh = 2 * len(moves)
+        newest = 2 * len(moves)
     return components
 
 

@@ -92,7 +92,7 @@ class MixtureSolver:
         assert exact is not None
         positions = self._positions
         if len(components) == 1 and not self._widths.matrices:
-            variances = self._widths.in_form(exact.variance[positions])
+            variances = self._widths.constrain(exact.variance[positions])
             return replace(components, means=exact.mean[None, positions], covariances=variances[None, None])
         if len(components) == 1 and exact.covariance is not None:
             covariance = exact.covariance[np.ix_(positions, positions)]

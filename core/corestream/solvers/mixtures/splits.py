@@ -22,17 +22,19 @@ Mask = NDArray[np.bool_]
 _DIRECTIONS = 8
 _PURSUIT_STEPS = 6
 _POWER_STEPS = 4
-# Cuts are tried between this many bins, which span this many deviations each way. A side has this share.
+# Cuts are tried between _CUT_BINS bins, which span _CUT_REACH deviations each way. Each side of a cut has at
+# least _LEAST_SIDE of the weight.
 _CUT_BINS = 64
 _CUT_REACH = 4.0
 _LEAST_SIDE = 1e-3
-# Crowding is measured among this many rows, by the distance to this nearest neighbour.
+# Dense spots are looked for among _CROWD_ROWS rows, by the distance to the _CROWD_NEIGHBOUR-th nearest.
 _CROWD_ROWS = 256
 _CROWD_NEIGHBOUR = 3
+# Tails are heavy if E[r⁴] / E[r²]² - 1 is this many times a Gaussian's.
 _HEAVY_TAILS = 1.2
 # With fewer items per squared column than this, whitening hides clusters among the sample's noise.
 _ITEMS_PER_SQUARED_COLUMN = 4
-# A value that this share of a component's distinct rows have in one column is no accident.
+# A split by one value of a column is tried if this share of a component's distinct rows have that value.
 _TIED_SHARE = 0.1
 # A column is coarse if its step's variance is above this share of its own: it has six values or fewer.
 _COARSE = 0.025
@@ -146,14 +148,18 @@ def _best_cut(along: Floats, weights: Floats, blur: Floats) -> Mask:
     thresholds = scipy.special.ndtri(mass)
     heights = np.exp(-(thresholds**2) / 2) / np.sqrt(2 * np.pi)
     normal = np.array([mass, -heights, mass - thresholds * heights])
-    gains = _fit(below, floor) + _fit(whole - below, floor) - _fit(whole, floor)
-    gains -= _fit(normal, floor) + _fit(np.array([1, 0, 1])[:, None, None] - normal, floor)
+    gains = (
+        _log_likelihood(below, floor) + _log_likelihood(whole - below, floor) - _log_likelihood(whole, floor)
+    )
+    gains -= _log_likelihood(normal, floor) + _log_likelihood(
+        np.array([1, 0, 1])[:, None, None] - normal, floor
+    )
     direction, last = np.unravel_index(np.where(mass == below[0], gains, -np.inf).argmax(), gains.shape)
     return np.asarray(bins[direction] <= last)
 
 
-def _fit(sums: Floats, floor: Floats) -> Floats:
-    """mass × ln(mass / deviation), from the sums of 1, y and y²."""
+def _log_likelihood(sums: Floats, floor: Floats) -> Floats:
+    """Of one Gaussian, up to a constant: mass × ln(mass / deviation), from the sums of 1, y and y²."""
     mass = np.maximum(sums[0], _LEAST_SIDE)
     variances = np.maximum(sums[2] / mass - (sums[1] / mass) ** 2, 0) + floor
     return np.asarray(mass * np.log(mass / np.sqrt(variances)))

@@ -24,7 +24,8 @@ _DEFAULT_FLOOR = 1e-12
 _ROUNDING_FLOOR = 1e-13
 # From this many items, exp(-(n - 1) / 2) is below any floor.
 _AMPLE_ITEMS = 70
-# A component with this many times the median one's deviation lends no shape: a far row may have stretched it.
+# A component with this many times the median one's deviation is left out of the shared covariance, since a
+# far row may have stretched it.
 _STRETCHED = 100
 
 
@@ -46,7 +47,8 @@ class Widths:
 
     @cached_property
     def row_variances(self) -> Floats:
-        """(d,) EM takes each row for a cloud with these variances, so it gains nothing by being narrower."""
+        """(d,) EM treats each row as a small Gaussian with these variances, so a narrower component gains
+        nothing."""
         return self.floor + self.step_variances
 
     @cached_property
@@ -66,8 +68,8 @@ class Widths:
             self.covariance_type, self.spreads[columns], self.floor[columns], self.step_variances[columns]
         )
 
-    def in_form(self, variances: Floats) -> Floats:
-        """Variances of columns, (…, d), as the covariance type can hold them."""
+    def constrain(self, variances: Floats) -> Floats:
+        """The variances (…, d) of the columns, or their mean in every column if the type is spherical."""
         if self.covariance_type != "spherical":
             return variances
         return np.asarray(variances.mean(-1, keepdims=True).repeat(len(self.floor), -1))
@@ -76,7 +78,7 @@ class Widths:
         return covariances.diagonal(axis1=1, axis2=2) if self.matrices else covariances[:, 0]
 
     def blur(self, covariances: Floats) -> Floats:
-        """The covariances of the rows' clouds, from those of the rows."""
+        """The covariances with `row_variances` added to their diagonals."""
         return self._add(covariances, self.row_variances)
 
     def whiteners(self, covariances: Floats) -> Floats:
@@ -89,7 +91,7 @@ class Widths:
 
     def _add(self, covariances: Floats, variances: Floats) -> Floats:
         if not self.matrices:
-            return np.abs(covariances) + self.in_form(variances)
+            return np.abs(covariances) + self.constrain(variances)
         result = covariances.copy()
         diagonals = result.reshape(len(result), -1)[:, :: len(variances) + 1]
         diagonals[:] = np.abs(diagonals) * (1 + _ROUNDING_FLOOR) + variances
@@ -118,7 +120,7 @@ class Widths:
         return covariances
 
     def shared(self, scatters: Floats, distinct: Floats) -> Floats:
-        """The components' mean scatter. Each counts by its `distinct` items, so a single row has no say."""
+        """The components' mean scatter, weighted by `distinct` - 1, so that a lone row adds nothing."""
         votes = np.maximum(distinct - 1, 1e-100)
         sizes = (np.sqrt(self.diagonals(scatters).clip(0)) / np.sqrt(self.spreads)).max(1)
         order = np.argsort(sizes)
@@ -137,7 +139,7 @@ class Widths:
         """The model's covariances: raised to the steps' variances where they are below those."""
         floored = self._add(covariances, self.floor)
         if not self.matrices:
-            return np.maximum(floored, self.in_form(self.step_variances))
+            return np.maximum(floored, self.constrain(self.step_variances))
         steps = np.diag(self.step_variances)
         for j, covariance in enumerate(floored):
             # Along these axes the steps have the variances `shares`, and the component has 1 - shares.
