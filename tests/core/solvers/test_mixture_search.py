@@ -41,6 +41,15 @@ def test_thin_parallel_lanes_are_found_in_any_direction(d, covariance_type):
     assert np.sort(np.bincount(3 * lanes + labels))[-3:].sum() > 5990
 
 
+@pytest.mark.parametrize("k", [5, 8])
+def test_a_tied_mixture_finds_many_lanes(k):
+    rng = np.random.default_rng(k)
+    lanes = rng.integers(k, size=4000)
+    rows = rng.normal(np.outer(lanes, [2, 0]), [0.25, 30]) @ [[1, 1], [-1, 1]]
+    labels = fitted(rows, k, covariance_type="tied").model.predict(rows)
+    assert np.sort(np.bincount(k * lanes + labels))[-k:].sum() > 3990
+
+
 def test_a_small_dense_group_inside_a_wide_one_is_found():
     rng = np.random.default_rng(0)
     rows = np.vstack([rng.normal(size=(5000, 3)), rng.normal([0.5, -0.3, 0.2], 0.02, (200, 3))])

@@ -122,6 +122,12 @@ def test_whole_weights_of_rows_that_cannot_repeat_by_chance_are_not_counts(sizes
     assert variances.min() > 0.3
 
 
+def test_rows_that_were_sent_a_few_times_add_no_components_but_a_block_does():
+    rows = clusters(600)[np.random.default_rng(1).integers(600, size=3000)]
+    assert len(parts(stream_of(rows), range(1, 7))[0]) == 3
+    assert parts(stream_of(np.r_[rows, np.full((200, 2), 4.5)]), 4)[2][1] < 1e-6
+
+
 def test_a_counted_block_among_continuous_rows_is_a_narrow_component():
     rows = np.r_[0, np.random.default_rng(0).normal(2, 1, 400)]
     weights, _, variances = parts(stream_of(rows, np.r_[600, np.ones(400)]), 2)

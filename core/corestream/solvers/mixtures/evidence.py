@@ -14,6 +14,8 @@ _WHOLE_TOLERANCE = 1e-6
 _LARGEST_COUNT = 1e12
 # Besides the rows that repeat by chance, this share of the distinct rows may be repeated readings.
 _REPEATED_READINGS = 0.05
+# Where weights are not counts, fewer copies of a row than this only add weight, as a weight of 3 would.
+_LEAST_BLOCK = 30
 # Weights are uneven if most items have less than this share of the mean.
 _UNEVEN = 0.75
 # Among uneven weights, at most this many of the heaviest rows can count as blocks of copies.
@@ -84,7 +86,7 @@ def _times_observed(job: Job, rows: Floats, groups: Ints, scales: ColumnScales) 
         copies = np.bincount(groups).astype(float)
         counts = _as_counts(sums_by(groups, weights), rows, scales)
         if counts is None:
-            return copies
+            return np.where(copies >= _LEAST_BLOCK, copies, 1)
         # Copies on a grid are separate observations. Elsewhere, a common factor is a table sent again.
         return np.maximum(counts, copies) if scales.gridded else counts
     # Reductions join equal rows. Weight × inclusion probability undoes the sampling, and leaves the weight

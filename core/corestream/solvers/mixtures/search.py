@@ -56,6 +56,20 @@ class _Move:
 
 def search(whole: EM, k: int, patience: int, rng: np.random.Generator) -> Components:
     """A start for EM on all the rows, with k components. It ends after `patience` rounds with no gain."""
+    best = _split_and_merge(whole, k, patience, rng)
+    if whole.widths.covariance_type != "tied" or len(best) == 1 or whole.work.spent > whole.work.limit / 8:
+        return best
+    # A tied covariance narrows only once most groups are apart, so a single split shows little of the gain.
+    # Components with their own covariances gain from each split, and give a second start.
+    full = replace(whole, widths=replace(whole.widths, covariance_type="full"))
+    if whole.data.effective_items < k * full.widths.parameters:
+        return best
+    free = _split_and_merge(full, k, patience, rng)
+    starts = (best, replace(free, covariances=pooled(free.weights, free.covariances)))
+    return min((whole.run(start, _TRIAL_STEPS, _TOLERANCE) for start in starts), key=whole.score).components
+
+
+def _split_and_merge(whole: EM, k: int, patience: int, rng: np.random.Generator) -> Components:
     best = whole.fit_groups(np.ones((1, len(whole.data))))
     k = min(k, len(whole.data))
     if k == 1:
