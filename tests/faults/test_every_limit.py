@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pytest
-from processes import npy, refusal
+from processes import eventually, npy, refusal
 from traffic import Traffic
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="only Linux can reset a process's peak of memory")
@@ -31,6 +31,7 @@ def capped(service, more_bytes):
     def peak():
         return 1024 * int((folder / "status").read_text().partition("VmHWM:")[2].split()[0])
 
+    eventually(lambda: service.http.get("/readyz").is_success, 180)  # Warming up takes memory of its own.
     folder = Path(f"/proc/{service.process.pid}")
     (folder / "clear_refs").write_text("5")
     before = peak()

@@ -175,6 +175,8 @@ class Scheduler:
             idle_seconds = time.monotonic() - max(arrived, self._last_progress)
             if not stopped and (self._computing or idle_seconds < _STUCK_SECONDS):
                 return False
+            if waiter.computation.memory:  # It is about to free that, so the others wait a while longer.
+                self._last_progress = time.monotonic()
             self._remove(waiter)
             self._dispatch()
         if stopped:

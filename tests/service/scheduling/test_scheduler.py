@@ -159,7 +159,7 @@ async def test_a_demand_that_can_never_be_met_names_the_option(rig):
 
 
 def test_computations_that_each_hold_what_the_other_needs_do_not_wait_for_ever(monkeypatch):
-    monkeypatch.setattr(scheduler, "_STUCK_SECONDS", 0.05)
+    monkeypatch.setattr(scheduler, "_STUCK_SECONDS", 0.5)
     monkeypatch.setattr(scheduler, "_RECHECK_SECONDS", 0.01)
     both = threading.Barrier(2)
 

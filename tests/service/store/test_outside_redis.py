@@ -208,7 +208,7 @@ def test_an_interrupted_commit_counts_once_even_without_a_key(redis, rows, reply
         assert redis.client.llen(f"corestream:{{{name}}}:pending") == 2
 
 
-def test_a_read_starts_again_if_the_pending_items_are_replaced_under_it(redis):
+def test_a_read_starts_again_if_the_buffer_is_replaced_under_it(redis):
     with closing(Process(redis.url)) as writer:
         Catalog(writer.redis).create("swapped", Settings(dim=1))
         writer.add("swapped", [[1]])
@@ -219,7 +219,7 @@ def test_a_read_starts_again_if_the_pending_items_are_replaced_under_it(redis):
             writer.add("swapped", [[2], [3]])
 
         mark = redis.client.lindex("corestream:{swapped}:marks", 0)
-        with interrupted(redis, mark + b"\r\n", replace, False) as url, closing(Process(url)) as reader:
+        with interrupted(redis, mark + b"\r\n*0\r\n", replace, False) as url, closing(Process(url)) as reader:
             assert reader.values("swapped") == [2, 3]
 
 
