@@ -1,6 +1,7 @@
 """Real servers for tests: the service as users start it, and a Redis outside it."""
 
 import io
+import itertools
 import os
 import shutil
 import signal
@@ -21,9 +22,17 @@ from corestream_service.process.binaries import find_binary
 COMMAND = (sys.executable, "-m", "corestream_cli")
 
 
+# Below the ports that the system hands to outgoing connections, one of which could take a port before its
+# server starts. Each of pytest's workers has its own stretch.
+_FIRST_PORT = 20_000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 12)
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 1000))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    for port in itertools.islice(_PORTS, 1000):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError(f"no port is free from {_FIRST_PORT} on")
 
 
 def eventually(condition, seconds=30):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import select
 import socket
 import time
@@ -72,10 +73,10 @@ def status_of(client):
     return int(client.recv(12, socket.MSG_WAITALL)[9:])
 
 
-def bytes_until_closed(client):
+def bytes_until_closed(client, most=math.inf):
     count = 0
     with suppress(ConnectionResetError):
-        while piece := client.recv(MEGABYTE):
+        while count < most and (piece := client.recv(MEGABYTE)):
             count += len(piece)
     return count
 
@@ -159,7 +160,10 @@ def test_stalled_downloads_are_cut_off_when_another_needs_their_memory(service, 
         assert gauge(service, "reserved_bytes") > 16 * MEGABYTE * (len(stalled) - 2)
         whole = service.http.get(f"{stream.path}/{route.format(size=10_000)}")
         assert whole.status_code == 200
-        assert bytes_until_closed(stalled[0]) < 6000 * 512 * 8 < len(whole.content)
+        # Each is checked on a timer of its own, so the first to be cut off need not be the oldest.
+        rows = 6000 * 512 * 8
+        assert any(bytes_until_closed(client, rows) < rows for client in stalled)
+        assert len(whole.content) > rows
 
 
 def test_a_small_body_that_would_unpack_past_the_budget_is_refused(service):

@@ -55,9 +55,12 @@ def test_every_batch_counts_once_and_no_reader_sees_half_a_commit(services, wind
         return streams[number % 2].add(batch, key=str(number // 2))
 
     with ThreadPoolExecutor(6) as pool:
-        writes, seen = [pool.submit(write, number) for number in range(120)], []
-        while not writes[-1].done():
+        writes, seen = [], []
+        for start in range(0, 120, 20):  # In waves, since a throttled read may outlast all the writes of one.
+            writes += [pool.submit(write, number) for number in range(start, start + 20)]
             seen += [stream.get("/summary") for stream in streams]
+            while not all(each.done() for each in writes):
+                seen += [stream.get("/summary") for stream in streams]
     receipts = [write.result() for write in writes]
     assert receipts[::2] == receipts[1::2]
     counts = {0: 0} | {receipt["version"]: receipt["count"] for receipt in receipts}
