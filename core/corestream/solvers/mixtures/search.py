@@ -13,6 +13,7 @@ import numpy as np
 from corestream.arrays import Floats, Ints, sums_by
 from corestream.geometry.gaussians import density_work
 from corestream.numerics.distances import nearest_centers
+from corestream.numerics.ordering import sort_by_label
 from corestream.numerics.sampling import sample_along, shares
 from corestream.solvers.kmeans import best_centers
 from corestream.solvers.mixtures.em import EM, Components, Run
@@ -194,7 +195,7 @@ def _sample(em: EM, components: Components, k: int, rng: np.random.Generator) ->
     weights = em.data.weights
     importance = weights + shares(weights / sums_by(labels, weights)[labels])
     importance += shares(weights * (misfits / max(misfits.max(), 1)) ** 2)
-    order = np.argsort(labels.astype(np.int16), kind="stable")
+    order, _ = sort_by_label(labels, len(components))
     sample = sample_along(order, importance, weights, size, rng)
     return replace(em, data=em.data.subset(sample.rows, sample.probabilities))
 
@@ -218,7 +219,8 @@ def _members(em: EM, components: Components, rng: np.random.Generator) -> list[I
 
 def _group(labels: Ints, k: int) -> list[Ints]:
     """The rows under each of k labels."""
-    return np.split(np.argsort(labels, kind="stable"), np.bincount(labels, minlength=k).cumsum()[:-1])
+    order, starts = sort_by_label(labels, k)
+    return np.split(order, starts[1:-1])
 
 
 def _local(em: EM, components: Components, rows: Ints) -> tuple[EM, Run, float]:
@@ -293,8 +295,6 @@ def _neighbours(em: EM, components: Components) -> Ints:
 
 
 def _apply(components: Components, moves: list[_Move]) -> Components:
-    if not moves:
-        return components
     kept = np.delete(np.arange(len(components)), np.concatenate([move.replaced for move in moves]))
     masses = np.array([components.weights[move.replaced].sum() for move in moves])
     new = [move.successors for move in moves]
