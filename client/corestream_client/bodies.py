@@ -79,7 +79,7 @@ def _spooled(chunks: Iterator[Rows]) -> Rows:
             for name, arrays in parts.items():
                 arrays.append(getattr(rows, name))
         file.flush()
-        values = np.memmap(file, np.float64, "r").reshape(-1, *first[0].values.shape[1:])
+        values = np.memmap(file, first[0].values.dtype, "r").reshape(-1, *first[0].values.shape[1:])
     return Rows(values, **{name: concatenated(arrays) for name, arrays in parts.items()})
 
 

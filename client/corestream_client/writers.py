@@ -3,7 +3,7 @@
 import math
 import struct
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import Any, Self
@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from corestream import CorestreamError, InvalidInput, Receipt
+from corestream.arrays import Reals
 from corestream.errors import shown
 from corestream.io.rows import Rows
 from corestream.limits import MAX_MAGNITUDE, MAX_WEIGHT
@@ -207,13 +208,21 @@ class AsyncWriter:
         for (named, timed), run in groupby(items, lambda item: (item[2] is not None, item[3] is not None)):
             values, weights, ids, times = zip(*run, strict=True)
             rows = Rows(
-                np.frombuffer(b"".join(values)).reshape(-1, *self._kind.item_shape),
+                self._unpacked(values),
                 None if set(weights) == {1} else np.array(weights, float),
                 np.array(ids, object) if named else None,
                 np.array(times) if timed else None,
             )
             batches.append(rows)
         return batches
+
+    def _unpacked(self, values: Sequence[bytes]) -> Reals:
+        """Each item is float32 or float64, as its length tells. Together they take the wider type."""
+        shape = self._kind.item_shape
+        runs = [
+            np.frombuffer(b"".join(run), f"f{size // math.prod(shape)}") for size, run in groupby(values, len)
+        ]
+        return np.concatenate(runs).reshape(-1, *shape)
 
 
 def _items_of(rows: Rows) -> list[Item]:

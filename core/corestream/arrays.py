@@ -14,6 +14,11 @@ Labels = NDArray[np.int32]
 Objects = NDArray[np.object_]
 
 
+def widened(values: Reals) -> Floats:
+    """As float64, which holds every float32 exactly. Values that are float64 already are not copied."""
+    return np.asarray(values, np.float64)
+
+
 def sums_by(labels: Ints, values: Floats, groups: int = 0) -> Floats:
     """The sum of the values under each label, for at least `groups` labels."""
     return np.asarray(np.bincount(labels, values, groups), np.float64)

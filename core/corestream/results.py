@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Literal, Protocol, Self, runtime_checkable
 
 from pydantic import BaseModel, ConfigDict
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, Reals, widened
 from corestream.reprs import short_repr
 from corestream.settings import Settings
 
@@ -179,7 +180,8 @@ class Coreset:
     """Whether these are all the items of positive weight, as sent."""
     key: str
     """The name that the items were posted under, and the attribute that has them."""
-    values: Floats
+    values: Reals
+    """Float32 if all were sent so. Under the name `key`, such as `points`, they are always float64."""
     weights: Floats
     indices: Ints
     ids: list[str | int | None] | None
@@ -199,16 +201,16 @@ class Coreset:
     def _values_as(self, key: str) -> Floats:
         if key != self.key:
             raise AttributeError(f"this coreset has {self.key}, not {key}")
-        return self.values
+        return widened(self.values)
 
-    @property
+    @cached_property
     def points(self) -> Floats:
         return self._values_as("points")
 
-    @property
+    @cached_property
     def line_sets(self) -> Floats:
         return self._values_as("line_sets")
 
-    @property
+    @cached_property
     def point_sets(self) -> Floats:
         return self._values_as("point_sets")

@@ -6,15 +6,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints, Objects
+from corestream.arrays import Floats, Ints, Objects, Reals, widened
 
 
 @dataclass(frozen=True, eq=False)
 class Items:
     """Real items of a stream. Arrays are C-ordered and never written to."""
 
-    values: Floats
-    """(n, *item shape), as sent."""
+    values: Reals
+    """(n, *item shape), as sent: float32 or float64."""
     weights: Floats
     """(n,), positive. With `retain`, items outside nodes may have 0, so that deletions find them."""
     indices: Ints
@@ -40,6 +40,10 @@ class Items:
         buckets = None if self.buckets is None else self.buckets.copy()
         return Items(self.values.copy(), self.weights.copy(), self.indices.copy(), ids, buckets)
 
+    def widened(self) -> "Items":
+        """The same items with float64 values."""
+        return self if self.values.dtype == np.float64 else replace(self, values=widened(self.values))
+
     def shifted(self, offset: int) -> "Items":
         """The same items, arriving `offset` places later."""
         return Items(self.values, self.weights, self.indices + offset, self.ids, self.buckets)
@@ -50,14 +54,14 @@ def no_items(item_shape: tuple[int, ...]) -> Items:
 
 
 def joined(parts: Sequence[Items]) -> Items:
-    """The items of one or more parts, in order."""
+    """The items of one or more parts, in order. Their values are float32 only if all items' are."""
     if len(parts) == 1:
         return parts[0]
     ids = None
     if any(part.ids is not None for part in parts):
         ids = np.concatenate([np.full(len(part), None) if part.ids is None else part.ids for part in parts])
     return Items(
-        np.concatenate([part.values for part in parts]),
+        np.concatenate([part.values for part in parts if len(part)] or [parts[0].values]),
         np.concatenate([part.weights for part in parts]),
         np.concatenate([part.indices for part in parts]),
         ids,

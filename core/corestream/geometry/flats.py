@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from corestream.arrays import Floats, Ints, Reals
+from corestream.arrays import Floats, Ints, Reals, widened
 from corestream.geometry.blocks import float64_blocks, min_squared_distances
 from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import vector_kernel
@@ -75,8 +75,8 @@ class Geometry:
         """The values as (n, m, r, d), with directions as they were sent."""
         return values.reshape(len(values), self.set_size, 1 + self.lines, self.dim)
 
-    def flats(self, values: Floats) -> "Flats":
-        rows = self.rows(values)
+    def flats(self, values: Reals) -> "Flats":
+        rows = self.rows(widened(values))
         return Flats(self, _with_unit_directions(rows) if self.lines else rows)
 
     def imputed_values(self, points: Floats) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from corestream.arrays import Floats
+from corestream.arrays import Floats, Reals
 from corestream.data.items import Batch, Items
 from corestream.errors import InvalidInput
 from corestream.io.options import TableOptions
@@ -26,7 +26,7 @@ _CHUNK_ITEMS = 2**18
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    values: Floats
+    values: Reals
     weights: Floats | None = None
     ids: Keys | None = None
     times: Floats | None = None
@@ -85,7 +85,7 @@ def concatenated(parts: Sequence[Any]) -> Any:
     """One field of several blocks or chunks. Ids of several types become objects, and never floats."""
     if parts[0] is None:
         return None
-    return np.concatenate(parts, dtype=object if len({part.dtype for part in parts}) > 1 else None)
+    return np.concatenate(parts, dtype=object if len({part.dtype.kind for part in parts}) > 1 else None)
 
 
 def remarks_on(dataset: Dataset, options: TableOptions) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Protocol
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, Reals
 from corestream.data.items import Items
 from corestream.data.node import Cover
 from corestream.data.statistics import Statistics
@@ -26,16 +26,19 @@ class Kind(Protocol):
     def item_shape(self) -> tuple[int, ...]:
         """The shape of one item's values."""
 
-    def values(self, data: Any) -> Floats:
-        """Checked values (n, *item_shape), from an array or from a list of items in their JSON form."""
+    def values(self, data: Any) -> Reals:
+        """Checked values (n, *item_shape), from an array or from a list of items in their JSON form.
 
-    def plain(self, values: Floats) -> list[Any]:
+        They are float32 if they were sent so. The other methods take either width, and compute in float64.
+        """
+
+    def plain(self, values: Reals) -> list[Any]:
         """The items in their JSON form."""
 
     def statistics(self, items: Items) -> Statistics:
         """The exact statistics of the items' columns."""
 
-    def nearest(self, values: Floats, centers: Floats) -> tuple[Ints, Floats]:
+    def nearest(self, values: Reals, centers: Floats) -> tuple[Ints, Floats]:
         """Each item's nearest centre, and its squared distance."""
 
     def cover(self, items: Items) -> Cover:

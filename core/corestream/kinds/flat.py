@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, Reals
 from corestream.data.items import Items
 from corestream.data.node import Cover
 from corestream.geometry.bundles import (
@@ -30,7 +30,7 @@ class FlatKind:
         self.geometry = geometry
         self._pilot_k = min(k + k // 2, MAX_PILOT_CENTERS)
 
-    def nearest(self, values: Floats, centers: Floats) -> tuple[Ints, Floats]:
+    def nearest(self, values: Reals, centers: Floats) -> tuple[Ints, Floats]:
         nearest = self.geometry.flats(values).nearest(sites_at(centers))
         return nearest.labels, nearest.squared
 

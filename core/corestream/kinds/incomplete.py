@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from corestream.arrays import Floats
+from corestream.arrays import Floats, Reals, widened
 from corestream.data.items import Items
 from corestream.data.statistics import Statistics, lift
 from corestream.errors import InvalidInput
@@ -36,12 +36,12 @@ class IncompletePoints(FlatKind):
     def item_shape(self) -> tuple[int, ...]:
         return (self.geometry.dim,)
 
-    def values(self, data: Any) -> Floats:
+    def values(self, data: Any) -> Reals:
         values = checked_table(self.key, _with_nan(data), self.geometry.dim)
-        if (np.abs(values) > MAX_MAGNITUDE).any():
+        if (np.abs(values) > np.float64(MAX_MAGNITUDE)).any():
             check_range(self.key, np.where(np.isnan(values), 0, values))
         for column, allowed in self.geometry.levels.items():
-            given = values[:, column]
+            given = widened(values[:, column])
             unknown_level = np.abs(nearest_levels(allowed, given) - given) > _LEVEL_TOLERANCE * np.abs(given)
             if unknown_level.any():
                 row = unknown_level.argmax()
@@ -52,7 +52,7 @@ class IncompletePoints(FlatKind):
                 )
         return values
 
-    def plain(self, values: Floats) -> list[Any]:
+    def plain(self, values: Reals) -> list[Any]:
         cells = values.astype(object)
         cells[np.isnan(values)] = None
         return list(cells.tolist())
@@ -60,7 +60,7 @@ class IncompletePoints(FlatKind):
     def statistics(self, items: Items) -> Statistics:
         """The statistics of each column's known values. Two passes keep the variance from cancelling."""
         weight = float(items.weights.sum())
-        rows = items.values
+        rows = widened(items.values)
         weights = items.weights * lift(weight)
         known, sums = _known_moments(rows, weights, np.zeros(rows.shape[1]))[:2]
         origin = sums / np.where(known > 0, known, 1)

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, Reals, widened
 from corestream.data.items import Items
 from corestream.data.node import Cover
 from corestream.data.statistics import Statistics, statistics_of
@@ -14,7 +14,7 @@ from corestream.geometry.flats import Geometry
 from corestream.limits import MAX_REACH
 from corestream.numerics.distances import nearest_centers
 from corestream.settings import Settings
-from corestream.validation.checks import check_range, real_array
+from corestream.validation.checks import check_range, item_array
 
 # A leaf's cover has LEAF_BALLS. A merged cover that passes MAX_BALLS is thinned to THINNED_BALLS.
 # Radii add up each time, so it is thinned seldom and by much.
@@ -35,28 +35,28 @@ class Points:
     def item_shape(self) -> tuple[int, ...]:
         return (self.dim,)
 
-    def values(self, data: Any) -> Floats:
+    def values(self, data: Any) -> Reals:
         values = checked_table(self.key, data, self.dim)
         check_range(self.key, values)
         return values
 
-    def plain(self, values: Floats) -> list[Any]:
+    def plain(self, values: Reals) -> list[Any]:
         return list(values.tolist())
 
     def statistics(self, items: Items) -> Statistics:
-        return statistics_of(items.values, items.weights)
+        return statistics_of(widened(items.values), items.weights)
 
-    def nearest(self, values: Floats, centers: Floats) -> tuple[Ints, Floats]:
-        return nearest_centers(values, centers)
+    def nearest(self, values: Reals, centers: Floats) -> tuple[Ints, Floats]:
+        return nearest_centers(widened(values), centers)
 
     def cover(self, items: Items) -> Cover:
-        return _cover_balls(items, items.values, np.zeros(len(items)), LEAF_BALLS)
+        return _cover_balls(items, widened(items.values), np.zeros(len(items)), LEAF_BALLS)
 
     def thin_cover(self, cover: Cover) -> Cover:
         return cover if len(cover) <= MAX_BALLS else _cover_balls(cover.items, *_balls(cover), THINNED_BALLS)
 
     def recenter_regions(self, radii: Floats, items: Items) -> Cover:
-        rows, squared = nearest_centers(radii[:, 1:].copy(), items.values)
+        rows, squared = nearest_centers(radii[:, 1:].copy(), widened(items.values))
         return Cover(items.take(rows), np.column_stack([radii[:, 0] + np.sqrt(squared), items.values[rows]]))
 
     def is_valid_cover(self, cover: Cover) -> bool:
@@ -77,20 +77,21 @@ def _cover_balls(items: Items, centers: Floats, radii: Floats, count: int) -> Co
     about √2 times smaller.
     """
     labels, centers, radii = enclosing_balls(centers, radii, count)
-    return Cover(items.take(outermost_rows(items.values, labels, centers)), np.column_stack([radii, centers]))
+    outermost = outermost_rows(widened(items.values), labels, centers)
+    return Cover(items.take(outermost), np.column_stack([radii, centers]))
 
 
 def _balls(cover: Cover) -> tuple[Floats, Floats]:
     return cover.radii[:, 1:].copy(), cover.radii[:, 0].copy()
 
 
-def checked_table(name: str, data: Any, dim: int) -> Floats:
+def checked_table(name: str, data: Any, dim: int) -> Reals:
     """`data` as an array (n, dim). Its values are not yet checked."""
     if isinstance(data, list | tuple):
         for i, row in enumerate(data):
             if hasattr(row, "__len__") and len(row) != dim:
                 raise InvalidInput(f"has {len(row)} values; the stream has {dim} columns", path=(name, i))
-    table = real_array(name, data)
+    table = item_array(name, data)
     if table.shape == (0,):
         return table.reshape(0, dim)
     if table.ndim != 2:

@@ -8,13 +8,13 @@ from typing import Any, ClassVar, NoReturn
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from corestream.arrays import Floats
+from corestream.arrays import Reals
 from corestream.errors import InvalidInput, TooLarge
 from corestream.geometry.flats import Geometry
 from corestream.limits import MAX_MAGNITUDE, MAX_PADDED_NUMBERS
-from corestream.validation.checks import check_range, real_array, shown
+from corestream.validation.checks import check_range, item_array, real_array, shown
 from corestream.work import Demand, reserve
 
 _LISTS = (list, tuple, np.ndarray)
@@ -40,16 +40,16 @@ class PointSetReader:
         size, dim = self.geometry.set_size, self.geometry.dim
         return (size, 2, dim) if self.geometry.lines else (size, dim)
 
-    def values(self, data: Any) -> Floats:
+    def values(self, data: Any) -> Reals:
         ragged = isinstance(data, list | tuple) or (getattr(data, "dtype", None) == "O" and data.ndim == 1)
-        values = self._from_list(data) if ragged else self._from_array(real_array(self.key, data))
+        values = self._from_list(data) if ragged else self._from_array(item_array(self.key, data))
         rows = self.geometry.rows(values)
         if fault := _first_fault(rows):
             item, element = fault
             self._refuse_element(rows[item], item, element)
         return values
 
-    def _padding(self, count: int) -> Floats:
+    def _padding(self, count: int, dtype: DTypeLike = np.float64) -> Reals:
         numbers = math.prod(self.item_shape)
         if count * numbers > MAX_PADDED_NUMBERS:
             raise TooLarge(
@@ -57,9 +57,9 @@ class PointSetReader:
                 f"send at most {MAX_PADDED_NUMBERS // numbers} sets in one batch"
             )
         reserve(Demand(memory=8 * count * numbers))
-        return np.full((count, *self.item_shape), np.nan)
+        return np.full((count, *self.item_shape), np.nan, dtype)
 
-    def _from_array(self, array: Floats) -> Floats:
+    def _from_array(self, array: Reals) -> Reals:
         size, *element_shape = self.item_shape
         if array.shape == (0,):
             return self._padding(0)
@@ -70,13 +70,13 @@ class PointSetReader:
             )
         if array.shape[1] == size:
             return array
-        values = self._padding(len(array))
+        values = self._padding(len(array), array.dtype)
         if len(array):
             self._check_length(0, array.shape[1])
             values[:, : array.shape[1]] = array
         return values
 
-    def _from_list(self, sets: Sequence[Any]) -> Floats:
+    def _from_list(self, sets: Sequence[Any]) -> Reals:
         size = self.geometry.set_size
         try:
             lengths = np.fromiter(map(len, sets), np.int64, len(sets))
@@ -130,7 +130,7 @@ class PointSetReader:
                     _check_vector(path + part, vector, self.geometry.dim)
         raise InvalidInput(f"{self.key} must be a list of sets of {self._noun}s")
 
-    def _refuse_element(self, rows: Floats, item: int, element: int) -> NoReturn:
+    def _refuse_element(self, rows: Reals, item: int, element: int) -> NoReturn:
         if np.isnan(rows).all():
             self._check_length(item, 0)
         path = (self.key, item, element)
@@ -170,16 +170,17 @@ def _check_vector(path: tuple[str | int, ...], vector: Any, dim: int) -> None:
         raise InvalidInput(f"is {shown(vector[0])}; it must be a number", path=(*path, 0))
 
 
-def _first_fault(rows: Floats) -> tuple[int, int] | None:
+def _first_fault(rows: Reals) -> tuple[int, int] | None:
     """The first item and element of `rows` (n, m, r, d) that is neither valid nor padding at a set's end.
 
     This is no kernel, because clients run it too.
     """
     _, _, r, d = rows.shape
-    in_range = rows.min(initial=0) >= -MAX_MAGNITUDE and rows.max(initial=0) <= MAX_MAGNITUDE
+    limit = np.float64(MAX_MAGNITUDE)  # Beside float32, a plain float would be rounded to infinity.
+    in_range = rows.min(initial=0) >= -limit and rows.max(initial=0) <= limit
     if in_range and (r == 1 or rows[:, :, 1, 0].all()):  # Most batches need no count for each element.
         return None
-    valid = _counts(np.abs(rows) <= MAX_MAGNITUDE) == r * d
+    valid = _counts(np.abs(rows) <= limit) == r * d
     if r == 2:
         valid &= _counts(rows[:, :, 1:] != 0) > 0
     padding = _counts(np.isnan(rows)) == r * d

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from corestream.arrays import Floats
+from corestream.arrays import Reals, widened
 from corestream.data.items import Items
 from corestream.data.statistics import Statistics, statistics_of
 from corestream.geometry.flats import Geometry, set_lengths
@@ -27,16 +27,16 @@ class _Sets(FlatKind):
     def item_shape(self) -> tuple[int, ...]:
         return self._reader.item_shape
 
-    def values(self, data: Any) -> Floats:
+    def values(self, data: Any) -> Reals:
         return self._reader.values(data)
 
-    def plain(self, values: Floats) -> list[Any]:
+    def plain(self, values: Reals) -> list[Any]:
         padding = np.isnan(self.geometry.rows(values)[:, :, 0, 0]).tolist()
         return [item[: flags.count(False)] for item, flags in zip(values.tolist(), padding, strict=True)]
 
     def statistics(self, items: Items) -> Statistics:
         """The statistics of the points as sent, with each set's weight split evenly among its elements."""
-        rows = self.geometry.rows(items.values)
+        rows = self.geometry.rows(widened(items.values))
         weight = float(items.weights.sum())
         points = np.ascontiguousarray(rows[:, :, 0]).reshape(-1, self.geometry.dim)
         absent = np.isnan(points[:, 0])
@@ -57,5 +57,5 @@ class LineSets(_Sets):
     json_type: ClassVar[Any] = list[Line]
     _lines = True
 
-    def plain(self, values: Floats) -> list[Any]:
+    def plain(self, values: Reals) -> list[Any]:
         return [[{"point": p, "direction": u} for p, u in item] for item in super().plain(values)]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, widened
 from corestream.data.items import Batch, Items, joined
 from corestream.data.node import Node, joined_covers
 from corestream.data.statistics import merged_statistics
@@ -86,7 +86,7 @@ class Scheme:
         # Equal batches give equal samples. Their rows are joined, or intervals would take their sampling
         # errors for independent ones.
         if len(items) > size and (
-            distinct := without_repeats(items.values, items.weights, np.random.default_rng(0))
+            distinct := without_repeats(widened(items.values), items.weights, np.random.default_rng(0))
         ):
             rows, weights = distinct
             items = replace(items.take(rows), weights=weights)
@@ -126,8 +126,9 @@ class Scheme:
             sample = Sample(np.arange(n), items.weights.copy(), np.ones(n))
         else:
             shares = np.maximum(items.weights / total, _LEAST_SHARE)
+            wide = items.widened()
             sample = self.method(
-                Reduction(self.kind, items.values, shares, size, self.settings.k, self._rng(items), served)
+                Reduction(self.kind, wide.values, shares, size, self.settings.k, self._rng(wide), served)
             )
             kept = normalized_weights(sample)
             # A sampled weight is share × total. Where the share was raised, the item's own weight takes the

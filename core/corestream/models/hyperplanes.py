@@ -77,7 +77,7 @@ class HyperplanesFit(Fit):
 
     def search(self, job: Job) -> SearchResult:
         require_points(job.retained.scheme.settings, "a hyperplanes fit")
-        solver = KPlanes(job.items.values, relative(job.items.weights), job.work)
+        solver = KPlanes(job.items.widened().values, relative(job.items.weights), job.work)
         job.work.require(2 * solver.step_work(job.k), "lower k, or use fewer columns")
         planes, converged = solver.solve(job.k, self.n_init, job.rng, self.max_iter, self.tol)
         notes = () if job.work.exhausted else too_few_items(job.k, len(planes))

@@ -133,7 +133,7 @@ class KernelKMeansFit(WithKernel, Fit):
     def search(self, job: Job) -> SearchResult:
         require_points(job.retained.scheme.settings, "kernel k-means")
         firsts, groups = distinct_rows(job.items.values)
-        rows = job.items.values[firsts]
+        rows = job.items.take(firsts).widened().values
         weights = relative(sums_by(groups, job.items.weights))
         kernel = self.function(self.gamma or self._gamma(rows, weights, job))
         count, notes = self._landmark_count(job, *rows.shape)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from corestream.arrays import Floats, Ints, sums_by
+from corestream.arrays import Floats, Ints, Reals, sums_by
 from corestream.numerics.allocation import empty
 from corestream.numerics.compiled import kernel
 
@@ -31,18 +31,23 @@ def without_repeats(values: Floats, weights: Floats, rng: np.random.Generator) -
     return _drawn_copies(firsts, groups, weights, totals * rng.random(len(totals))), totals
 
 
-def group_copies(rows: Floats) -> tuple[Ints, Ints]:
+def group_copies(rows: Reals) -> tuple[Ints, Ints]:
     """The first place of each distinct row, in order of arrival, and each row's number among those."""
-    return _grouped((rows + 0.0).view(np.uint64))  # The sum turns -0 into 0.
+    return _grouped(_bits(rows))
 
 
-def distinct_rows(rows: Floats) -> tuple[Ints, Ints]:
+def distinct_rows(rows: Reals) -> tuple[Ints, Ints]:
     """`group_copies` in the order of a hash: as good as random, however the rows were ordered."""
     firsts, groups = group_copies(rows)
-    order = np.argsort(_hashes((rows[firsts] + 0.0).view(np.uint64)))
+    order = np.argsort(_hashes(_bits(rows[firsts])))
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order))
     return firsts[order], ranks[groups]
+
+
+def _bits(rows: Reals) -> NDArray[np.uint64]:
+    """The same for equal rows, of either width. The sum turns -0 into 0."""
+    return np.add(rows, 0.0, dtype=np.float64).view(np.uint64)
 
 
 @kernel

@@ -12,7 +12,7 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from corestream.arrays import Floats, Ints, sums_by
+from corestream.arrays import Floats, Ints, sums_by, widened
 from corestream.data.items import Items
 from corestream.errors import InvalidInput, TooLarge
 from corestream.io.inputs import is_table, table_rows
@@ -70,7 +70,7 @@ def _costs_in_blocks(costs_of: CostFunction, step: int, items: Items) -> Costs:
     blocks = []
     for start in range(0, max(len(items), 1), step):
         checkpoint()
-        blocks.append(costs_of(items.take(slice(start, start + step))))
+        blocks.append(costs_of(items.take(slice(start, start + step)).widened()))
     if len(blocks) == 1:
         return blocks[0]
     labels = [block.labels for block in blocks if block.labels is not None]
@@ -257,4 +257,4 @@ def center_array(name: str, centers: list[list[float]], scheme: Scheme) -> Float
     dim = scheme.settings.dim
     table = checked_table(name, centers, dim)
     check_query_size(name, table.size)
-    return table
+    return widened(table)

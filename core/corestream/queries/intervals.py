@@ -112,7 +112,7 @@ def weight_errors(retained: Retained, rng: np.random.Generator) -> Floats:
 def _design(node: Node) -> _Design:
     if node not in _DESIGNS:
         cover = node.cover.items
-        values = node.items.values
+        values = node.items.widened().values
         checksum = xxhash.xxh3_64_intdigest(values.data)
         rng = np.random.default_rng(checksum)
         sampled = np.flatnonzero(node.inclusion < 1)

@@ -348,6 +348,15 @@ def _array(record: _Array, dtype: str = "<f8") -> NDArray[Any]:
         raise DamagedData(f"an array of shape {record.shape} has {len(record.data)} bytes") from None
 
 
+def _values_record(values: NDArray[Any]) -> _Array:
+    return _array_record(values, f"<f{values.itemsize}")
+
+
+def _values(record: _Array) -> NDArray[Any]:
+    """Float32 or float64, as the number of bytes tells."""
+    return _array(record, "<f4" if 0 < len(record.data) == 4 * math.prod(record.shape) else "<f8")
+
+
 def _items_record(items: Items) -> _Items:
     ids = _NIL if items.ids is None else msgspec.Raw(msgspec.msgpack.encode(items.ids.tolist()))
     buckets = None if items.buckets is None else _buckets_record(items.buckets)
@@ -357,7 +366,7 @@ def _items_record(items: Items) -> _Items:
     )
     weights = float(items.weights[0]) if equal_weights else _array_record(items.weights)
     indices = int(items.indices[0]) if consecutive else _array_record(items.indices, "<i8")
-    return _Items(_array_record(items.values), weights, indices, ids, buckets)
+    return _Items(_values_record(items.values), weights, indices, ids, buckets)
 
 
 def _buckets_record(buckets: NDArray[np.int64]) -> _Array | int:
@@ -367,7 +376,7 @@ def _buckets_record(buckets: NDArray[np.int64]) -> _Array | int:
 
 
 def _items(record: _Items) -> Items:
-    values = _array(record.values)
+    values = _values(record.values)
     count = len(values) if values.ndim and values.size else 0  # Empty rows could claim any number.
     weights = _array(record.weights) if isinstance(record.weights, _Array) else np.full(count, record.weights)
     first = record.indices

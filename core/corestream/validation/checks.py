@@ -9,7 +9,7 @@ from uuid import UUID
 import numpy as np
 from numpy.typing import NDArray
 
-from corestream.arrays import Floats, Objects
+from corestream.arrays import Floats, Objects, Reals, widened
 from corestream.errors import InvalidInput, path_text
 from corestream.errors import shown as shown
 from corestream.limits import MAX_ID_LENGTH, MAX_MAGNITUDE, MAX_WEIGHT
@@ -30,6 +30,11 @@ def is_sparse(data: object) -> bool:
 
 def real_array(name: Name, data: Any) -> Floats:
     """`data` as a C-ordered float64 array, which the kernels are compiled for. It may share memory."""
+    return widened(item_array(name, data))
+
+
+def item_array(name: Name, data: Any) -> Reals:
+    """As `real_array`, but floats of up to 32 bits become float32, which holds them in half the bytes."""
     path = (name,) if isinstance(name, str) else name
     if np.ma.is_masked(data):
         index = np.argwhere(np.ma.getmaskarray(data))[0]
@@ -52,9 +57,14 @@ def real_array(name: Name, data: Any) -> Floats:
         _check_numbers(path, np.where(suspects, np.asarray(data, object), 0))
     try:
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.require(array, np.float64, ["C", "ALIGNED", "WRITEABLE"])
+            return np.require(array, stored_type(array.dtype), ["C", "ALIGNED", "WRITEABLE"])
     except OverflowError:
         raise InvalidInput(f"holds an integer beyond the limit of ±{MAX_MAGNITUDE:g}", path=path) from None
+
+
+def stored_type(sent: np.dtype[Any]) -> type[np.floating[Any]]:
+    """The type in which coordinates of this type are kept."""
+    return np.float32 if sent.kind == "f" and sent.itemsize <= 4 else np.float64
 
 
 def _check_numbers(path: tuple[str | int, ...], cells: Objects) -> None:
@@ -67,9 +77,11 @@ def _check_numbers(path: tuple[str | int, ...], cells: Objects) -> None:
             raise InvalidInput(f"is {shown(value)}; it must be a number", path=(*path, *index))
 
 
-def check_range(name: Name, array: Floats, low: float = -MAX_MAGNITUDE, high: float = MAX_MAGNITUDE) -> None:
+def check_range(name: Name, array: Reals, low: float = -MAX_MAGNITUDE, high: float = MAX_MAGNITUDE) -> None:
     """Refuses the first value that is NaN or outside [low, high]."""
-    if array.size and not (low <= array.min() and array.max() <= high):
+    # Beside float32, NumPy would round the limits to infinity.
+    if array.size and not (low <= float(array.min()) and float(array.max()) <= high):
+        array = widened(array)
         index = np.unravel_index(np.argmin((low <= array) & (array <= high)), array.shape)
         raise InvalidInput(
             f"is {array[index]:g}; it must be a number from {low:g} to {high:g}",

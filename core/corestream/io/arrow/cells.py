@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, Reals
 from corestream.errors import InvalidInput
 from corestream.io.rows import Keys
 from corestream.io.tables.blocks import Block
@@ -27,6 +27,7 @@ _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _STRIP_NUMBERS = 2**15  # Columns are transposed in strips that stay in the processor's cache.
 _LONGEST_KEY_BYTES = 4 * MAX_ID_LENGTH
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+_NARROW_FLOATS = (pa.float16(), pa.float32())
 _LENGTHS_COUNTED = 100  # Enough lists to tell their usual length.
 
 
@@ -133,7 +134,7 @@ def make_block(
     wrong_length = np.zeros(len(numbers), bool)
     for position in layout.numeric:
         if (length := layout.lengths.get(position)) is None or position == layout.weight:
-            arrays[position] = convert(floats, position, "numbers", cells)
+            arrays[position] = convert(_reals, position, "numbers", cells)
             continue
         lengths = convert(_list_lengths, position, "lists of numbers", cells)
         if (wrong := (lengths != length) & (lengths >= 0) & ~wrong_length).any():
@@ -144,7 +145,7 @@ def make_block(
     block = Block(
         numbers,
         _coordinates(arrays, layout.coordinates),
-        None if layout.weight is None else np.require(arrays[layout.weight], requirements="W"),
+        None if layout.weight is None else np.require(arrays[layout.weight], np.float64, "W"),
         convert(_keys, layout.id, "strings or integers", keys or cells),
         convert(_keys, layout.set, "strings or integers", keys or cells),
         convert(_seconds, layout.time, "times", keys or cells),
@@ -166,6 +167,13 @@ def floats(column: Any) -> Floats:
             column = column.cast(pa.string())
         column = column.cast(pa.float64(), safe=False)
     return np.asarray(column.to_numpy(zero_copy_only=False))
+
+
+def _reals(column: Any) -> Reals:
+    """As `floats`, but narrower floats become float32."""
+    if column.type not in _NARROW_FLOATS:
+        return floats(column)
+    return np.asarray(_combined(column).to_numpy(zero_copy_only=False), np.float32)
 
 
 def text_bytes(column: pa.Array) -> int:
@@ -194,9 +202,10 @@ def _list_lengths(column: Any) -> Ints:
     return np.concatenate([pc.list_value_length(chunk).fill_null(-1).to_numpy() for chunk in _chunks(column)])
 
 
-def _matrix(column: Any, complete: NDArray[np.bool_], length: int) -> Floats:
+def _matrix(column: Any, complete: NDArray[np.bool_], length: int) -> Reals:
     """(n, length) from a column of lists, in one copy. Rows that are not `complete` are NaN."""
-    matrix = np.empty((len(column), length))
+    is_narrow = is_list(column.type) and plain_type(column.type).value_type in _NARROW_FLOATS
+    matrix = np.empty((len(column), length), np.float32 if is_narrow else np.float64)
     matrix[~complete] = np.nan
     start = 0
     for chunk in _chunks(column):
@@ -211,14 +220,14 @@ def _matrix(column: Any, complete: NDArray[np.bool_], length: int) -> Floats:
     return matrix
 
 
-def _coordinates(arrays: Mapping[int, Floats], coordinates: Sequence[Coordinate]) -> Floats:
+def _coordinates(arrays: Mapping[int, Reals], coordinates: Sequence[Coordinate]) -> Reals:
     first = arrays[coordinates[0].column]
     if first.ndim == 2 and coordinates == [(coordinates[0].column, each) for each in range(first.shape[1])]:
         return first
     columns = [arrays[at] if element is None else arrays[at][:, element] for at, element in coordinates]
     if any(column.ndim > 1 for column in columns):
         raise InvalidInput("a column is named both as a number and as a list")
-    rows = np.empty((len(first), len(columns)))
+    rows = np.empty((len(first), len(columns)), np.result_type(*{column.dtype for column in columns}))
     step = max(256, _STRIP_NUMBERS // len(columns))
     for start in range(0, len(rows), step):
         rows[start : start + step] = np.array([column[start : start + step] for column in columns]).T

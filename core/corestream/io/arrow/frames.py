@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corestream.arrays import Floats
+from corestream.arrays import Reals
 from corestream.errors import InvalidInput
 from corestream.io.arrow.cells import column_type, leaf_of, leaves, make_block
 from corestream.io.arrow.objects import object_block
@@ -17,6 +17,7 @@ from corestream.io.tables.blocks import Block
 from corestream.io.tables.columns import CellCounts, Columns, ColumnType
 from corestream.io.tables.layout import Layout, folded
 from corestream.io.tables.reader import Omitted, TableReader
+from corestream.validation.checks import stored_type
 
 _SHORT_FRAME = (
     20_000  # Below this many rows, copying all floats is faster than asking pandas for each column.
@@ -120,7 +121,11 @@ class FrameReader:
             return series.to_numpy(object, na_value=None)
 
 
-def _float_columns(frame: Any) -> dict[int, Floats]:
-    """A pandas frame's plain columns of floats, taken out at once."""
-    plain = [at for at, type in enumerate(frame.dtypes) if isinstance(type, np.dtype) and type.kind == "f"]
-    return dict(zip(plain, frame.take(plain, axis=1).to_numpy(np.float64).T, strict=True))
+def _float_columns(frame: Any) -> dict[int, Reals]:
+    """A pandas frame's plain columns of floats, taken out at once for each width."""
+    types = list(frame.dtypes)
+    columns: dict[int, Reals] = {}
+    for width in {type for type in types if isinstance(type, np.dtype) and type.kind == "f"}:
+        plain = [at for at, type in enumerate(types) if type == width]
+        columns.update(zip(plain, frame.take(plain, axis=1).to_numpy(stored_type(width)).T, strict=True))
+    return columns

@@ -5,12 +5,14 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
+from corestream.arrays import widened
 from corestream.io.npy import time_range
 from corestream.io.tables.layout import coordinate_names, folded, split_element
 from corestream.results import Coreset
@@ -21,7 +23,8 @@ _NEGATIVE_INTEGER = re.compile("-[0-9]+")
 
 
 def write_csv(coreset: Coreset, settings: Settings) -> bytes:
-    table = coreset_table(coreset, settings, lists=False)
+    # The digits of float64, since those that suffice for float32 would be read back as other numbers.
+    table = coreset_table(replace(coreset, values=widened(coreset.values)), settings, lists=False)
     if coreset.ids is not None and table.schema.types[-1] == pa.string():
         ids = pa.array([text and _inert(text) for text in table.columns[-1].to_pylist()], pa.string())
         table = table.set_column(table.num_columns - 1, table.column_names[-1], ids)

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from corestream.arrays import Floats
+from corestream.arrays import Reals
 from corestream.kinds import Kind, kind_for
 from corestream.results import Coreset
 from corestream.settings import Settings
@@ -77,7 +77,7 @@ def write_coreset(coreset: Coreset, settings: Settings) -> bytes:
     return msgspec.json.encode(reply)
 
 
-def _encode_in_blocks(kind: Kind, values: Floats) -> list[msgspec.Raw]:
+def _encode_in_blocks(kind: Kind, values: Reals) -> list[msgspec.Raw]:
     """Each block is the JSON of several items, with commas between them.
 
     All items at once would take four times the memory as Python floats, and hold the GIL for seconds.

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, Reals
 from corestream.errors import InvalidInput, TooLarge, shown
 from corestream.io.rows import Keys, Rows, check_rows, concatenated
 from corestream.io.tables.layout import Layout
@@ -21,7 +21,7 @@ class Block:
 
     numbers: Ints
     """(n,) the number by which the user knows each row."""
-    coordinates: Floats
+    coordinates: Reals
     weights: Floats | None = None
     ids: Keys | None = None
     sets: Keys | None = None
@@ -86,7 +86,7 @@ def set_labels(keys: Keys) -> tuple[Ints, Ints]:
     return np.repeat(runs, np.diff(starts, append=len(keys))), starts[np.unique(runs, return_index=True)[1]]
 
 
-def _group_sets(block: Block, layout: Layout) -> tuple[Floats, Ints, Block]:
+def _group_sets(block: Block, layout: Layout) -> tuple[Reals, Ints, Block]:
     """The padded elements (sets, set_size, width), their row numbers, and each set's first row."""
     if block.sets is None:
         return block.coordinates, block.numbers[:, None], block
@@ -115,7 +115,7 @@ def _group_sets(block: Block, layout: Layout) -> tuple[Floats, Ints, Block]:
                 f"differs from row {block.numbers[firsts[labels[row]]]}; it must be the same in every row "
                 f"of the set {_key(block.sets, row)}",
             )
-    values = np.full((len(firsts), size, width), np.nan)
+    values = np.full((len(firsts), size, width), np.nan, block.coordinates.dtype)
     values[labels, elements] = block.coordinates
     numbers = np.zeros((len(firsts), size), np.int64)
     numbers[labels, elements] = block.numbers
