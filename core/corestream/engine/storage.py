@@ -2,7 +2,7 @@
 
 from corestream.data.items import Batch, Items, joined
 from corestream.data.node import Node
-from corestream.methods.cells.frame import MAX_COLUMNS
+from corestream.methods.cells.points.frame import MAX_COLUMNS
 from corestream.methods.scheme import Scheme, scheme_for
 from corestream.trees.aging import has_current_totals, is_maintenance_due
 from corestream.trees.clock import WatchedClock

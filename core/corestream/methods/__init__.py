@@ -2,11 +2,10 @@
 
 from corestream.errors import InvalidInput
 from corestream.methods.base import Method, Reduction
-from corestream.methods.cells import cells_sample
 from corestream.methods.dense import dense_sample
 from corestream.methods.projective import projective_sample
 from corestream.methods.sensitivity import sensitivity_sample
-from corestream.methods.set_cells import set_cells_sample
+from corestream.methods.stages import cells_sample
 from corestream.methods.uniform import uniform_sample
 from corestream.settings import Settings
 from corestream.validation.checks import shown
@@ -14,7 +13,7 @@ from corestream.validation.checks import shown
 __all__ = ["METHODS", "Method", "Reduction", "method_for"]
 
 _FOR_SETS: dict[str, Method] = {
-    "cells": set_cells_sample,
+    "cells": cells_sample,
     "dense": dense_sample,
     "sensitivity": sensitivity_sample,
     "uniform": uniform_sample,

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from corestream.methods.base import Method, Reduction
+from corestream.methods.cells import sample_node
+from corestream.methods.served import sample_served
 from corestream.numerics.repeats import without_repeats
 from corestream.numerics.sampling import Sample, shares
 
@@ -12,18 +14,18 @@ from corestream.numerics.sampling import Sample, shares
 CANDIDATES = 16384
 
 
-def staged_sample(job: Reduction, node: Method, served: Method) -> Sample:
-    """Joins repeated items, then reduces by `node`, and by `served` after it if users get the result."""
+def cells_sample(job: Reduction) -> Sample:
+    """Joins repeated items, then reduces as a node, and once more if users get the result."""
     rows, weights = without_repeats(job.values, job.weights, job.rng) or (None, job.weights)
     kept = Sample(np.arange(len(weights)) if rows is None else rows, weights, np.ones(len(weights)))
     if len(weights) <= job.size:
         return kept
     if not job.served:
-        return _subsample(job, kept, node)
+        return _subsample(job, kept, sample_node)
     most = max(CANDIDATES, 4 * job.size)
     if len(weights) > 1.25 * most:
-        kept = _subsample(replace(job, size=most), kept, node)
-    return _subsample(job, kept, served)
+        kept = _subsample(replace(job, size=most), kept, sample_node)
+    return _subsample(job, kept, sample_served)
 
 
 def _subsample(job: Reduction, kept: Sample, method: Method) -> Sample:

@@ -16,7 +16,7 @@ import xxhash
 from corestream.arrays import Floats, Floats32, Ints
 from corestream.data.items import Items
 from corestream.data.node import Node
-from corestream.methods.cells.frame import project_wide_rows
+from corestream.methods.cells.points.frame import project_wide_rows
 from corestream.numerics.deferred import scipy
 from corestream.queries.replicates import REPLICATES, center_and_whiten, replicate_errors
 from corestream.trees.retained import Retained

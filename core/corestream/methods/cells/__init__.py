@@ -1,5 +1,6 @@
-"""The default method for points: importance sampling, stratified and raked by cells. See `reduce.py`."""
+"""The default method, for every kind of item. See `reduce.py`."""
 
-from corestream.methods.cells.reduce import cells_sample
+from corestream.methods.cells.reduce import sample_node, stratify
+from corestream.methods.cells.strata import Pool, Strata
 
-__all__ = ["cells_sample"]
+__all__ = ["Pool", "Strata", "sample_node", "stratify"]

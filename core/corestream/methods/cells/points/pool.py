@@ -1,13 +1,15 @@
 """A pool of queries like those that users ask: k-means and mixtures fitted, well or badly, on subsamples."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from corestream.arrays import Floats, Floats32, Labels
-from corestream.methods.cells.frame import Frame
+from corestream.methods.cells.points.frame import Frame, Projection
 from corestream.numerics.pilot_models import (
     BLOCK,
+    PilotMixture,
     center_costs,
     component_costs,
     fit_pilot_mixture,
@@ -43,24 +45,60 @@ _DRAWS = 16384
 _PARTS = 8
 
 
-def pool_costs(rows: Floats, weights: Floats, frame: Frame, k: int, rng: np.random.Generator) -> Floats32:
-    """(queries, n) each row's cost under each query: a squared distance, or a pilot mixture's score."""
-    n, d = rows.shape
+@dataclass(frozen=True, eq=False)
+class PointPool:
+    projection: Projection | None
+    frame: Frame
+    queries: list[Floats | PilotMixture]
+    """Centres in raw units, or mixtures in the frame's."""
+
+    @property
+    def nbytes(self) -> int:
+        arrays = [query.transforms if isinstance(query, PilotMixture) else query for query in self.queries]
+        arrays += [self.frame.subsample, *([self.projection.axes] if self.projection else [])]
+        return sum(array.nbytes for array in arrays)
+
+    def costs(self, values: Floats) -> Floats32:
+        """Squared distances, or a pilot mixture's scores."""
+        rows = values if self.projection is None else self.projection.apply(values)
+        coordinates = self.frame.coordinates(rows)
+        blocks = to_blocks(coordinates)
+        raw_blocks = to_blocks(coordinates, scale=self.frame.to_raw)
+        costs = np.empty((len(self.queries), len(rows)), np.float32)
+
+        def fill_part(first: int) -> None:
+            for query, line in zip(self.queries[first::_PARTS], costs[first::_PARTS], strict=True):
+                if isinstance(query, PilotMixture):
+                    line[:] = component_costs(blocks, query)[: len(rows)]
+                else:
+                    line[:] = center_costs(raw_blocks, query)[: len(rows)]
+
+        together([partial(fill_part, first) for first in range(_PARTS)])
+        np.sqrt(costs[::SQUARE_ROOT_EVERY], out=costs[::SQUARE_ROOT_EVERY])
+        return costs
+
+
+def fit_pool(
+    rows: Floats,
+    weights: Floats,
+    projection: Projection | None,
+    frame: Frame,
+    k: int,
+    rng: np.random.Generator,
+) -> PointPool:
+    d = rows.shape[1]
     k = min(k, _MAX_K)
     coordinates = frame.coordinates(rows)
     variance = weights @ (coordinates - weights @ coordinates) ** 2 + 1e-9
-    blocks = to_blocks(coordinates)
-    raw_blocks = to_blocks(coordinates, scale=frame.to_raw)
     draws = coordinates.take(draw_rows(weights, _DRAWS, rng), 0)
     raw_draws = draws * frame.to_raw
     standardized_draws = draws / np.sqrt(variance)
     batch = BLOCK * max(EM_BLOCKS, -(-12 * max(k, d) // BLOCK))
 
-    def kmeans_costs(rng: np.random.Generator) -> Floats32:
-        centers, _ = _random_kmeans(raw_draws[_random_slice(12 * k, MAX_KMEANS_ROWS, rng)], k, rng)
-        return center_costs(raw_blocks, centers)
+    def fit_centers(rng: np.random.Generator) -> Floats:
+        return _random_kmeans(raw_draws[_random_slice(12 * k, MAX_KMEANS_ROWS, rng)], k, rng)[0]
 
-    def mixture_costs(diagonal: bool, rng: np.random.Generator) -> Floats32:
+    def fit_mixture(diagonal: bool, rng: np.random.Generator) -> PilotMixture:
         wide = d > WIDE and not diagonal
         subsample = _random_slice(max(12 * k, 3 * d), MAX_WIDE_ROWS if wide else MAX_MIXTURE_ROWS, rng)
         start = (raw_draws, draws, standardized_draws)[rng.integers(3)][subsample]
@@ -69,19 +107,19 @@ def pool_costs(rows: Floats, weights: Floats, frame: Frame, k: int, rng: np.rand
         )
         ridge = variance * 10 ** rng.uniform(-9, -1.5)
         steps = EM_STEPS[rng.integers(len(EM_STEPS))]
-        return component_costs(blocks, fit_pilot_mixture(draws[subsample], labels, ridge, steps, diagonal))
+        return fit_pilot_mixture(draws[subsample], labels, ridge, steps, diagonal)
 
     kmeans, diagonal, full = _pool_sizes(d, k)
-    costs = np.empty((kmeans + diagonal + full, n), np.float32)
+    count = kmeans + diagonal + full
 
-    def fill_part(first: int, rng: np.random.Generator) -> None:
-        for query in range(first, len(costs), _PARTS):
-            padded = kmeans_costs(rng) if query < kmeans else mixture_costs(query < kmeans + diagonal, rng)
-            costs[query] = padded[:n]
+    def fit_part(first: int, rng: np.random.Generator) -> list[Floats | PilotMixture]:
+        return [
+            fit_centers(rng) if query < kmeans else fit_mixture(query < kmeans + diagonal, rng)
+            for query in range(first, count, _PARTS)
+        ]
 
-    together([partial(fill_part, *part) for part in enumerate(rng.spawn(_PARTS))])
-    np.sqrt(costs[::SQUARE_ROOT_EVERY], out=costs[::SQUARE_ROOT_EVERY])
-    return costs
+    parts = together([partial(fit_part, *part) for part in enumerate(rng.spawn(_PARTS))])
+    return PointPool(projection, frame, [parts[query % _PARTS][query // _PARTS] for query in range(count)])
 
 
 def _random_slice(shortest: int, longest: int, rng: np.random.Generator) -> slice:

@@ -12,8 +12,8 @@ from functools import partial
 import numpy as np
 
 from corestream.arrays import Floats, Floats32, Ints, Labels
-from corestream.methods.cells.frame import Frame, choose_frame
-from corestream.methods.cells.runs import sorted_offsets
+from corestream.methods.cells.points.frame import Frame, choose_frame
+from corestream.methods.cells.points.runs import sorted_offsets
 from corestream.numerics.ordering import sort_by_label
 from corestream.numerics.pilot_models import (
     MAX_COORDINATE,

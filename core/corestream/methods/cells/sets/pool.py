@@ -8,7 +8,7 @@ from corestream.arrays import Floats, Floats32
 from corestream.geometry.crossings import candidate_centers
 from corestream.geometry.flats import Flats, Sites, joined_sites
 from corestream.geometry.lloyd import greedy_seeds, lloyd_steps
-from corestream.methods.set_cells.float32_costs import Float32Costs
+from corestream.methods.cells.sets.float32_costs import Float32Costs, normalize_costs
 from corestream.numerics.sampling import draw_rows, shares
 
 # Queries are fitted on shares of a subsample from 1 down to this, so that some miss the small clusters.
@@ -64,13 +64,10 @@ def build_pool(
     costs = np.empty((plan.rounds, plan.per_round, len(flats)), np.float32)
     fitted: list[tuple[float, Sites]] = []
     max_costs = np.zeros(len(flats), np.float32)
-    shortest = flats.lengths.argmin()
     for number in range(plan.rounds):
-        rows = draw_rows(mass, max(plan.subsamples[number % len(plan.subsamples)], 4 * k), rng)
-        subsample_weights = weights[rows] / mass[rows]
-        rows[0] = shortest  # With colours, centres that serve the shortest set serve every set.
-        queries = _make_queries(flats.take(rows), subsample_weights, k, plan, rng)
-        costs[number], means = estimator.measure(joined_sites(queries), k)
+        queries = make_round(flats, weights, mass, k, plan, number, rng)
+        costs[number] = estimator.measure(joined_sites(queries), k)
+        means = normalize_costs(costs[number], weights)
         fitted += zip(means[: plan.fitted], queries, strict=False)
         np.maximum(max_costs, costs[number].max(0), out=max_costs)
         max_shares = shares(weights * max_costs)
@@ -79,10 +76,20 @@ def build_pool(
     return Pool(costs.reshape(-1, len(flats)), max_shares, best)
 
 
-def _make_queries(
-    subsample: Flats, weights: Floats, k: int, plan: PoolPlan, rng: np.random.Generator
+def make_round(
+    flats: Flats,
+    all_weights: Floats,
+    mass: Floats,
+    k: int,
+    plan: PoolPlan,
+    number: int,
+    rng: np.random.Generator,
 ) -> list[Sites]:
     """The fitted queries one by one, and then the centres of all the others together."""
+    rows = draw_rows(mass, max(plan.subsamples[number % len(plan.subsamples)], 4 * k), rng)
+    weights = all_weights[rows] / mass[rows]
+    rows[0] = flats.lengths.argmin()  # With colours, centres that serve the shortest set serve every set.
+    subsample = flats.take(rows)
     kept_shares = np.geomspace(1, MIN_FITTED_SHARE, plan.fitted)[:, None]
     weightings = weights * (rng.random((plan.fitted, len(subsample))) < kept_shares)
     seeds = greedy_seeds(subsample, weightings, k, plan.trials, rng)

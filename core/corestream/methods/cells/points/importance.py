@@ -14,9 +14,9 @@ A row's sensitivity is a weighted mean of six terms, each scaled to sum to 1 ove
 import numpy as np
 
 from corestream.arrays import Floats, Floats32, Ints, sums_by
-from corestream.methods.cells.pairs import rare_pair_shares
-from corestream.methods.cells.partition import Partition
-from corestream.methods.cells.runs import group_distances
+from corestream.methods.cells.points.pairs import rare_pair_shares
+from corestream.methods.cells.points.partition import Partition
+from corestream.methods.cells.points.runs import group_distances
 from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.distances import nearest_centers
 from corestream.numerics.pilot_models import MAX_COORDINATE

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from corestream.arrays import Floats
+from corestream.arrays import Floats, Floats32
 from corestream.numerics.pilot_models import MAX_COORDINATE, assign_centers, to_blocks
 from corestream.numerics.seeding import kmeans_plusplus
 
@@ -78,15 +78,39 @@ def _kmeans_cost(rows: Floats, scale: Floats, k: int, rng: np.random.Generator) 
     return max(float(squared[: len(rows)].mean()), 1e-4)
 
 
-def project_wide_rows(rows: Floats, rng: np.random.Generator) -> Floats:
-    """Narrow rows as they are. For wide ones: the main principal components, and two norms.
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Takes wide rows to their main principal components, and two norms.
 
     The first norm is the distance from the span of those components. The second is of the standardised row.
     """
+
+    origin: Floats
+    unit: float
+    axes: Floats32
+    precision: Floats32
+
+    def apply(self, rows: Floats) -> Floats:
+        projected = np.empty((len(rows), self.axes.shape[1] + 2))
+        for start in range(0, len(rows), _CHUNK):
+            chunk = (rows[start : start + _CHUNK] - self.origin) / self.unit
+            chunk = chunk.clip(-MAX_COORDINATE, MAX_COORDINATE).astype(np.float32)
+            components = chunk @ self.axes
+            squares = np.square(chunk, out=chunk)
+            out = projected[start : start + _CHUNK]
+            out[:, :-2] = components
+            out[:, -2] = np.sqrt((squares.sum(1) - (components * components).sum(1)).clip(0))
+            # Scaled to add nothing to a raw distance. Once standardised, it shows columns of small units.
+            out[:, -1] = 1e-3 * np.sqrt(squares @ self.precision / self.precision.sum())
+        return projected
+
+
+def choose_projection(rows: Floats, rng: np.random.Generator) -> Projection | None:
+    """None for rows that are narrow enough as they are."""
     n, d = rows.shape
     if d <= MAX_COLUMNS:
-        return rows
-    subsample = rows[rng.integers(n, size=SUBSAMPLE)]
+        return None
+    subsample = rows[rng.integers(n, size=SUBSAMPLE)].astype(np.float64)
     # A plain mean would round a large constant column, and its error would swamp the others.
     origin = subsample[0] + (subsample - subsample[0]).mean(0)
     subsample -= origin
@@ -95,18 +119,10 @@ def project_wide_rows(rows: Floats, rng: np.random.Generator) -> Floats:
     axes = rng.standard_normal((d, PRINCIPAL_AXES))
     for _ in range(2):  # Subspace iteration.
         axes = np.linalg.qr(subsample.T @ (subsample @ axes))[0]
-    axes = axes.astype(np.float32)
-    precision = (1 / (subsample.var(0) + 1e-12)).astype(np.float32)
+    precision = 1 / (subsample.var(0) + 1e-12)
+    return Projection(origin, unit, axes.astype(np.float32), precision.astype(np.float32))
 
-    projected = np.empty((n, axes.shape[1] + 2))
-    for start in range(0, n, _CHUNK):
-        chunk = (rows[start : start + _CHUNK] - origin) / unit
-        chunk = chunk.clip(-MAX_COORDINATE, MAX_COORDINATE).astype(np.float32)
-        components = chunk @ axes
-        squares = np.square(chunk, out=chunk)
-        out = projected[start : start + _CHUNK]
-        out[:, :-2] = components
-        out[:, -2] = np.sqrt((squares.sum(1) - (components * components).sum(1)).clip(0))
-        # Scaled to add nothing to a raw distance. Once standardised, it shows columns of small units.
-        out[:, -1] = 1e-3 * np.sqrt(squares @ precision / precision.sum())
-    return projected
+
+def project_wide_rows(rows: Floats, rng: np.random.Generator) -> Floats:
+    projection = choose_projection(rows, rng)
+    return np.asarray(rows, np.float64) if projection is None else projection.apply(rows)

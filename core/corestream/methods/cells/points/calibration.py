@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from corestream.arrays import Floats, Floats32, Ints
-from corestream.methods.cells.partition import CELL, COMPONENT, Partition
+from corestream.methods.cells.points.partition import CELL, COMPONENT, Partition
 from corestream.numerics.allocation import empty
 from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.ordering import sort_by_label

@@ -1,0 +1,1 @@
+"""What `cells` knows of points."""

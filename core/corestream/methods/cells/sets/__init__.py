@@ -1,0 +1,1 @@
+"""What `cells` knows of line-sets, point-sets and incomplete points."""
