@@ -51,6 +51,7 @@ class AsyncClient:
         *,
         dim: int | None = None,
         columns: Sequence[str] | None = None,
+        tags: Sequence[str] | None = None,
         size: int | None = None,
         k: int = 10,
         kind: str = "points",
@@ -72,6 +73,7 @@ class AsyncClient:
             name: 1 to 128 letters, digits, ".", "_" and "-".
             dim: The number of coordinates.
             columns: Their names, by which the columns of a table are matched.
+            tags: The names of up to 16 further columns that travel with each item, such as a device.
             size: The number of items in the coreset, and the most that a read can ask for. The default is
                 2000.
             k: The number of centres or components that the coreset is tuned for. Queries may have more.

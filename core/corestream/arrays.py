@@ -19,7 +19,7 @@ def widened(values: Reals) -> Floats:
     return np.asarray(values, np.float64)
 
 
-def sums_by(labels: Ints, values: Floats, groups: int = 0) -> Floats:
+def sums_by(labels: Ints | Labels, values: Floats, groups: int = 0) -> Floats:
     """The sum of the values under each label, for at least `groups` labels."""
     return np.asarray(np.bincount(labels, values, groups), np.float64)
 

@@ -49,7 +49,13 @@ class StructuredError(Exception):
     @property
     def item(self) -> int | None:
         """The position in the batch, from 0, of the item that is at fault."""
-        return self.path[1] if len(self.path) > 1 and isinstance(self.path[1], int) else None
+        steps = self.path[self._item_step :]
+        return steps[0] if steps and isinstance(steps[0], int) else None
+
+    @property
+    def _item_step(self) -> int:
+        """Where a path has the item: after the argument's name, and in `tags`, after the tag's."""
+        return 2 if self.path[:1] == ("tags",) else 1
 
     def fields(self) -> dict[str, Any]:
         """The fields that are set, as arguments of the constructor."""
@@ -65,7 +71,8 @@ class StructuredError(Exception):
         """This error about a slice of a batch, as one about the batch. The slice begins at item `start`."""
         if self.item is None:
             return self
-        return self.replace(path=(self.path[0], self.item + start, *self.path[2:]))
+        step = self._item_step
+        return self.replace(path=(*self.path[:step], self.item + start, *self.path[step + 1 :]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Bypasses __init__, whose arguments differ in subclasses.

@@ -17,6 +17,12 @@ MAX_CORESET_NUMBERS = 16_000_000
 MAX_ID_LENGTH = 256
 MAX_COLUMN_NAME_LENGTH = 256
 
+MAX_TAGS = 16
+# Of one value, in UTF-8.
+MAX_TAG_BYTES = 1024
+# A tag with more values is carried, but is neither counted nor protected in the sample.
+MAX_COUNTED_VALUES = 1000
+
 # With these, weight × squared distance stays finite when summed over any stream.
 MAX_MAGNITUDE = 1e100
 MAX_WEIGHT = 1e50

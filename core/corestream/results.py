@@ -188,6 +188,8 @@ class Coreset:
     since: datetime | None = None
     until: datetime | None = None
     """On a stream with a window, the range that was covered."""
+    tags: dict[str, list[str | int | bool | None]] | None = None
+    """On a stream with tags, each item's value of each."""
 
     def __len__(self) -> int:
         return len(self.weights)

@@ -50,6 +50,8 @@ class Settings(Model):
     """The number of coordinates."""
     columns: list[ColumnName] | None = Field(default=None, min_length=1, max_length=limits.MAX_DIM)
     """The names of the coordinates."""
+    tags: list[ColumnName] | None = Field(default=None, max_length=limits.MAX_TAGS)
+    """The names of further columns that travel with each item: text, integers, booleans or null."""
     size: int | None = Field(default=None, ge=1, le=limits.MAX_SIZE)
     """Items in the served coreset, and the most that can be asked for. 2000, unless `epsilon` is given."""
     epsilon: Finite | None = Field(default=None, gt=0, lt=0.5)
@@ -120,6 +122,20 @@ class Settings(Model):
                 raise ValueError(f"column {shown(label)} is given twice, by name and by position")
             by_label[label] = np.asarray(allowed, object).tolist()
         return by_label
+
+    @field_validator("tags")
+    @classmethod
+    def _tags_distinct(cls, tags: list[str] | None, info: ValidationInfo) -> list[str] | None:
+        taken = {name.strip().casefold(): "a column" for name in info.data.get("columns") or ()}
+        for name in tags or ():
+            if ":" in name:
+                raise ValueError(f"{shown(name)} has a colon, which in `where` ends a tag's name")
+            if (key := name.strip().casefold()) in taken:
+                raise ValueError(
+                    f"{shown(name)} is already {taken[key]}; names must differ in more than case"
+                )
+            taken[key] = "a tag"
+        return tags or None
 
     @field_validator("linf_routine")
     @classmethod

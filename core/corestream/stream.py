@@ -53,6 +53,7 @@ class Stream:
     Args:
         dim: The number of coordinates.
         columns: Their names, by which the columns of a table are matched.
+        tags: The names of up to 16 further columns that travel with each item, such as a device or a region.
         size: The number of items in the coreset, and the most that a read can ask for. The default is 2000.
         k: The number of centres or components that the coreset is tuned for. Queries may have more.
         kind: What one item is: "points", "line_sets", "point_sets" or "incomplete_points".
@@ -80,6 +81,7 @@ class Stream:
         *,
         dim: int | None = None,
         columns: Sequence[str] | None = None,
+        tags: Sequence[str] | None = None,
         size: int | None = None,
         k: int = 10,
         kind: str = "points",
@@ -156,6 +158,7 @@ class Stream:
         ids: Any = None,
         time: Any = None,
         *,
+        tags: Mapping[str, Any] | None = None,
         sets: str | None = None,
         **options: Any,
     ) -> Receipt:
@@ -168,6 +171,7 @@ class Stream:
             weights: n numbers, each 0 or more. The default is 1.
             ids: n strings or integers, which a coreset gives back. They need not be unique.
             time: One time, or one for each item, for a stream with a window. The default is now.
+            tags: For each of the stream's tags, n values: text, integers, booleans or None.
             sets: For a table of points or lines: the column that tells which rows make one set.
             options: How to read a table, such as `columns=["x", "y"]`, `skip_bad_rows=True` or
                 `decimal="comma"`. They are the fields of `corestream.io.options.TableOptions`.
@@ -176,7 +180,7 @@ class Stream:
             return self._add_batch(items.batch(self.settings))
         if not is_input(items, self.settings):
             refuse_options(sets, options)
-            return self._add_batch(self._scheme.batch(items, weights, ids, time))
+            return self._add_batch(self._scheme.batch(items, weights, ids, time, tags))
         source = Input(items, self.settings, weights, ids, time, sets, options)
         with closing(iter(source)) as chunks:
             batches = (rows.batch(self.settings) for rows in chunks)

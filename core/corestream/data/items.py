@@ -1,12 +1,13 @@
 """Weighted items of any kind, and the batch in which they arrive."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 
 from corestream.arrays import Floats, Ints, Objects, Reals, widened
+from corestream.data.tags import Tag, Tags, joined_tags, take_tags
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,8 @@ class Items:
     """(n,) strings, integers, or None for an item that came without one."""
     buckets: Ints | None = None
     """(n,) for items of a stream with a window, until they join the tree of their bucket."""
+    tags: Tags = field(default_factory=dict)
+    """Each of the stream's tags, unless there are no items."""
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -30,7 +33,12 @@ class Items:
     def take(self, rows: Ints | slice) -> "Items":
         ids = None if self.ids is None else self.ids[rows]
         buckets = None if self.buckets is None else self.buckets[rows]
-        return Items(self.values[rows], self.weights[rows], self.indices[rows], ids, buckets)
+        tags = take_tags(self.tags, rows)
+        return Items(self.values[rows], self.weights[rows], self.indices[rows], ids, buckets, tags)
+
+    def tag(self, name: str) -> Tag:
+        """One of the stream's tags, even of no items."""
+        return self.tags[name] if len(self) else Tag.null(0)
 
     def with_positive_weight(self) -> "Items":
         return self if self.weights.all() else self.take(np.flatnonzero(self.weights))
@@ -38,7 +46,8 @@ class Items:
     def copied(self) -> "Items":
         ids = None if self.ids is None else self.ids.copy()
         buckets = None if self.buckets is None else self.buckets.copy()
-        return Items(self.values.copy(), self.weights.copy(), self.indices.copy(), ids, buckets)
+        tags = {name: Tag(tag.codes.copy(), tag.values) for name, tag in self.tags.items()}
+        return Items(self.values.copy(), self.weights.copy(), self.indices.copy(), ids, buckets, tags)
 
     def widened(self) -> "Items":
         """The same items with float64 values."""
@@ -46,7 +55,7 @@ class Items:
 
     def shifted(self, offset: int) -> "Items":
         """The same items, arriving `offset` places later."""
-        return Items(self.values, self.weights, self.indices + offset, self.ids, self.buckets)
+        return replace(self, indices=self.indices + offset)
 
 
 def no_items(item_shape: tuple[int, ...]) -> Items:
@@ -66,6 +75,7 @@ def joined(parts: Sequence[Items]) -> Items:
         np.concatenate([part.indices for part in parts]),
         ids,
         np.concatenate(buckets) if (buckets := [p.buckets for p in parts if p.buckets is not None]) else None,
+        joined_tags([part.tags for part in parts]),
     )
 
 

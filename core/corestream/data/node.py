@@ -1,13 +1,14 @@
 """A node of the tree: everything that is kept of the items below it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from corestream.arrays import Floats, Ints
 from corestream.data.items import Items, joined
 from corestream.data.statistics import Statistics
+from corestream.data.tallies import Tallies
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +38,21 @@ class Node:
     cover: Cover
     """Bounds the largest distance, for k-center."""
     statistics: Statistics
+    tallies: Tallies = field(default_factory=dict)
+    """Exact, unless `statistics.removed`."""
 
     @property
     def exact(self) -> bool:
         """Whether the sample is still every item."""
         return len(self.items) == self.statistics.count and not self.statistics.removed
+
+    @property
+    def multiplicities(self) -> Floats:
+        """An estimate of how many items each sampled one stands for. They sum to the count."""
+        # Where every weight was 1, the weights say it best: they also count the copies of a repeated row.
+        is_unweighted = abs(self.statistics.weight - self.statistics.count) <= 1e-9 * self.statistics.count
+        guesses = self.items.weights if is_unweighted else 1 / self.inclusion
+        return guesses * (self.statistics.count / guesses.sum())
 
     def shifted(self, offset: int) -> "Node":
         """The same node, for items that arrived `offset` places later."""

@@ -1,13 +1,16 @@
 """What a method is given, and what it returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from corestream.arrays import Floats
+from corestream.arrays import Floats, Ints
+from corestream.data.tags import Tags, take_tags
 from corestream.kinds import Kind
-from corestream.numerics.sampling import Sample
+from corestream.methods.protection import Protection, protection_for
+from corestream.numerics.sampling import Sample, shares
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,18 @@ class Reduction:
     """The only source of randomness that a method may use."""
     served: bool
     """True for the coreset that users get, which is worth more work than a node."""
+    tags: Tags = field(default_factory=dict)
+
+    @cached_property
+    def protection(self) -> Protection:
+        """The floors and strata that keep small groups in a sample of this size."""
+        return protection_for(self.tags, self.weights, self.size)
+
+    def take(self, rows: Ints, weights: Floats) -> "Reduction":
+        """The same job on some of its items, which now have these weights."""
+        return replace(
+            self, values=self.values[rows], weights=shares(weights), tags=take_tags(self.tags, rows)
+        )
 
 
 Method = Callable[[Reduction], Sample]

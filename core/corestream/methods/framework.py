@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from corestream.arrays import Floats, Ints
-from corestream.numerics.sampling import Sample, sample_along
+from corestream.methods.protection import UNPROTECTED, Protection
+from corestream.numerics.sampling import Sample
 
 # Rows are sampled by sensitivity + max(1, this × total sensitivity) × share of the weight. Line 1 of the
 # algorithm has 1 there, against a total of hundreds, so few ordinary rows would be kept, with large weights.
@@ -14,7 +15,12 @@ UNIFORM_SHARE = 0.5
 
 
 def framework_sample(
-    weights: Floats, sensitivity: Floats, size: int, order: Ints, rng: np.random.Generator
+    weights: Floats,
+    sensitivity: Floats,
+    size: int,
+    order: Ints,
+    rng: np.random.Generator,
+    protection: Protection = UNPROTECTED,
 ) -> Sample:
     """Algorithm B.6 of the mixture paper, which is CORESET-FW in the line-set paper.
 
@@ -24,5 +30,5 @@ def framework_sample(
     """
     total = weights.sum()
     importance = sensitivity + max(1, UNIFORM_SHARE * sensitivity.sum()) * (weights / total)
-    sample = sample_along(order, importance, weights, size, rng)
+    sample = protection.sample_along(order, importance, weights, size, rng)
     return replace(sample, weights=sample.weights * (total / sample.weights.sum()))

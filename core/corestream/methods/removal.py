@@ -2,7 +2,7 @@
 
 What remains of a sample is a sample of what remains, so it only needs scaling to the new total weight.
 Sums cannot give back a row that nobody knows, and a minimum or maximum may be that row's own value. So the
-statistics are made again from the rows that the node still has, and are marked as estimates.
+statistics and tallies are made again from the rows that the node still has, and are marked as estimates.
 """
 
 import math
@@ -13,6 +13,8 @@ import numpy as np
 from corestream.arrays import Floats, Ints
 from corestream.data.items import Items, joined
 from corestream.data.node import Cover, Node, joined_covers
+from corestream.data.tags import group_labels
+from corestream.data.tallies import tallies_of
 from corestream.kinds import Kind
 from corestream.numerics.blas import serial_blas
 from corestream.numerics.repeats import group_copies
@@ -55,11 +57,13 @@ def node_without(kind: Kind, node: Node, indices: Ints, weights: Floats) -> Node
     covers = [Cover(outermost, node.cover.radii[~is_deleted])]
     if is_deleted.any():
         covers.append(kind.recenter_regions(node.cover.radii[is_deleted], known))
-    return Node(items, inclusion, groups, joined_covers(covers), statistics)
+    left = Node(items, inclusion, groups, joined_covers(covers), statistics)
+    tallies = tallies_of(items, np.maximum(left.multiplicities, 1))
+    return replace(left, tallies={name: tally for name, tally in tallies.items() if name in node.tallies})
 
 
 def _with_copies_in_place(sample: Items, others: Items, indices: Ints, weights: Floats) -> Items:
-    """The sample, in which one of `others` replaces each deleted item that has the same row.
+    """The sample, in which one of `others` replaces each deleted item that has the same row and tags.
 
     One sampled item can stand for all the copies of its row, and those must keep their weight.
     """
@@ -68,8 +72,10 @@ def _with_copies_in_place(sample: Items, others: Items, indices: Ints, weights: 
     others = others.take(np.flatnonzero(~np.isin(others.indices, sample.indices)))
     if not (len(rows) and len(others)):
         return sample
-    values = np.concatenate([sample.values[rows], others.values])
-    labels = group_copies(values.reshape(len(values), -1))[1].tolist()
+    both = joined([sample.take(rows), others])
+    labels = group_copies(np.column_stack([both.values.reshape(len(both), -1), *group_labels(both.tags)]))[
+        1
+    ].tolist()
     copy_of = {label: position for position, label in enumerate(labels[len(rows) :], len(sample))}
     chosen = np.arange(len(sample))
     new_weights = sample.weights.copy()

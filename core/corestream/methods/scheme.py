@@ -13,6 +13,9 @@ from corestream.arrays import Floats, Ints, widened
 from corestream.data.items import Batch, Items, joined
 from corestream.data.node import Node, joined_covers
 from corestream.data.statistics import merged_statistics
+from corestream.data.tag_input import checked_tags
+from corestream.data.tags import group_labels
+from corestream.data.tallies import merged_tallies, tallies_of
 from corestream.kinds import Kind, kind_for
 from corestream.limits import MAX_COVARIANCE_DIM
 from corestream.methods import Method, Reduction, method_for
@@ -59,11 +62,14 @@ class Scheme:
         factor = _RETAINED_PER_NODE if self.settings.retain else 1
         return min(factor * self.break_even(self.schedule.node(1)), self.schedule.leaf)
 
-    def batch(self, data: Any, weights: Any = None, ids: Any = None, time: Any = None) -> Batch:
+    def batch(
+        self, data: Any, weights: Any = None, ids: Any = None, time: Any = None, tags: Any = None
+    ) -> Batch:
         """A user's input, checked. The batch may share memory with it."""
         values = self.kind.values(data)
         count = len(values)
         items = Items(values, checked_weights(weights, count), np.arange(count), checked_ids(ids, count))
+        items = replace(items, tags=checked_tags(tags, count))
         stored = items if self.settings.retain else items.with_positive_weight()
         return Batch(stored, count, checked_times(time, count))
 
@@ -76,7 +82,7 @@ class Scheme:
             self.kind.cover,
         ]
         (kept, inclusion, groups), statistics, cover = together([partial(make, items) for make in makers])
-        return Node(kept, inclusion, groups, cover, statistics)
+        return Node(kept, inclusion, groups, cover, statistics, tallies_of(items))
 
     @serial_blas()
     def merged(self, nodes: Sequence[Node], size: int) -> Node:
@@ -86,7 +92,9 @@ class Scheme:
         # Equal batches give equal samples. Their rows are joined, or intervals would take their sampling
         # errors for independent ones.
         if len(items) > size and (
-            distinct := without_repeats(widened(items.values), items.weights, np.random.default_rng(0))
+            distinct := without_repeats(
+                widened(items.values), items.weights, np.random.default_rng(0), group_labels(items.tags)
+            )
         ):
             rows, weights = distinct
             items = replace(items.take(rows), weights=weights)
@@ -95,6 +103,7 @@ class Scheme:
             *self._reduced(items, size, inclusion),
             self.kind.thin_cover(joined_covers([node.cover for node in nodes])),
             merged_statistics([node.statistics for node in nodes]),
+            merged_tallies([node.tallies for node in nodes]),
         )
 
     def combined(self, parts: Sequence[Node | Items], size: int) -> Node:
@@ -128,7 +137,9 @@ class Scheme:
             shares = np.maximum(items.weights / total, _LEAST_SHARE)
             wide = items.widened()
             sample = self.method(
-                Reduction(self.kind, wide.values, shares, size, self.settings.k, self._rng(wide), served)
+                Reduction(
+                    self.kind, wide.values, shares, size, self.settings.k, self._rng(wide), served, items.tags
+                )
             )
             kept = normalized_weights(sample)
             # A sampled weight is share × total. Where the share was raised, the item's own weight takes the

@@ -4,7 +4,7 @@ import numpy as np
 
 from corestream.geometry.lloyd import greedy_seeds
 from corestream.methods.base import Reduction
-from corestream.numerics.sampling import Sample, sample_along, shares, shares_within
+from corestream.numerics.sampling import Sample, shares, shares_within
 
 
 def sensitivity_sample(job: Reduction) -> Sample:
@@ -17,4 +17,6 @@ def sensitivity_sample(job: Reduction) -> Sample:
     in_cluster = shares_within(labels, job.weights)
     approximation = 16 * (np.log2(job.k) + 2)  # The factor α within which k-means++ is of the optimum.
     sensitivity = approximation * (cost + 2 * np.bincount(labels, cost)[labels] * in_cluster) + 4 * in_cluster
-    return sample_along(job.rng.permutation(len(labels)), sensitivity, job.weights, job.size, job.rng)
+    return job.protection.sample_along(
+        job.rng.permutation(len(labels)), sensitivity, job.weights, job.size, job.rng
+    )

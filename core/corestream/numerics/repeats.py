@@ -1,9 +1,11 @@
 """Rows that occur more than once, which one row can stand for with no error at all."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
-from corestream.arrays import Floats, Ints, Reals, sums_by
+from corestream.arrays import Floats, Ints, Labels, Reals, sums_by
 from corestream.numerics.allocation import empty
 from corestream.numerics.compiled import kernel
 
@@ -12,10 +14,13 @@ _SUBSAMPLE = 1024
 _WORTHWHILE = 8
 
 
-def without_repeats(values: Floats, weights: Floats, rng: np.random.Generator) -> tuple[Ints, Floats] | None:
+def without_repeats(
+    values: Floats, weights: Floats, rng: np.random.Generator, labels: Iterable[Labels] = ()
+) -> tuple[Ints, Floats] | None:
     """One row for each distinct item and the weight of all its copies, or None if repeats are rare.
 
     The row is drawn from the copies by weight, so that its index and id are a fair sample of theirs.
+    Items that differ in any of `labels` are distinct.
     """
     bits = values.reshape(len(values), -1).view(np.uint64)
     subsample = (
@@ -27,6 +32,8 @@ def without_repeats(values: Floats, weights: Floats, rng: np.random.Generator) -
     if len(subsample) - len(distinct) < min(_WORTHWHILE, len(subsample) / 64):
         return None
     firsts, groups = _grouped(bits)
+    if columns := list(labels):
+        firsts, groups = _grouped(np.column_stack([groups, *columns]).view(np.uint64))
     totals = sums_by(groups, weights)
     return _drawn_copies(firsts, groups, weights, totals * rng.random(len(totals))), totals
 

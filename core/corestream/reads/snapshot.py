@@ -53,6 +53,7 @@ class Snapshot(Retained):
             weights=kept.weights,
             indices=kept.indices,
             ids=None if kept.ids is None else kept.ids.tolist(),
+            tags={name: kept.tag(name).tolist() for name in self.scheme.settings.tags or ()} or None,
         )
 
     @serial_blas()

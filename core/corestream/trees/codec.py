@@ -20,6 +20,7 @@ from corestream.data.statistics import Statistics
 from corestream.errors import DamagedData, NewerFormat
 from corestream.limits import MAX_DIM, MAX_LEVELS
 from corestream.settings import Settings, parse_settings
+from corestream.trees import tag_records
 from corestream.trees.head import Head, IdPage, LeafIndex, Manifest
 from corestream.trees.numbering import MOST_RUNS
 
@@ -59,6 +60,7 @@ class _Items(msgspec.Struct, tag="items", omit_defaults=True):
     ids: msgspec.Raw
     buckets: _Array | _Bucket | None = None
     """One number if all have it."""
+    tags: tag_records.TagRecords | None = None
 
 
 class _Statistics(msgspec.Struct):
@@ -74,13 +76,14 @@ class _Statistics(msgspec.Struct):
     """Left out if it is 0."""
 
 
-class _Node(msgspec.Struct, tag="node"):
+class _Node(msgspec.Struct, tag="node", omit_defaults=True):
     items: _Items
     inclusion: _Array
     groups: _Array
     cover: _Items
     radii: _Array
     statistics: _Statistics
+    tallies: tag_records.TallyRecords | None = None
 
 
 class _Settings(msgspec.Struct, tag="settings"):
@@ -188,6 +191,7 @@ def encode_node(node: Node) -> bytes:
             _items_record(node.cover.items),
             _array_record(node.cover.radii),
             _Statistics(statistics.count, statistics.weight, removed=removed, **arrays),
+            tag_records.tally_records(node.tallies),
         )
     )
 
@@ -213,6 +217,7 @@ def _node(record: _Node) -> Node:
         _array(record.groups, "<u2").astype(np.int64),
         Cover(_items(record.cover), _array(record.radii)),
         Statistics(statistics.count, statistics.weight, removed=statistics.removed or 0, **arrays),
+        tag_records.decode_tallies(record.tallies),
     )
     _check_shapes(node.items.weights.shape, node.inclusion.shape, node.groups.shape[:1])
     _check_shapes(node.cover.items.weights.shape, node.cover.radii.shape[:1])
@@ -329,13 +334,6 @@ def _is_map(value: msgspec.Raw) -> bool:
     return marker >> 4 == 0x8 or marker in (0xDE, 0xDF)
 
 
-def _list_length(value: msgspec.Raw) -> int:
-    """The length in a MessagePack list's header. For any other value, the result has no meaning."""
-    data = memoryview(value)
-    width = {0xDC: 2, 0xDD: 4}.get(data[0])
-    return data[0] & 0xF if width is None else int.from_bytes(data[1 : 1 + width])
-
-
 def _array_record(array: NDArray[Any], dtype: str = "<f8") -> _Array:
     return _Array(array.shape, np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data)
 
@@ -366,7 +364,9 @@ def _items_record(items: Items) -> _Items:
     )
     weights = float(items.weights[0]) if equal_weights else _array_record(items.weights)
     indices = int(items.indices[0]) if consecutive else _array_record(items.indices, "<i8")
-    return _Items(_values_record(items.values), weights, indices, ids, buckets)
+    return _Items(
+        _values_record(items.values), weights, indices, ids, buckets, tag_records.tag_records(items.tags)
+    )
 
 
 def _buckets_record(buckets: NDArray[np.int64]) -> _Array | int:
@@ -387,11 +387,12 @@ def _items(record: _Items) -> Items:
     else:
         buckets = None if record.buckets is None else _array(record.buckets, "<i8")
     _check_shapes(values.shape[:1], *(each.shape for each in (weights, indices, buckets) if each is not None))
+    tags = tag_records.decode_tags(record.tags, count)
     if record.ids == _NIL:
-        return Items(values, weights, indices, None, buckets)
-    _check_shapes(weights.shape, (_list_length(record.ids),))
+        return Items(values, weights, indices, None, buckets, tags)
+    _check_shapes(weights.shape, (tag_records.list_length(record.ids),))
     ids = np.array(_record(record.ids, list[str | int | None]), object)
-    return Items(values, weights, indices, ids, buckets)
+    return Items(values, weights, indices, ids, buckets, tags)
 
 
 def _check_count(record: _Items, most: float) -> None:

@@ -53,7 +53,8 @@ def _checked(part: Part, expected: type[P]) -> P:
 def bytes_in_memory(part: Node | Items) -> int:
     if isinstance(part, Items):
         ids = 0 if part.ids is None else _BYTES_PER_ID * len(part)
-        return part.values.nbytes + part.weights.nbytes + part.indices.nbytes + ids
+        tags = sum(tag.nbytes for tag in part.tags.values())
+        return part.values.nbytes + part.weights.nbytes + part.indices.nbytes + ids + tags
     arrays = (part.inclusion, part.groups, part.cover.radii, part.statistics.spread)
     items = bytes_in_memory(part.items) + bytes_in_memory(part.cover.items)
     return items + sum(array.nbytes for array in arrays) + _REPLICATE_BYTES_PER_ITEM * len(part.items)

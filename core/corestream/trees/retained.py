@@ -11,6 +11,7 @@ from corestream.arrays import Floats
 from corestream.data.items import Items, joined
 from corestream.data.node import Node
 from corestream.data.statistics import Statistics, merged_statistics
+from corestream.data.tallies import Tallies, merged_tallies, tallies_of
 from corestream.methods.scheme import Scheme
 from corestream.trees.head import Head
 
@@ -61,3 +62,11 @@ class Retained:
         if len(self.unreduced):
             parts.append(self.scheme.kind.statistics(self.unreduced))
         return merged_statistics(parts) if parts else None
+
+    @cached_property
+    def tallies(self) -> Tallies:
+        """The count and weight of each value of each counted tag. Empty while no item has weight."""
+        parts = [node.tallies for node in self.nodes]
+        if len(self.unreduced):
+            parts.append(tallies_of(self.unreduced))
+        return merged_tallies(parts) if parts else {}

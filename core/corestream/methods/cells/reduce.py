@@ -11,7 +11,7 @@ from corestream.methods.base import Reduction
 from corestream.methods.cells.points.strata import stratify_points
 from corestream.methods.cells.sets.strata import stratify_sets
 from corestream.methods.cells.strata import Strata
-from corestream.numerics.sampling import Sample, inclusion_probabilities, pivotal_sample
+from corestream.numerics.sampling import Sample, pivotal_sample
 
 # Each leaf of the k-d order holds about this many sampled rows. For a node, a finer order gains nothing.
 SAMPLES_PER_LEAF = 2.5
@@ -23,6 +23,6 @@ def stratify(job: Reduction) -> Strata:
 
 def sample_node(job: Reduction) -> Sample:
     strata = stratify(job)
-    probabilities = inclusion_probabilities(strata.sensitivity, job.size)
-    order = strata.order(probabilities, SAMPLES_PER_LEAF)
+    probabilities = job.protection.probabilities(strata.sensitivity, job.size)
+    order = job.protection.stratified(strata.order(probabilities, SAMPLES_PER_LEAF))
     return strata.calibrate(pivotal_sample(order, probabilities, job.weights, job.size, job.rng))

@@ -25,7 +25,7 @@ def dense_sample(job: Reduction) -> Sample:
         geometry.flats(job.values), job.weights, practical_constants(geometry), job.rng
     )
     return framework_sample(
-        job.weights, peeling.sensitivity, job.size, np.concatenate(peeling.groups), job.rng
+        job.weights, peeling.sensitivity, job.size, np.concatenate(peeling.groups), job.rng, job.protection
     )
 
 

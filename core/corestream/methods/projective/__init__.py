@@ -35,7 +35,7 @@ def projective_sample(job: Reduction) -> Sample:
         queues = cone_queues(job.values, job.weights, cells, job.rng)
         bounds = queued_sensitivities(job.weights, LINF_EPSILON, queues)
         order = np.concatenate(queues)
-    return framework_sample(job.weights, bounds, job.size, order, job.rng)
+    return framework_sample(job.weights, bounds, job.size, order, job.rng, job.protection)
 
 
 def grid_sensitivities(points: Floats, weights: Floats, k: int) -> Floats:
