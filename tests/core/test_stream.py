@@ -125,9 +125,9 @@ def test_five_far_rows_among_a_million_keep_their_weight(place):
     assert coreset.weights[coreset.points[:, 0] > 9000].sum() == pytest.approx(5, rel=0.1)
 
 
-def test_a_far_row_just_after_an_epoch_ends_shows_in_the_next_read():
+def test_a_far_row_just_after_the_tree_shrinks_to_a_root_shows_in_the_next_read():
     stream, rng = Stream(dim=2, size=50), np.random.default_rng(0)
-    while [(node.epoch, node.level) for node in stream.summary().nodes] != [(1, 0), (2, 1)]:
+    while [(node.epoch, node.level) for node in stream.summary().nodes] != [(0, 0)]:
         assert stream.add(rng.normal(size=(1024, 2))).version < 1000
     stream.coreset()
     count = stream.add([[1e4, 0]]).count

@@ -8,19 +8,39 @@ from corestream.errors import InvalidInput
 from corestream.limits import MAX_CORESET_NUMBERS, MAX_SIZE
 from corestream.settings import DEFAULT_DELTA, DEFAULT_SIZE, Settings
 
-# Nodes are larger than the served coreset, so that the tree adds little to its error:
+# A node of fixed size is larger than the served coreset, so that the tree adds little to its error:
 # node = max(size, min(max(NODE_PER_SERVED × size, SMALLEST_NODE), NODE_NUMBERS / numbers in an item)).
 NODE_PER_SERVED = 4
 SMALLEST_NODE = 1024
 NODE_NUMBERS = 400_000
 # Roll-ups and compacted buckets get this multiple of the node size, because a read may rest on only one.
 LONE_PER_NODE = 2
-# Leaves are much larger than nodes, so that most rows are touched once and never stored:
+# Its leaves are much larger, so that most rows are touched once and never stored:
 # leaf = max(2 × node, min(LEAF_PER_NODE × node, LEAF_NUMBERS / numbers in an item)).
 LEAF_PER_NODE = 8
 LEAF_NUMBERS = 3_200_000
-# A growing node stops here, so that it fits one Redis value even with the longest ids.
+# No node is larger, so that each fits one Redis value even with the longest ids.
 LARGEST_NODE = 2 * MAX_SIZE
+
+# The effective sample size that a stream keeps: the largest of ROWS_PER_CENTER × k, ROOT_PER_NODE × node and
+# ROOT_PER_SERVED × min(size, DEFAULT_SIZE), but at most ROOT_NUMBERS / numbers in an item.
+ROWS_PER_CENTER = 256
+ROOT_PER_NODE = 5
+ROOT_PER_SERVED = 16
+ROOT_NUMBERS = 50_000_000
+# A long tree of equal nodes has an effective sample size of about this many of them.
+NODES_PER_ROOT = 4
+# A tree is reduced to its root size once it holds this many times as many items.
+CAPACITY_PER_ROOT = 1.6
+# The buffer becomes a leaf at min(root / BUFFERS_PER_ROOT, LARGEST_BUFFER) items.
+BUFFERS_PER_ROOT = 5
+LARGEST_BUFFER = 8192
+# A node with a share w of the stream keeps root × w^exponent items. An exponent below 1 oversamples light
+# nodes, whose few rows are stratified and raked coarsely. Wide rows gain too little from either to repay it.
+SHARE_EXPONENT = 0.75
+WIDE_NUMBERS = 128
+# However light, a node keeps this many items, or a third of the buffer's if that is less.
+LIGHTEST_NODE = 512
 
 # With `epsilon`, the coreset has at least this size, as SIZE_CONSTANTS were fitted on no smaller ones.
 SMALLEST_SERVED = 200
@@ -39,6 +59,10 @@ class Schedule(Protocol):
     def leaf(self) -> int:
         """Items stay in the buffer, as sent, until there are this many."""
 
+    @property
+    def bulk_leaf(self) -> int:
+        """A large batch is cut into leaves of at least this many items."""
+
     def node(self, epoch: int) -> int:
         """The most items that a node of this epoch keeps: s(h) in Algorithm F.4."""
 
@@ -49,8 +73,45 @@ class FixedBudget:
     leaf: int
     per_node: int
 
+    @property
+    def bulk_leaf(self) -> int:
+        return self.leaf
+
     def node(self, epoch: int) -> int:
         return self.per_node
+
+
+@dataclass(frozen=True)
+class WeightedBudget:
+    """Node sizes that follow each node's share of the stream. trees/budget.py applies them."""
+
+    served: int
+    leaf: int
+    bulk_leaf: int
+    per_node: int
+    """Sets the size of roll-ups, which stand for several trees."""
+    root: int
+    """The size of a sample of the whole tree."""
+    exponent: float
+    lightest: int
+    largest: int
+    """The least and the greatest size of one node."""
+
+    @property
+    def capacity(self) -> int:
+        """A tree holds fewer items than this, beside `lightest` for each node."""
+        return round(CAPACITY_PER_ROOT * self.root)
+
+    def node(self, epoch: int) -> int:
+        return self.per_node
+
+    def size_for(self, share: float) -> int:
+        """The size of a node with this share of its tree.
+
+        It is rounded to a power of √2, so that a share from a slightly stale head usually gives the same.
+        """
+        steps = round(2 * self.exponent * math.log2(max(share, 1e-30)))
+        return min(max(round(self.root * 2 ** (min(steps, 0) / 2)), self.lightest), self.largest)
 
 
 @dataclass(frozen=True)
@@ -93,21 +154,52 @@ def schedule_for(settings: Settings, item_numbers: int) -> Schedule:
         accuracy = Accuracy(settings.epsilon, settings.delta or DEFAULT_DELTA, settings.k, constant)
         _check_affordable(accuracy, settings.method, min(most, MAX_SIZE))
         served = min(most, max(SMALLEST_SERVED, math.ceil(accuracy.size())))
-        budget = _fixed_budget(served, item_numbers)
-        return Halving(budget.served, budget.leaf, budget.per_node, accuracy, min(most, LARGEST_NODE))
+        budget = _fixed_budget(served, item_numbers, least_node=0)
+        return Halving(budget.served, budget.leaf, budget.per_node, accuracy, _largest_node(item_numbers))
     size = settings.size or DEFAULT_SIZE
     if size > most:
         raise InvalidInput(
             f"size is {size} and an item has {item_numbers} numbers; a coreset holds at most "
             f"{MAX_CORESET_NUMBERS} numbers, so size can be at most {most}"
         )
-    return _fixed_budget(size, item_numbers)
+    if settings.window is not None:  # A read has a tree for each bucket, so each needs less.
+        return _fixed_budget(size, item_numbers, ROWS_PER_CENTER * settings.k // NODES_PER_ROOT**2)
+    node = _fixed_budget(size, item_numbers, least_node=0).per_node
+    wanted = max(
+        ROWS_PER_CENTER * settings.k, ROOT_PER_NODE * node, ROOT_PER_SERVED * min(size, DEFAULT_SIZE)
+    )
+    root = min(wanted, ROOT_NUMBERS // item_numbers)
+    if settings.retain:  # A deletion rebuilds one path of the tree, whose nodes must each keep their size.
+        return _fixed_budget(size, item_numbers, root // (NODES_PER_ROOT + 1))
+    return _weighted_budget(size, item_numbers, root)
 
 
-def _fixed_budget(size: int, item_numbers: int) -> FixedBudget:
-    node = max(size, min(max(NODE_PER_SERVED * size, SMALLEST_NODE), NODE_NUMBERS // item_numbers))
+def _fixed_budget(size: int, item_numbers: int, least_node: int) -> FixedBudget:
+    usual = min(max(NODE_PER_SERVED * size, SMALLEST_NODE), NODE_NUMBERS // item_numbers)
+    # A leaf has up to four times a node's items, and must fit one Redis value too.
+    node = max(size, usual, min(least_node, _largest_node(item_numbers) // 4))
     leaf = max(2 * node, min(LEAF_PER_NODE * node, LEAF_NUMBERS // item_numbers))
     return FixedBudget(size, leaf, node)
+
+
+def _weighted_budget(size: int, item_numbers: int, root: int) -> WeightedBudget:
+    fixed = _fixed_budget(size, item_numbers, root // (NODES_PER_ROOT + 1))
+    largest = _largest_node(item_numbers)
+    leaf = min(root // BUFFERS_PER_ROOT, LARGEST_BUFFER, largest // 2)
+    return WeightedBudget(
+        served=size,
+        leaf=leaf,
+        bulk_leaf=max(leaf, min(fixed.leaf, largest // 2)),
+        per_node=fixed.per_node,
+        root=root,
+        exponent=SHARE_EXPONENT if item_numbers <= WIDE_NUMBERS else 1,
+        lightest=max(min(LIGHTEST_NODE, leaf // 3), 1),
+        largest=largest,
+    )
+
+
+def _largest_node(item_numbers: int) -> int:
+    return min(MAX_CORESET_NUMBERS // item_numbers, LARGEST_NODE)
 
 
 def _check_affordable(accuracy: Accuracy, method: str, most: int) -> None:

@@ -79,6 +79,9 @@ def load_trees(forest: Forest, trees: Sequence[Tree], span: Span, cache: Scope) 
     loaded: dict[_Input, Node | Items] = dict(
         zip(own, fetch(forest.source, Node, [*own.values()]), strict=True)
     )
+    if forest.scheme.settings.window is None:  # Its own segments are read raw, as its buffer is.
+        raw = {each: each.stored.key for each in inputs if each.raw_items and each.stored and not each.origin}
+        loaded.update(zip(raw, fetch(forest.source, Items, [*raw.values()]), strict=True))
     others = [each for each in inputs if each not in loaded]
     loaded.update(zip(others, _load(forest, others, cache, depth=0), strict=True))
     return [loaded[each] for each in inputs]

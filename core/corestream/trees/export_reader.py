@@ -211,7 +211,7 @@ def _checked_indices(data: bytes) -> Ints:
 
 def _most_items(scheme: Scheme) -> int:
     """More than any leaf, segment or node of such a stream has."""
-    return 4 * scheme.schedule.leaf + 2 * scheme.schedule.node(_LAST_EPOCH)
+    return 4 * scheme.schedule.bulk_leaf + 32 * scheme.schedule.node(_LAST_EPOCH)
 
 
 def _check_items(scheme: Scheme, origin: Origin, items: Items, least_weight: float = 5e-324) -> None:

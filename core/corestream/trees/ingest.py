@@ -1,18 +1,20 @@
 """Adding a batch. A batch smaller than a leaf joins the buffer, and any other goes straight to the trees."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
 from corestream.data.items import Batch, Items, by_bucket
+from corestream.methods.schedule import WeightedBudget
 from corestream.methods.scheme import Scheme
 from corestream.numerics.threads import together
 from corestream.results import Receipt
-from corestream.trees.head import OWN, Head
+from corestream.trees.budget import leaf_size
+from corestream.trees.head import OWN, Head, Tree
 from corestream.trees.transaction import Transaction
-from corestream.trees.tree import Leaf, epoch_of, push_leaf, split_into_leaves
+from corestream.trees.tree import Leaf, epoch_of, split_into_leaves
 from corestream.trees.windows import assign_buckets
 
 
@@ -57,17 +59,26 @@ class Prepared(msgspec.Struct, frozen=True):
 
 
 def _add_share(transaction: Transaction, share: _Share, first_index: int) -> None:
-    tree = transaction.tree((share.bucket, OWN, False))
-    tree = replace(
+    tree = _counting(transaction.tree((share.bucket, OWN, False)), share)
+    transaction.put(tree)
+    transaction.push_leaves(tree, share.leaves, first_index)
+
+
+def _counting(tree: Tree, share: _Share) -> Tree:
+    """The tree with the share in its totals."""
+    return replace(
         tree,
         count=tree.count + share.count,
         weight=tree.weight + share.weight,
         buffered=tree.buffered + share.buffered,
     )
-    transaction.put(tree)
-    for leaf in share.leaves:
-        tree = push_leaf(transaction.scheme, transaction.write_buffer, tree, leaf, first_index)
-        transaction.put(tree)  # After each leaf, which frees the nodes that its carry has merged.
+
+
+def _leaf_sizes(scheme: Scheme, tree: Tree, leaves: Sequence[Leaf]) -> list[int | None]:
+    """The sizes that the tree's next leaves will be reduced to."""
+    if isinstance(scheme.schedule, WeightedBudget):
+        return [leaf_size(scheme.schedule, tree, leaf) for leaf in leaves]
+    return [scheme.schedule.node(epoch_of(tree.leaves + i)) for i in range(len(leaves))]
 
 
 def prepare(scheme: Scheme, batch: Batch, head: Head, now: float) -> Prepared:
@@ -84,8 +95,12 @@ def prepare(scheme: Scheme, batch: Batch, head: Head, now: float) -> Prepared:
             shares[bucket] = replace(share, unreduced=own)
         else:
             leaves = split_into_leaves(scheme, own)
-            earlier = sum(tree.leaves for tree in head.trees if tree.place == (bucket, OWN, False))
-            reductions += [partial(leaf.node, scheme, epoch_of(i)) for i, leaf in enumerate(leaves, earlier)]
+            place = (bucket, OWN, False)
+            tree = next((tree for tree in head.trees if tree.place == place), Tree())
+            sizes = _leaf_sizes(scheme, _counting(tree, share), leaves)
+            reductions += [
+                partial(leaf.node, scheme, size) for leaf, size in zip(leaves, sizes, strict=True) if size
+            ]
             shares[bucket] = replace(share, leaves=tuple(leaves))
     together(reductions)
     return Prepared(batch.count, tuple(shares.values()), items if len(items) and is_small else None)

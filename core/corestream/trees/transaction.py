@@ -7,16 +7,18 @@ import msgspec
 from msgspec.structs import replace
 
 from corestream.data.items import Items, by_bucket, joined
+from corestream.methods.schedule import WeightedBudget
 from corestream.methods.scheme import Scheme
 from corestream.results import Receipt
 from corestream.trees.aging import compaction_bucket, expiry_bucket, has_current_totals
+from corestream.trees.budget import push_within_budget
 from corestream.trees.clock import Reading, trusted_time
 from corestream.trees.deletion_log import prune_log
 from corestream.trees.forest import Forest, manifest_pages
 from corestream.trees.head import OWN, Head, Manifest, Tree
 from corestream.trees.parts import NewPart, Source, WriteBuffer
 from corestream.trees.segments import add_to_trees
-from corestream.trees.tree import keys_in
+from corestream.trees.tree import Leaf, keys_in, push_leaf, split_into_leaves
 from corestream.trees.windows import bucket_at, span_of
 
 # With more trees in the head, updating the manifest once costs less than storing them with every write.
@@ -115,7 +117,19 @@ class Transaction(Forest):
 
     def flush_buffer(self, fewest_to_reduce: int) -> None:
         """Moves every buffered item to the tree of its bucket."""
-        self.add_to_own_trees(dict(by_bucket(self.take_buffer())), fewest_to_reduce, were_buffered=True)
+        items = self.take_buffer()
+        if self.scheme.settings.window is None:
+            tree = replace(self.tree((0, OWN, False)), buffered=0)
+            self.push_leaves(tree, split_into_leaves(self.scheme, items))
+        else:
+            self.add_to_own_trees(dict(by_bucket(items)), fewest_to_reduce, were_buffered=True)
+
+    def push_leaves(self, tree: Tree, leaves: Sequence[Leaf], offset: int = 0) -> None:
+        """Stores leaves which the tree's totals already count. `offset` is added to their indices."""
+        push = push_within_budget if isinstance(self.scheme.schedule, WeightedBudget) else push_leaf
+        for leaf in leaves:
+            tree = push(self.scheme, self.write_buffer, tree, leaf, offset)
+            self.put(tree)  # After each leaf, which frees the nodes that its carry has merged.
 
     def add_to_own_trees(
         self, items: dict[int, Items], fewest_to_reduce: int, were_buffered: bool = False

@@ -25,9 +25,8 @@ class Leaf:
     items: Items
     _nodes: dict[int, Node] = field(default_factory=dict)
 
-    def node(self, scheme: Scheme, epoch: int) -> Node | None:
+    def node(self, scheme: Scheme, size: int) -> Node | None:
         """None if no item has weight."""
-        size = scheme.schedule.node(epoch)
         if size not in self._nodes and len(weighted := self.items.with_positive_weight()):
             self._nodes[size] = scheme.leaf(weighted, size)
         return self._nodes.get(size)
@@ -40,7 +39,7 @@ def epoch_of(leaf: int) -> int:
 
 def split_into_leaves(scheme: Scheme, items: Items) -> list[Leaf]:
     """As many even parts as there are full leaves in the items, and at least one."""
-    parts = max(len(items) // scheme.schedule.leaf, 1)
+    parts = max(len(items) // scheme.schedule.bulk_leaf, 1)
     cuts = [len(items) * part // parts for part in range(parts + 1)]
     return [Leaf(items.take(slice(start, end))) for start, end in pairwise(cuts)]
 
@@ -73,7 +72,8 @@ def replace_leaves(
         epoch = epoch_of(number)
         nodes = list(leaves[number].nodes)
         if number in changed:
-            nodes[0] = write_buffer.put_node(tree.origin, Leaf(changed[number]).node(scheme, epoch), epoch, 0)
+            node = Leaf(changed[number]).node(scheme, scheme.schedule.node(epoch))
+            nodes[0] = write_buffer.put_node(tree.origin, node, epoch, 0)
             leaves[number] = _put_leaf(write_buffer, tree, changed[number], nodes)
             rebuilt.add((number, 0))
         for level in range(len(nodes) - 1):
@@ -112,7 +112,7 @@ def _carry(
     """The tree with the leaf's node carried into its roots, and with `retain` what its leaf index gains."""
     epoch = epoch_of(tree.leaves)
     roots = list(tree.entries)
-    node = leaf.node(scheme, epoch)
+    node = leaf.node(scheme, scheme.schedule.node(epoch))
     path = [node and node.shifted(offset)]  # By level, the nodes from the leaf up to the new root.
     while roots and (roots[-1].epoch, roots[-1].level) == (epoch, len(path) - 1):
         path.append(_parent(scheme, write_buffer.node(roots.pop()), path[-1], epoch))

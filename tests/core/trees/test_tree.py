@@ -29,7 +29,7 @@ class Growing:
     """A different size in each epoch, so that a node made for the wrong epoch shows."""
 
     served = 8
-    leaf = LEAF
+    leaf = bulk_leaf = LEAF
 
     def node(self, epoch):
         return 16 + 2 * epoch
