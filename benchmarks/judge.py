@@ -29,13 +29,15 @@ class Judge:
                 self.mixtures.append(mixture.fit(some / self.unit))
         self.exact = self.costs(rows, np.ones(len(rows)))
 
+    def row_costs(self, points):
+        """(2, queries, n): each row's k-means costs, and its φ under the mixtures."""
+        standard = (points - self.origin) / self.unit
+        squared = [cdist(points, centers, "sqeuclidean").min(1) for centers in self.centers]
+        return np.array([squared, [_log_z(model) - model.score_samples(standard) for model in self.mixtures]])
+
     def costs(self, points, weights):
         """(2, queries): the k-means costs, and φ of the mixtures."""
-        standard = (points - self.origin) / self.unit
-        squared = [weights @ cdist(points, centers, "sqeuclidean").min(1) for centers in self.centers]
-        return np.array(
-            [squared, [weights @ (_log_z(model) - model.score_samples(standard)) for model in self.mixtures]]
-        )
+        return self.row_costs(points) @ weights
 
     def errors(self, points, weights):
         """The largest relative error of a k-means cost, and of a mixture's φ."""
