@@ -1,6 +1,6 @@
 """The Python client of a corestream service, blocking and asynchronous."""
 
-from corestream import CorestreamError, EmptyStream, Incompatible, InvalidInput, Stopped, TooLarge
+from corestream import CorestreamError, EmptyStream, Incompatible, InvalidInput, NotSaved, Stopped, TooLarge
 from corestream.results import StreamInfo, Update
 from corestream_client.clients import AsyncClient, Client
 from corestream_client.errors import (
@@ -28,6 +28,7 @@ __all__ = [
     "Item",
     "ItemsRefused",
     "NotFound",
+    "NotSaved",
     "RemoteStream",
     "ServiceError",
     "Stopped",

@@ -59,7 +59,7 @@ def checked_rows(
     if is_input(items, settings):
         source = Input(items, settings, weights, ids, time, sets, options)
         with closing(iter(source)) as chunks:
-            return _spooled(chunks), source.remarks
+            return spooled(chunks), source.remarks
     refuse_options(sets, options)
     values = _checked_values(kind_for(settings), items)
     count = len(values)
@@ -67,7 +67,7 @@ def checked_rows(
     return Rows(values, weights, compact_ids(ids, count), checked_times(time, count)), {}
 
 
-def _spooled(chunks: Iterator[Rows]) -> Rows:
+def spooled(chunks: Iterator[Rows]) -> Rows:
     """The chunks as one. If there are several, their coordinates are kept in a temporary file."""
     first = list(islice(chunks, 2))
     if len(first) == 1:
@@ -144,5 +144,6 @@ def read_coreset(body: bytes, kind: Kind) -> Coreset:
             values=arrays[kind.key],
             weights=arrays["weights"],
             indices=arrays["indices"],
+            scores=arrays.get("scores"),
             ids=msgspec.json.decode(arrays["ids_json"].data) if "ids_json" in arrays else ids,
         )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import httpx
 
-from corestream import CorestreamError, InvalidInput, TooLarge
+from corestream import CorestreamError, InvalidInput, NotSaved, TooLarge
 from corestream.arrays import Floats
 from corestream.errors import FIELDS
 
@@ -22,6 +22,10 @@ class Unauthorized(ServiceError):
 
 class NotFound(ServiceError, LookupError):
     """There is no such stream."""
+
+
+class NotSavedThere(NotFound, NotSaved):
+    """The stream has no such model or monitor."""
 
 
 class Conflict(ServiceError):
@@ -77,6 +81,8 @@ def error_for(response: httpx.Response, conflict: type[CorestreamError] = Confli
         fields |= {name: problem[name] for name in FIELDS if name in problem}
         if fields.get("code") == "unknown_stream":
             fields["remedy"] = f'create it with client.create("{problem["stream"]}", dim=…)'
+        if fields.get("code") in ("unknown_model", "unknown_monitor"):
+            error_type = NotSavedThere
         error = (Conflict if fields.get("code") == STREAM_REPLACED else error_type)(**fields)
     else:  # From a proxy or another program, whose 404 says nothing about a stream.
         error = (ServiceError if error_type is NotFound else error_type)(

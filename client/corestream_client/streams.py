@@ -19,6 +19,8 @@ from corestream import (
     Evaluation,
     Incompatible,
     InvalidInput,
+    ModelInfo,
+    Predictions,
     Receipt,
     Stopped,
     Summary,
@@ -26,8 +28,9 @@ from corestream import (
 )
 from corestream.errors import shown
 from corestream.io.rows import Rows
+from corestream.limits import DEFAULT_TOP
 from corestream.reprs import short_repr
-from corestream.results import Bookmark, Exportable, StreamInfo, Update
+from corestream.results import Bookmark, Exportable, ModelList, StreamInfo, Update
 from corestream.validation.times import Moment, time_text
 from corestream_client.bodies import checked_rows, read_coreset
 from corestream_client.deliveries import Delivery
@@ -35,6 +38,7 @@ from corestream_client.errors import Unavailable
 from corestream_client.events import updates
 from corestream_client.exports import mapped, whole_or_not_at_all
 from corestream_client.links import StreamLink, path_step
+from corestream_client.predictions import model_path, predict
 from corestream_client.producers import release_ticket, take_ticket
 from corestream_client.runtimes import Asyncio, Facade, blocking, finish
 from corestream_client.session import JSON, Buffer, Call, Model, Session, json_body
@@ -176,13 +180,13 @@ class AsyncRemoteStream:
         return await self._link.ask(Call("GET", f"{self._path}/summary", _range(since, until)), Summary)
 
     async def evaluate(
-        self, query: "Query | Mapping[str, Any]", *, since: Moment = None, until: Moment = None
+        self, query: "Query | Mapping[str, Any] | str", *, since: Moment = None, until: Moment = None
     ) -> Evaluation:
         """The cost of a model on the whole stream, with a lower and an upper bound.
 
         Args:
             query: A mapping such as `{"type": "kmeans", "centers": [[0, 0], [5, 5]]}`, a query object such as
-                `KMeansQuery`, or the `model` of a fit.
+                `KMeansQuery`, the `model` of a fit, or the name of a saved model.
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
         """
@@ -191,7 +195,7 @@ class AsyncRemoteStream:
         return await self._link.ask(call, Evaluation)
 
     async def trend(
-        self, query: "Query | Mapping[str, Any]", *, since: Moment = None, until: Moment = None
+        self, query: "Query | Mapping[str, Any] | str", *, since: Moment = None, until: Moment = None
     ) -> Trend:
         """The cost of a model on each bucket of the stream's window.
 
@@ -208,6 +212,7 @@ class AsyncRemoteStream:
         request: "Fit | Mapping[str, Any]",
         stop: threading.Event | None = None,
         *,
+        save: str | None = None,
         since: Moment = None,
         until: Moment = None,
     ) -> "Fitted":
@@ -216,14 +221,19 @@ class AsyncRemoteStream:
         Args:
             request: A mapping such as `{"type": "gmm", "k": 5}`, or a request object such as `MixtureFit`.
             stop: Setting it ends the fit with Stopped.
+            save: A name under which to save the model, as `save_model` does with the same range.
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
         """
         from corestream.queries import Fitted, parse_fit
+        from corestream.queries.references import saved_name
 
+        if isinstance(request, Mapping) and (start := saved_name(request.get("init"))) is not None:
+            request = {**request, "init": await self.model(start)}
         body = json_body(parse_fit(request))
+        parameters = {"save": save, **_range(since, until)}
         path = f"{self._path}/fit"
-        call = Call("POST", path, _range(since, until), body=body, timeout=_FIT_TIMEOUT, conflict=EmptyStream)
+        call = Call("POST", path, parameters, body=body, timeout=_FIT_TIMEOUT, conflict=EmptyStream)
         if stop is None:
             return await self._link.ask(call, Fitted)
         fitting = asyncio.ensure_future(self._link.ask(call, Fitted))
@@ -234,6 +244,81 @@ class AsyncRemoteStream:
             raise Stopped("the fit was stopped")
         finally:
             fitting.cancel()
+
+    async def save_model(
+        self,
+        name: str,
+        model: "Query | Mapping[str, Any] | str",
+        *,
+        since: Moment = None,
+        until: Moment = None,
+    ) -> ModelInfo:
+        """Keeps a model with the stream, in place of any of that name. Exports have it.
+
+        Args:
+            name: 1 to 128 letters, digits, ".", "_" and "-".
+            model: As for `evaluate`.
+            since: The start of the range whose scores `predict` takes its percentiles from.
+            until: The end of that range.
+        """
+        call = Call("PUT", model_path(self._link, name), _range(since, until), body=_query_body(model))
+        return await self._link.ask(call, ModelInfo)
+
+    async def model(self, name: str) -> "Query":
+        """A saved model, or NotSaved.
+
+        Args:
+            name: As it was given to `save_model`.
+        """
+        from corestream.queries import parse_query
+
+        return parse_query((await self._link.send(Call("GET", model_path(self._link, name)))).json())
+
+    async def models(self) -> list[ModelInfo]:
+        """The saved models in order of name, each with the range that its percentiles are from."""
+        return (await self._link.ask(Call("GET", f"{self._path}/models"), ModelList)).models
+
+    async def delete_model(self, name: str) -> None:
+        """Removes a saved model, or raises NotSaved.
+
+        Args:
+            name: As it was given to `save_model`.
+        """
+        await self._link.send(Call("DELETE", model_path(self._link, name), done_if_repeated=(404,)))
+
+    async def predict(
+        self, model: str, items: Any, *, sets: str | None = None, **options: Any
+    ) -> Predictions:
+        """Each item's label, score and percentile under a saved model. Nothing is added.
+
+        Args:
+            model: The name of a saved model.
+            items: As for `add`. A table needs only the model's columns. An array has either the stream's
+                columns or the model's.
+            sets: For a table of points or lines: the column that tells which rows make one set.
+            options: How to read a table, as for `add`.
+        """
+        return await predict(self._link, model, items, sets, options)
+
+    async def outliers(
+        self,
+        model: "Query | Mapping[str, Any] | str",
+        top: int = DEFAULT_TOP,
+        *,
+        since: Moment = None,
+        until: Moment = None,
+    ) -> Coreset:
+        """The retained items that cost a model most, worst first, with their `scores`.
+
+        Args:
+            model: As for `evaluate`.
+            top: How many to list, up to 10,000.
+            since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
+            until: The end of that range. A read covers every bucket that overlaps the range.
+        """
+        parameters = {"top": top, "format": "npz", **_range(since, until)}
+        call = Call("POST", f"{self._path}/outliers", parameters, body=_query_body(model))
+        return read_coreset((await self._link.send(call)).content, self._link.kind)
 
     def watch(self) -> AsyncGenerator[Update, None]:
         """Where the stream stands now, and then each new version, until the stream is deleted."""
@@ -326,8 +411,10 @@ class AsyncRemoteStream:
 
 def _query_body(query: object) -> list[bytes]:
     from corestream.queries import parse_query
+    from corestream.queries.references import SavedModel, saved_name
 
-    return json_body(parse_query(query))
+    name = saved_name(query)
+    return json_body(parse_query(query) if name is None else SavedModel(model=name))
 
 
 def _range(since: Moment, until: Moment) -> dict[str, str]:
@@ -353,6 +440,12 @@ class RemoteStream(Facade[AsyncRemoteStream]):
     summary = blocking(AsyncRemoteStream.summary)
     evaluate = blocking(AsyncRemoteStream.evaluate)
     trend = blocking(AsyncRemoteStream.trend)
+    save_model = blocking(AsyncRemoteStream.save_model)
+    model = blocking(AsyncRemoteStream.model)
+    models = blocking(AsyncRemoteStream.models)
+    delete_model = blocking(AsyncRemoteStream.delete_model)
+    predict = blocking(AsyncRemoteStream.predict)
+    outliers = blocking(AsyncRemoteStream.outliers)
     export = blocking(AsyncRemoteStream.export)
     export_to = blocking(AsyncRemoteStream.export_to)
     merge = blocking(AsyncRemoteStream.merge)
@@ -382,6 +475,7 @@ class RemoteStream(Facade[AsyncRemoteStream]):
         request: "Fit | Mapping[str, Any]",
         stop: threading.Event | None = None,
         *,
+        save: str | None = None,
         since: Moment = None,
         until: Moment = None,
     ) -> "Fitted":
@@ -390,17 +484,18 @@ class RemoteStream(Facade[AsyncRemoteStream]):
         Args:
             request: A mapping such as `{"type": "gmm", "k": 5}`, or a request object such as `MixtureFit`.
             stop: Another thread may set it to end the fit with Stopped.
+            save: A name under which to save the model, as `save_model` does with the same range.
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
         """
         if stop is None:
-            return finish(self._inner.fit(request, since=since, until=until))
+            return finish(self._inner.fit(request, save=save, since=since, until=until))
 
         async def stoppable() -> "Fitted":
             link = self._inner._link
             async with aclosing(Session(link.session.options, Asyncio)) as session:
                 twin = AsyncRemoteStream(StreamLink(session, link.name, link.settings, link.identity))
-                return await twin.fit(request, stop, since=since, until=until)
+                return await twin.fit(request, stop, save=save, since=since, until=until)
 
         # A blocking read cannot be cancelled. The loop gets a thread, as this one may be running a loop.
         with ThreadPoolExecutor(1) as pool:

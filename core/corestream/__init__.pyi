@@ -5,6 +5,7 @@ from .errors import DamagedData as DamagedData
 from .errors import EmptyStream as EmptyStream
 from .errors import Incompatible as Incompatible
 from .errors import InvalidInput as InvalidInput
+from .errors import NotSaved as NotSaved
 from .errors import Stopped as Stopped
 from .errors import TooLarge as TooLarge
 from .models.gmm import MixtureFit as MixtureFit
@@ -22,6 +23,8 @@ from .results import Coreset as Coreset
 from .results import Deleted as Deleted
 from .results import Evaluation as Evaluation
 from .results import Info as Info
+from .results import ModelInfo as ModelInfo
+from .results import Predictions as Predictions
 from .results import Receipt as Receipt
 from .results import Summary as Summary
 from .results import Trend as Trend

@@ -122,6 +122,10 @@ class EmptyStream(CorestreamError):
     """A request that needs items, made of a stream that has none of positive weight."""
 
 
+class NotSaved(CorestreamError, LookupError):
+    """The name of a model or a monitor that the stream does not have."""
+
+
 class Stopped(CorestreamError):
     """A fit that was asked to stop before it had finished."""
 

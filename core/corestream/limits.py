@@ -33,6 +33,14 @@ MAX_QUERY_CENTERS = 10_000
 # Five full covariances of 1,536 columns, which as JSON also fill the largest body.
 MAX_QUERY_NUMBERS = 12_000_000
 
+DEFAULT_TOP = 100
+MAX_OUTLIERS = 10_000
+
+# Of what is saved with one stream. The largest model has room for 1,000 centres of 4,096 columns, as JSON.
+MAX_SAVED = {"model": 100, "monitor": 32}
+MAX_SAVED_BYTES = {"model": 2**27, "monitor": 2**16}
+MAX_SAVED_TOTAL_BYTES = 2**28
+
 MAX_BUCKETS = 100_000
 MAX_WINDOW_SECONDS = 100 * 366 * 86_400
 # A sender's clock may be this far ahead, or one bucket if that is more.

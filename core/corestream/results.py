@@ -169,6 +169,48 @@ class Evaluation(Ranged):
     """Mixtures: scikit-learn's `score`."""
 
 
+class SavedInfo(Reply):
+    """Something that is saved with a stream."""
+
+    name: str
+    saved_at: datetime
+
+
+class ModelInfo(Ranged, SavedInfo):
+    """A saved model. The totals, the range and the filter are those of the items behind its percentiles."""
+
+    type: str
+    columns: list[str] | None = None
+    """The model's columns, unless they are the stream's or have no names."""
+    where: dict[str, list[str]] | None = None
+
+
+class ModelList(Reply):
+    models: list[ModelInfo]
+    """In order of name."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictions:
+    """What a saved model says of each item."""
+
+    labels: Ints
+    """The centre or component that serves it."""
+    scores: Floats
+    """Its cost, negated, as from `score_samples`. Anomalies score lowest."""
+    percentiles: Floats | None
+    """The part of the stream's weight, 0 to 100, that scored higher when the model was saved. None if the
+    stream had no weight then."""
+    saved_at: datetime
+    """When that was, which tells this model from others that have had its name."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __repr__(self) -> str:
+        return short_repr("Predictions", vars(self).items())
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Coreset:
     """Real items of the stream in order of arrival, with weights that sum to the stream's."""
@@ -190,6 +232,10 @@ class Coreset:
     """On a stream with a window, the range that was covered."""
     tags: dict[str, list[str | int | bool | None]] | None = None
     """On a stream with tags, each item's value of each."""
+
+    scores: Floats | None = None
+    """Only from `outliers`, whose items come worst first: each one's cost, negated. There `exact` says that
+    every item was searched, and the weights are only those of the items listed."""
 
     def __len__(self) -> int:
         return len(self.weights)

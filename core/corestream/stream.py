@@ -10,17 +10,33 @@ from copy import deepcopy
 from itertools import chain, islice
 from typing import Any, Never, Self
 
+from msgspec.structs import replace
+
 from corestream.cache import Cache, Scope
 from corestream.data.items import Batch
 from corestream.errors import items_from
 from corestream.io.inputs import Input, is_input, refuse_options
 from corestream.io.rows import Rows
+from corestream.limits import DEFAULT_TOP
 from corestream.methods.scheme import scheme_for
 from corestream.queries import Fit, Fitted, Query
+from corestream.reads.outliers import find_outliers
+from corestream.reads.saved_models import info_of, model_record
 from corestream.reads.snapshot import Snapshot, checked_size
 from corestream.reads.view import View
 from corestream.reprs import short_repr
-from corestream.results import Coreset, Deleted, Evaluation, Exportable, Info, Receipt, Summary, Trend
+from corestream.results import (
+    Coreset,
+    Deleted,
+    Evaluation,
+    Exportable,
+    Info,
+    ModelInfo,
+    Predictions,
+    Receipt,
+    Summary,
+    Trend,
+)
 from corestream.settings import Settings, Window, parse_settings
 from corestream.trees import codec
 from corestream.trees.aging import is_maintenance_due
@@ -33,9 +49,11 @@ from corestream.trees.head import Head
 from corestream.trees.ingest import prepare
 from corestream.trees.memory_store import MemoryStore
 from corestream.trees.merging import merge_for
+from corestream.trees.saved import Unsave, save_for
 from corestream.trees.step import Write, step
 from corestream.trees.transaction import Change
 from corestream.trees.windows import kept_span, span_of
+from corestream.validation.names import checked_name
 from corestream.validation.times import Moment
 
 Clock = Callable[[], float]
@@ -142,9 +160,10 @@ class Stream:
         settings, head, parts, buffer, clock = state
         Stream.__init__(self, clock=clock, **codec.decode_settings(settings).model_dump(exclude_none=True))
         # Copies of an unused stream each keep a new identity, so that merging takes them for separate ones.
-        if (found := codec.decode_head(head)).version:
-            stored = {key: codec.decode_part(data) for key, data in parts.items()}
-            self._memory = MemoryStore(found, stored, list(map(codec.decode_items, buffer)))
+        if not (found := codec.decode_head(head)).version:
+            found = replace(self._memory.head, saved=found.saved, monitors=found.monitors)
+        stored = {key: codec.decode_part(data) for key, data in parts.items()}
+        self._memory = MemoryStore(found, stored, list(map(codec.decode_items, buffer)))
 
     @property
     def settings(self) -> Settings:
@@ -289,19 +308,21 @@ class Stream:
         return self.snapshot(since=since, until=until).summary()
 
     def evaluate(
-        self, query: Query | Mapping[str, Any], *, since: Moment = None, until: Moment = None
+        self, query: Query | Mapping[str, Any] | str, *, since: Moment = None, until: Moment = None
     ) -> Evaluation:
         """The cost of a model on the whole stream, with a lower and an upper bound.
 
         Args:
             query: A mapping such as `{"type": "kmeans", "centers": [[0, 0], [5, 5]]}`, a query object such as
-                `KMeansQuery`, or the `model` of a fit.
+                `KMeansQuery`, the `model` of a fit, or the name of a saved model.
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
         """
         return self.snapshot(since=since, until=until).evaluate(query)
 
-    def trend(self, query: Query | Mapping[str, Any], *, since: Moment = None, until: Moment = None) -> Trend:
+    def trend(
+        self, query: Query | Mapping[str, Any] | str, *, since: Moment = None, until: Moment = None
+    ) -> Trend:
         """The cost of a model on each bucket of the stream's window.
 
         Args:
@@ -316,6 +337,7 @@ class Stream:
         request: Fit | Mapping[str, Any],
         stop: threading.Event | None = None,
         *,
+        save: str | None = None,
         since: Moment = None,
         until: Moment = None,
     ) -> Fitted:
@@ -325,10 +347,83 @@ class Stream:
             request: A mapping such as `{"type": "gmm", "k": 5}`, or a request object such as `MixtureFit`.
                 The class of each type documents its fields.
             stop: Another thread may set it to end the fit with Stopped.
+            save: A name under which to save the model, as `save_model` does with the same range.
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
         """
-        return self.snapshot(since=since, until=until).fit(request, stop)
+        if save is not None:
+            checked_name("model", save)
+        snapshot = self.snapshot(since=since, until=until)
+        fitted = snapshot.fit(request, stop)
+        if save is not None:
+            self.apply(save_for(model_record(save, fitted.model, snapshot, self._clock())))
+        return fitted
+
+    def save_model(
+        self, name: str, model: Query | Mapping[str, Any] | str, *, since: Moment = None, until: Moment = None
+    ) -> ModelInfo:
+        """Keeps a model with the stream, in place of any of that name. Exports and pickles have it.
+
+        Args:
+            name: 1 to 128 letters, digits, ".", "_" and "-".
+            model: As for `evaluate`.
+            since: The start of the range whose scores `predict` takes its percentiles from.
+            until: The end of that range.
+        """
+        snapshot = self.snapshot(since=since, until=until)
+        save = save_for(model_record(name, snapshot.saved.query(model), snapshot, self._clock()))
+        self.apply(save)
+        return info_of(save.entry)
+
+    def model(self, name: str) -> Query:
+        """A saved model, or NotSaved.
+
+        Args:
+            name: As it was given to `save_model`.
+        """
+        return self._view().saved.query({"model": name}).model_copy(deep=True)
+
+    def models(self) -> list[ModelInfo]:
+        """The saved models in order of name, each with the range that its percentiles are from."""
+        return self._view().saved.infos()
+
+    def delete_model(self, name: str) -> None:
+        """Removes a saved model, or raises NotSaved.
+
+        Args:
+            name: As it was given to `save_model`.
+        """
+        self.apply(Unsave("model", name))
+
+    def predict(self, model: str, items: Any, *, sets: str | None = None, **options: Any) -> Predictions:
+        """Each item's label, score and percentile under a saved model. Nothing is added.
+
+        Args:
+            model: The name of a saved model.
+            items: As for `add`. A table needs only the model's columns. An array has either the stream's
+                columns or the model's.
+            sets: For a table of points or lines: the column that tells which rows make one set.
+            options: How to read a table, as for `add`.
+        """
+        return self._view().saved.predictor(model).predict_input(items, sets, options)
+
+    def outliers(
+        self,
+        model: Query | Mapping[str, Any] | str,
+        top: int = DEFAULT_TOP,
+        *,
+        since: Moment = None,
+        until: Moment = None,
+    ) -> Coreset:
+        """The retained items that cost a model most, worst first, with their `scores`.
+
+        Args:
+            model: As for `evaluate`.
+            top: How many to list, up to 10,000.
+            since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
+            until: The end of that range. A read covers every bucket that overlaps the range.
+        """
+        return find_outliers(self._view(since, until), model, top)
 
     def export(self) -> bytes:
         """The stream's whole state, for `merge` and `restore`."""

@@ -31,7 +31,7 @@ def test_the_examples_of_the_docs_page_work_in_its_order(service):
             (last if method == "delete" else calls).extend((method, url, body, operation) for body in bodies)
     assert len(calls) >= 15
     settings = next(body for method, _, body, _ in calls if method == "put")
-    for method, url, body, operation in calls + last:
+    for method, url, body, operation in calls + last[::-1]:
         for source in (body or {}).get("streams", ()):  # The example's name says to make them first.
             checked(service.http.put(f"/v1/streams/{source}", json=settings))
         response = service.http.request(method, url, json=body)

@@ -9,6 +9,7 @@ from corestream.io.json.structs import batch_type, coreset_type
 from corestream.io.limits import check_numbers
 from corestream.io.options import OPTIONS, parse_table_options
 from corestream.io.outputs import OUTPUTS, write_coreset
+from corestream.io.predictions import PredictionsJson, write_predictions
 from corestream.kinds import KINDS, holds_points
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "TABLES",
     "BodyReader",
     "Gunzipped",
+    "PredictionsJson",
     "TableBatch",
     "batch_type",
     "check_numbers",
@@ -35,4 +37,5 @@ __all__ = [
     "parse_table_options",
     "read_document",
     "write_coreset",
+    "write_predictions",
 ]

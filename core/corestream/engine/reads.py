@@ -6,7 +6,12 @@ from corestream.models.kmeans import KMeansFit
 from corestream.queries import FITS, QUERIES, Fitted, parse_fit
 from corestream.queries.base import AnyQuery, SumQuery
 from corestream.queries.fit import AnyFit, Fit
+from corestream.queries.predict_inputs import refuse_skipping
+from corestream.queries.predictor import Predictor
+from corestream.queries.references import SavedModel, saved_name
+from corestream.reads.outliers import find_outliers
 from corestream.reads.rollups import extent_of
+from corestream.reads.saved_models import SavedModels, model_record
 from corestream.reads.snapshot import checked_size
 from corestream.reads.view import View
 
@@ -22,9 +27,16 @@ __all__ = [
     "KMeansFit",
     "KernelKMeansFit",
     "MixtureFit",
+    "Predictor",
+    "SavedModel",
+    "SavedModels",
     "SumQuery",
     "View",
     "checked_size",
     "extent_of",
+    "find_outliers",
+    "model_record",
     "parse_fit",
+    "refuse_skipping",
+    "saved_name",
 ]

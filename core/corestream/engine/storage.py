@@ -29,8 +29,10 @@ from corestream.trees.ingest import Prepared, prepare
 from corestream.trees.lineage import includes
 from corestream.trees.merging import Merge, merge_for
 from corestream.trees.parts import bytes_in_memory
+from corestream.trees.saved import Save, Unsave, save_for
+from corestream.trees.saved_parts import Saved
 from corestream.trees.step import Idle, Write, step
-from corestream.trees.transaction import Change
+from corestream.trees.transaction import Change, Transaction
 from corestream.trees.windows import Span, kept_span, span_of
 
 __all__ = [
@@ -51,8 +53,12 @@ __all__ = [
     "Prepared",
     "Read",
     "RecordOrKey",
+    "Save",
+    "Saved",
     "Scheme",
     "Span",
+    "Transaction",
+    "Unsave",
     "WatchedClock",
     "Write",
     "bytes_in_memory",
@@ -75,6 +81,7 @@ __all__ = [
     "load_record",
     "merge_for",
     "prepare",
+    "save_for",
     "scheme_for",
     "span_of",
     "step",

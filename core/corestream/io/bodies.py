@@ -6,10 +6,10 @@ from typing import Any, Protocol
 from corestream.data.items import Batch
 from corestream.errors import InvalidInput
 from corestream.io import npy
-from corestream.io.formats import JSON_VALUES, MEDIA_TYPES, START_BYTES, format_of
+from corestream.io.formats import JSON_VALUES, MEDIA_TYPES, START_BYTES, TABLES, format_of
 from corestream.io.json.batches import read_batch
 from corestream.io.options import TableOptions
-from corestream.io.rows import remarks_on
+from corestream.io.rows import Rows, remarks_on
 from corestream.io.tables.table import Table
 from corestream.settings import Settings
 
@@ -43,18 +43,22 @@ class BodyReader:
 
     def __call__(self, body: bytearray, stream: HasSettings) -> Batch:
         settings = stream.settings
+        if self.format not in TABLES:
+            return self.rows(body, settings).at_time(self.time).batch(settings)
+        table = self._table(body)
+        batch = table.whole(settings).at_time(self.time).batch(settings)
+        parts = {each.name: getattr(batch, each.name) for each in fields(batch)}
+        return TableBatch(**parts, remarks=remarks_on(table, self.options))
+
+    def rows(self, body: bytearray, settings: Settings) -> Rows:
+        """Every item of the body, with those of weight 0."""
         if self.format == "json":
-            rows = read_batch(body, settings)
-        elif self.format == "npy":
-            rows = npy.read_array(body, settings)
-        elif self.format == "npz":
-            rows = npy.read_archive(body, settings, self.most_bytes)
-        else:
-            table = self._table(body)
-            batch = table.whole(settings).at_time(self.time).batch(settings)
-            parts = {each.name: getattr(batch, each.name) for each in fields(batch)}
-            return TableBatch(**parts, remarks=remarks_on(table, self.options))
-        return rows.at_time(self.time).batch(settings)
+            return read_batch(body, settings)
+        if self.format == "npy":
+            return npy.read_array(body, settings)
+        if self.format == "npz":
+            return npy.read_archive(body, settings, self.most_bytes)
+        return self._table(body).whole(settings)
 
     def _table(self, body: bytearray) -> Table:
         import pyarrow as pa

@@ -205,6 +205,8 @@ def write_coreset(coreset: Coreset, settings: Settings) -> bytes:
     names = ("version", "count", "total_weight", "exact", "weights", "indices")
     arrays: dict[str, Any] = {coreset.key: coreset.values} | {name: getattr(coreset, name) for name in names}
     arrays |= time_range(coreset)
+    if coreset.scores is not None:
+        arrays["scores"] = coreset.scores
     if coreset.ids is not None:
         arrays["ids"] = _id_array(coreset.ids)
         if arrays["ids"].tolist() != coreset.ids:

@@ -90,12 +90,17 @@ def checked_table(name: str, data: Any, dim: int) -> Reals:
     if isinstance(data, list | tuple):
         for i, row in enumerate(data):
             if hasattr(row, "__len__") and len(row) != dim:
-                raise InvalidInput(f"has {len(row)} values; the stream has {dim} columns", path=(name, i))
+                raise InvalidInput(
+                    f"has {len(row)} values; the stream has {dim} columns", path=(name, i), code="wrong_width"
+                )
     table = item_array(name, data)
     if table.shape == (0,):
         return table.reshape(0, dim)
     if table.ndim != 2:
         raise InvalidInput(f"{name} has shape {table.shape}; the stream takes rows, in the shape (n, {dim})")
     if table.shape[1] != dim:
-        raise InvalidInput(f"{name} has {table.shape[1]} values in each row; the stream has {dim} columns")
+        raise InvalidInput(
+            f"{name} has {table.shape[1]} values in each row; the stream has {dim} columns",
+            code="wrong_width",
+        )
     return table

@@ -66,7 +66,8 @@ class PointSetReader:
         if list(array.shape[2:]) != element_shape:
             raise InvalidInput(
                 f"{self.key} has shape {array.shape}; the stream takes sets of m {self._noun}s, "
-                f"in the shape (n, m, {', '.join(map(str, element_shape))})"
+                f"in the shape (n, m, {', '.join(map(str, element_shape))})",
+                code="wrong_width",
             )
         if array.shape[1] == size:
             return array
@@ -165,7 +166,9 @@ def _check_vector(path: tuple[str | int, ...], vector: Any, dim: int) -> None:
     if not _is_list(vector):
         raise InvalidInput(f"is {shown(vector)}; it must be a list of {dim} numbers", path=path)
     if len(vector) != dim:
-        raise InvalidInput(f"has {len(vector)} values; the stream has {dim} columns", path=path)
+        raise InvalidInput(
+            f"has {len(vector)} values; the stream has {dim} columns", path=path, code="wrong_width"
+        )
     if real_array(path, vector).ndim > 1:
         raise InvalidInput(f"is {shown(vector[0])}; it must be a number", path=(*path, 0))
 

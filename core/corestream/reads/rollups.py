@@ -181,7 +181,7 @@ def _load(forest: Forest, inputs: Sequence[_Input], cache: Scope, depth: int) ->
     stored = iter(fetch_readable(forest.source, [each.stored for each in missing if each.stored]))
     for each in missing:
         if each.stored:
-            part = _with_indices_here(next(stored), each.origin)
+            part = with_indices_here(next(stored), each.origin)
         else:
             checkpoint()
             children = _load(forest, each.children, cache, depth + 1)
@@ -199,7 +199,7 @@ def _load(forest: Forest, inputs: Sequence[_Input], cache: Scope, depth: int) ->
     return [loaded[each] for each in inputs]
 
 
-def _with_indices_here(part: Node | Items, origin: Origin | None) -> Node | Items:
+def with_indices_here(part: Node | Items, origin: Origin | None) -> Node | Items:
     if origin is None:
         return part
 

@@ -9,7 +9,8 @@ from corestream.data.items import Items
 from corestream.errors import InvalidInput
 from corestream.methods.scheme import Scheme
 from corestream.numerics.blas import serial_blas
-from corestream.queries import Fitted, parse_fit, parse_query
+from corestream.queries import Fitted, parse_fit
+from corestream.reads.saved_models import SavedModels
 from corestream.reprs import short_repr
 from corestream.results import Coreset, Evaluation, NodeInfo, Summary
 from corestream.trees.head import Entry, Tree
@@ -31,12 +32,27 @@ def checked_size(scheme: Scheme, size: object) -> int:
     return int(size)
 
 
+def coreset_of(retained: Retained, kept: Items, exact: bool) -> Coreset:
+    """The reply that has these items."""
+    return Coreset(
+        **retained.totals,
+        exact=exact,
+        key=retained.scheme.kind.key,
+        values=kept.values,
+        weights=kept.weights,
+        indices=kept.indices,
+        ids=None if kept.ids is None else kept.ids.tolist(),
+        tags={name: kept.tag(name).tolist() for name in retained.scheme.settings.tags or ()} or None,
+    )
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Snapshot(Retained):
     trees: tuple[Tree, ...] = field(kw_only=True)
     """The trees as they are stored. Where there are many, `nodes` has roll-ups of them."""
     buffered: Items = field(kw_only=True)
     """Those of the `unreduced` items that are in the buffer."""
+    saved: SavedModels = field(kw_only=True)
 
     def __repr__(self) -> str:
         return short_repr("Snapshot", self.totals.items())
@@ -45,16 +61,7 @@ class Snapshot(Retained):
         size = checked_size(self.scheme, size)
         items = self.items()
         kept = self.scheme.served(items, size)
-        return Coreset(
-            **self.totals,
-            exact=self.exact and len(items) <= size,
-            key=self.scheme.kind.key,
-            values=kept.values,
-            weights=kept.weights,
-            indices=kept.indices,
-            ids=None if kept.ids is None else kept.ids.tolist(),
-            tags={name: kept.tag(name).tolist() for name in self.scheme.settings.tags or ()} or None,
-        )
+        return coreset_of(self, kept, exact=self.exact and len(items) <= size)
 
     @serial_blas()
     def summary(self) -> Summary:
@@ -81,12 +88,12 @@ class Snapshot(Retained):
 
     @serial_blas()
     def evaluate(self, query: object) -> Evaluation:
-        return parse_query(query).evaluate(self)
+        return self.saved.query(query).evaluate(self)
 
     @serial_blas()
     def fit(self, request: object, stop: threading.Event | None = None) -> Fitted:
         """Raises Stopped soon after `stop` is set."""
-        return parse_fit(request).run(self, Work(stop))
+        return parse_fit(self.saved.with_start(request)).run(self, Work(stop))
 
     def _node_infos(self) -> list[NodeInfo]:
         """A segment is listed as a leaf of its tree's current epoch, and the buffer at level -1."""

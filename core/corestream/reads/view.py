@@ -16,9 +16,9 @@ from corestream.data.items import Items, by_bucket, joined, no_items
 from corestream.data.node import Node
 from corestream.errors import InvalidInput
 from corestream.numerics.blas import serial_blas
-from corestream.queries import parse_query
 from corestream.queries.base import SumQuery, checked_cost
-from corestream.reads.rollups import load_trees
+from corestream.reads.rollups import load_trees, with_indices_here
+from corestream.reads.saved_models import SavedModels
 from corestream.reads.snapshot import Snapshot
 from corestream.results import BucketCost, Trend
 from corestream.trees.forest import Forest
@@ -59,12 +59,36 @@ class View:
             covered=self._covered(),
             trees=tuple(self._trees),
             buffered=buffered,
+            saved=self.saved,
         )
+
+    @property
+    def saved(self) -> SavedModels:
+        return SavedModels(self.forest, self.cache)
+
+    def without_items(self) -> Retained:
+        """The scheme and the totals of the range, for a read that goes through `stored_parts`."""
+        scheme = self.forest.scheme
+        return Retained(scheme, self.head, (), no_items(scheme.kind.item_shape), self._covered())
+
+    @property
+    def stored_items(self) -> int:
+        """How many items the samples of `stored_parts` have."""
+        return sum(tree.buffered + sum(each.items for each in tree.readable) for tree in self._trees)
+
+    def stored_parts(self) -> Iterator[Node | Items]:
+        """The buffer, and then every node and segment, with no roll-ups. Only a few are held at a time."""
+        yield replace(self._buffered(), buckets=None)
+        # Newest first, as writers replace those parts soonest.
+        origins = {each: tree.origin for tree in reversed(self._trees) for each in reversed(tree.readable)}
+        for group in _groups_to_fetch(list(origins)):
+            for each, part in zip(group, fetch_readable(self.forest.source, group), strict=True):
+                yield with_indices_here(part, self.forest.origins.get(origins[each]))
 
     @serial_blas()
     def trend(self, query: object) -> Trend:
         """A query's cost on each bucket that has weight."""
-        model = parse_query(query)
+        model = self.saved.query(query)
         scheme = self.forest.scheme
         if scheme.settings.window is None:
             raise InvalidInput("a trend needs a stream with the setting window, and this one has none")
@@ -72,9 +96,8 @@ class View:
             raise InvalidInput("a trend needs a query whose cost is a sum; evaluate k-center on each range")
         buffered = self._buffered()
         stored = [each for tree in self._trees for each in tree.readable]
-        empty = Retained(scheme, self.head, (), no_items(scheme.kind.item_shape), self._covered())
-        count = len(buffered) + sum(each.items for each in stored)
-        costs_of = model.bounded_cost_function(empty, count, "a shorter range")
+        empty = self.without_items()
+        costs_of = model.bounded_cost_function(empty, self.stored_items, "a shorter range")
 
         def cost_of(items: Items) -> float:
             with np.errstate(over="ignore", invalid="ignore"):

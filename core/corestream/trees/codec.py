@@ -23,6 +23,7 @@ from corestream.settings import Settings, parse_settings
 from corestream.trees import tag_records
 from corestream.trees.head import Head, IdPage, LeafIndex, Manifest
 from corestream.trees.numbering import MOST_RUNS
+from corestream.trees.saved_parts import Saved, SavedIndex
 
 BOOKMARKS_PER_RECORD = 1000
 FORMAT_VERSION = 2
@@ -103,6 +104,8 @@ class Export(msgspec.Struct, tag="export"):
     deletions: _Count = 0
     bookmarks: _Count = 0
     """The numbers of ExportedOrigin, ExportedTree, ExportedDeletions and ExportedBookmarks records."""
+    saved: _Count = 0
+    """The number of Saved records, which follow the trees."""
 
 
 class ExportedOrigin(msgspec.Struct, tag="origin"):
@@ -153,7 +156,7 @@ class ExportedTree(msgspec.Struct, tag="tree"):
 Outline = Export | ExportedOrigin | ExportedDeletions | ExportedBookmarks | ExportedTree
 """The records of an export other than its parts."""
 
-Part = Node | Items | Manifest | LeafIndex | IdPage
+Part = Node | Items | Manifest | LeafIndex | IdPage | Saved | SavedIndex
 """What is stored under a key of its own."""
 
 Data = bytes | bytearray | memoryview
@@ -161,7 +164,7 @@ Read = Callable[[int], Data]
 """Gives the next so many bytes, and fewer only at the end."""
 Record = TypeVar("Record")
 
-_Part = _Node | _Items | Manifest | LeafIndex | IdPage
+_Part = _Node | _Items | Manifest | LeafIndex | IdPage | Saved | SavedIndex
 
 
 def checksum_of(data: bytes) -> str:

@@ -15,12 +15,14 @@ from corestream.arrays import Ints
 from corestream.data.items import Items
 from corestream.data.node import Node
 from corestream.errors import DamagedData, InvalidInput, TooLarge
-from corestream.limits import MAX_MAGNITUDE, MAX_OUTLINE_BYTES, MAX_WEIGHT
+from corestream.limits import MAX_MAGNITUDE, MAX_OUTLINE_BYTES, MAX_SAVED, MAX_WEIGHT
 from corestream.methods.scheme import Scheme
 from corestream.settings import Settings
 from corestream.trees import codec, lineage
 from corestream.trees.codec import Data, Export, ExportedDeletions, ExportedOrigin, ExportedTree, Read, Record
 from corestream.trees.head import LoggedDeletions, Origin
+from corestream.trees.saved import check_saved
+from corestream.trees.saved_parts import Saved
 from corestream.validation.checks import check_range, checked_ids
 
 # Far more than any stream has seen, and far enough below 2^63 that merges cannot overflow an index.
@@ -62,7 +64,7 @@ def _as_invalid_input() -> Iterator[None]:
 
 
 class ExportReader:
-    """Reads an export in order. The export is known to be sound only once `trees` has come to its end."""
+    """Reads an export in order. The export is known to be sound only once `saved` has come to its end."""
 
     @_as_invalid_input()
     def __init__(self, read: Read) -> None:
@@ -77,6 +79,8 @@ class ExportReader:
         self.settings = codec.unpacked_settings(export.settings)
         self.identity = export.identity
         self._trees = export.trees
+        self._saved = export.saved
+        _require(export.saved <= sum(MAX_SAVED.values()), "it has too many models and monitors")
         self.origins = {each.identity: each for each in (self._origin() for _ in range(export.origins))}
         _require(len(self.origins) == export.origins, "an origin is listed twice")
         _require(self.identity in self.origins, "its own origin is missing")
@@ -105,8 +109,20 @@ class ExportReader:
                 self._charge(_BYTES_PER_PART * self._unread)
                 yield tree
                 self._skip(self._unread)
-            _require(not self._read(1), "it goes on after its last record")
             _require(all(each.are_disjoint() for each in self._indices.values()), "an item is there twice")
+
+    def saved(self) -> Iterator[Saved]:
+        """The models and monitors, which follow the trees."""
+        names = set()
+        with _as_invalid_input():
+            for _ in range(self._saved):
+                record = codec.decode_outline(self._record(codec.labelled_size(self._read)), Saved)
+                check_saved(record)
+                _require((record.sort, record.name) not in names, f"a {record.sort} is there twice")
+                names.add((record.sort, record.name))
+                self._charge(len(record.description))
+                yield record
+            _require(not self._read(1), "it goes on after its last record")
 
     def nodes(self, scheme: Scheme, tree: ExportedTree) -> Iterator[Node]:
         with _as_invalid_input():

@@ -19,6 +19,7 @@ from corestream.trees.forest import Forest
 from corestream.trees.head import Origin, Tree
 from corestream.trees.numbering import own_runs
 from corestream.trees.parts import Source
+from corestream.trees.saved import saved_index
 from corestream.trees.tree import stored_leaves
 from corestream.trees.windows import Span
 
@@ -52,6 +53,7 @@ def export_records(
     deletions = [ExportedDeletions(*astuple(entry)) for entry in forest.deletion_log.values()]
     step = codec.BOOKMARKS_PER_RECORD
     groups = [ExportedBookmarks(list(bookmarks[i : i + step])) for i in range(0, len(bookmarks), step)]
+    saved = [entry.key for entry in saved_index(forest).entries]
     first = Export(
         codec.packed_settings(forest.scheme.settings),
         head.identity,
@@ -61,9 +63,10 @@ def export_records(
         trees=len(trees),
         deletions=len(deletions),
         bookmarks=len(groups),
+        saved=len(saved),
     )
     outline: list[codec.Outline] = [first, *map(_exported_origin, origins), *deletions, *groups]
-    return [*map(codec.encode_outline, outline), *(record for tree in trees for record in tree)]
+    return [*map(codec.encode_outline, outline), *(record for tree in trees for record in tree), *saved]
 
 
 def _exported_origin(origin: Origin) -> ExportedOrigin:

@@ -214,3 +214,7 @@ class Head(msgspec.Struct, frozen=True, tag="head"):
     """With a window: the trusted time of the last commit, in Unix seconds; see clock.py."""
     jump: float = 0.0
     """A later reading of the clock that was not yet trusted at that commit, or 0."""
+    saved: str = ""
+    """The key of the SavedIndex, if the stream has a saved model or a monitor."""
+    monitors: int = 0
+    """How many monitors it has, so that a sweep finds them from the head alone."""

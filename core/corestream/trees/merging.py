@@ -27,6 +27,8 @@ from corestream.trees.lineage import includes, shared_indices
 from corestream.trees.logged_deletion import delete_logged
 from corestream.trees.numbering import assign_indices
 from corestream.trees.parts import NewPart, SpillingBuffer, Stage
+from corestream.trees.saved import adopt_saved, put_saved
+from corestream.trees.saved_parts import SavedEntry
 from corestream.trees.segments import append_segment, put_segment
 from corestream.trees.transaction import Transaction
 from corestream.trees.tree import Leaf, build_tree
@@ -49,6 +51,7 @@ class _Import:
     can_delete: bool
     """Whether the source has `retain`, so that a newer state of it may lack items that an older one had."""
     bookmarks: Sequence[ExportedBookmark]
+    saved: Sequence[SavedEntry]
 
     def apply(
         self, transaction: Transaction, made: Mapping[str, NewPart], overwrite: bool
@@ -67,6 +70,7 @@ class _Import:
             deleted += _apply_tombstones(transaction, self.origins[identity], held[identity])
         if self.can_delete and newer.keys() & held.keys():
             transaction.update(deletions=transaction.head.deletions + 1)
+        adopt_saved(transaction, self.saved)
         transaction.recount()
         return sum(tree.count for identity in newer for tree in self.trees[identity]), bool(newer or deleted)
 
@@ -183,8 +187,14 @@ def _read_export(
         if sent.origin in trees and sent.bucket in live:
             trees[sent.origin].append(_read_tree(scheme, write_buffer, export, sent))
         write_buffer.spill()
+    saved = []
+    for record in export.saved():
+        saved.append(put_saved(write_buffer, record))
+        write_buffer.spill()
     own_lineage = own.lineage if own else b""
-    return _Import(origins, trees, export.deletion_log, own_lineage, export.settings.retain, export.bookmarks)
+    return _Import(
+        origins, trees, export.deletion_log, own_lineage, export.settings.retain, export.bookmarks, saved
+    )
 
 
 def _read_tree(

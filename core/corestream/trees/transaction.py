@@ -63,7 +63,7 @@ class Transaction(Forest):
         self._flushed = False
         self._manifest_is_stale = False
 
-    def update(self, **fields: int | float | bytes) -> None:
+    def update(self, **fields: int | float | bytes | str) -> None:
         """Sets fields of the head."""
         self.head = replace(self.head, **fields)
 
@@ -75,7 +75,7 @@ class Transaction(Forest):
         """Adds or replaces a tree. The caller updates the head's totals, or calls `recount`."""
         old = self.tree(tree.place)
         if (old.entries, old.leaf_index, old.segments) != (tree.entries, tree.leaf_index, tree.segments):
-            self._replace_parts(keys_in(self.source, old), keys_in(self.source, tree))
+            self.replace_parts(keys_in(self.source, old), keys_in(self.source, tree))
         self._in_head[tree.place] = tree
         if (window := self.scheme.settings.window) is not None:
             # Compaction waits for the next bucket, so that it does not depend on how writes are grouped.
@@ -85,7 +85,7 @@ class Transaction(Forest):
 
     def remove(self, tree: Tree) -> None:
         """Removes a tree that has no items in the buffer. The caller calls `recount`."""
-        self._replace_parts(keys_in(self.source, self.tree(tree.place)), set())
+        self.replace_parts(keys_in(self.source, self.tree(tree.place)), set())
         self._in_head.pop(tree.place, None)
         self._in_manifest.pop(tree.place, None)
 
@@ -186,11 +186,11 @@ class Transaction(Forest):
         keys = [self.write_buffer.put(OWN, page) for page in pages]
         if len(keys) > 1:
             keys.append(self.write_buffer.put(OWN, Manifest(pages=tuple(keys))))
-        self._replace_parts(set(self.manifest), set(keys))
+        self.replace_parts(set(self.manifest), set(keys))
         self.head = replace(self.head, manifest=keys[-1] if keys else "")
         self._in_head = {tree.place: tree for tree in newest}
 
-    def _replace_parts(self, old: set[str], new: set[str]) -> None:
+    def replace_parts(self, old: set[str], new: set[str]) -> None:
         """Notes that the parts with the keys `new` take the place of those with the keys `old`."""
         removed = old - new
         never_stored = removed & self._added

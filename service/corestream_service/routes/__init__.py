@@ -9,6 +9,9 @@ from corestream_service.routes import (
     merges,
     metrics,
     models,
+    outliers,
+    predictions,
+    saved_models,
     streams,
 )
 
@@ -18,6 +21,9 @@ ROUTERS = (
     coresets.router,
     events.router,
     models.router,
+    outliers.router,
+    saved_models.router,
+    predictions.router,
     merges.router,
     deletions.router,
     health.router,

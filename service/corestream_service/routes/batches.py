@@ -33,7 +33,7 @@ _TIME_PARAMETER = {
     "description": "One time for the whole batch, as RFC 3339 or Unix seconds. The default is now.",
     "schema": {"type": "string"},
 }
-_TABLE_PARAMETERS = [
+TABLE_PARAMETERS = [
     {
         "name": name,
         "in": "query",
@@ -42,13 +42,17 @@ _TABLE_PARAMETERS = [
     }
     for name, option in OPTIONS.items()
 ]
+BATCH_BODY = request_body(
+    schema_per_kind(batch_type), _EXAMPLES, {media: BINARY for media in MEDIA_TYPES.values() if media != JSON}
+)
 
 
-def _reader(request: Request) -> BodyReader:
+def body_reader(request: Request, ignored: str = "") -> BodyReader:
     """The parameters are read here, since declaring them all to FastAPI would slow every small batch."""
     format = FORMATS[body_type(request, FORMATS)]
     most_bytes = context_of(request).config.max_body_mb * MEGABYTE
     given = request.query_params.multi_items() if request.scope["query_string"] else []
+    given = [pair for pair in given if pair[0] != ignored]
     if format == "csv" and "encoding" not in dict(given) and (charset := body_charset(request)):
         given.append(("encoding", charset))
     if not given:
@@ -65,18 +69,11 @@ def _reader(request: Request) -> BodyReader:
 @router.post(
     "/{name}/batches",
     response_model=Receipt,
-    openapi_extra={
-        "parameters": [*WRITE_PARAMETERS, _TIME_PARAMETER, *_TABLE_PARAMETERS],
-        **request_body(
-            schema_per_kind(batch_type),
-            _EXAMPLES,
-            {media: BINARY for media in MEDIA_TYPES.values() if media != JSON},
-        ),
-    },
+    openapi_extra={"parameters": [*WRITE_PARAMETERS, _TIME_PARAMETER, *TABLE_PARAMETERS], **BATCH_BODY},
 )
 async def post_batch(request: Request, name: Name) -> Response:
     """A batch is stored whole or not at all, and is on disk before the reply."""
-    reader = _reader(request)
+    reader = body_reader(request)
     write = write_request(request, await read_body(request), reader, reader.manner)
     heavy = reader.format in ("arrow", "parquet")  # However small, these may unpack to the largest size.
     return json_response(json_bytes(await context_of(request).add(name, write, heavy=heavy)))

@@ -1,6 +1,5 @@
 """What the routes of streams share."""
 
-import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import lru_cache
 from typing import Annotated, Any
@@ -16,7 +15,7 @@ from starlette.responses import Response
 
 from corestream import CorestreamError, InvalidInput
 from corestream.engine.formats import JSON
-from corestream.engine.validation import shown
+from corestream.engine.validation import NAME, NAME_RULE, shown
 from corestream_service.context import context_of
 from corestream_service.routes.headers import preconditions_of
 from corestream_service.store.preconditions import NO_PRECONDITIONS
@@ -24,24 +23,24 @@ from corestream_service.web.access import only_reads
 
 UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "If-None-Match has the current ETag"}}
 
-_NAME = re.compile(r"[A-Za-z0-9._-]{1,128}")
 _REMEMBERED_URLS = 1024
 _LONGEST_REMEMBERED_QUERY = 256
 
 
 def _checked_name(name: str) -> str:
-    if not _NAME.fullmatch(name):
-        raise ValueError(
-            f"{shown(name)} must be 1 to 128 of the letters A-Z and a-z, digits, '.', '_' and '-'"
-        )
+    if not NAME.fullmatch(name):
+        raise ValueError(f"{shown(name)} must be {NAME_RULE}")
     return name
 
 
+def name_in_path(example: str) -> Any:
+    return Path(
+        json_schema_extra={"pattern": f"^{NAME.pattern}$"}, openapi_examples={example: {"value": example}}
+    )
+
+
 NameText = Annotated[str, AfterValidator(_checked_name)]
-Name = Annotated[
-    NameText,
-    Path(json_schema_extra={"pattern": f"^{_NAME.pattern}$"}, openapi_examples={"demo": {"value": "demo"}}),
-]
+Name = Annotated[NameText, name_in_path("demo")]
 
 
 class _StrictRoute(APIRoute):

@@ -5,37 +5,33 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 
 from corestream import Summary
-from corestream.engine.formats import JSON, MEDIA_TYPES, OUTPUTS, coreset_type, gzipped, write_coreset
+from corestream.engine.formats import JSON, MEDIA_TYPES, gzipped, write_coreset
 from corestream.engine.reads import View, checked_size
 from corestream.engine.storage import Span
 from corestream_service.context import context_of
 from corestream_service.routes.answers import answer_to
 from corestream_service.routes.common import Name, json_bytes, stream_router
+from corestream_service.routes.formats import CORESET_CONTENT, Format
 from corestream_service.routes.ranges import Since, Until
 from corestream_service.scheduling.reads import Question
 from corestream_service.store.demands import ReadSize
 from corestream_service.store.state import State
 from corestream_service.web.media import is_unchanged, output_name, takes_gzip
-from corestream_service.web.openapi import BINARY, schema_per_kind
 
 router = stream_router("Read")
 
 _UNCHANGED: dict[int | str, dict[str, Any]] = {304: {"description": "If-None-Match has the current ETag"}}
 _WORTH_PACKING = ("json", "csv")  # Binary floats hardly shrink.
-_CONTENT = {MEDIA_TYPES[name]: BINARY for name in OUTPUTS}
-_CONTENT[JSON] = {"schema": schema_per_kind(coreset_type)}
 
 
-@router.get("/{name}/coreset", responses={200: {"content": _CONTENT}, **_UNCHANGED})
+@router.get("/{name}/coreset", responses={200: {"content": CORESET_CONTENT}, **_UNCHANGED})
 async def get_coreset(
     request: Request,
     name: Name,
     size: Annotated[
         int | None, Query(description="The most items. The default is the stream's size.")
     ] = None,
-    format: Annotated[
-        str | None, Query(description=f"One of {', '.join(OUTPUTS)}. Overrides Accept.")
-    ] = None,
+    format: Format = None,
     since: Since = None,
     until: Until = None,
 ) -> Response:

@@ -20,7 +20,17 @@ from corestream.engine.reads import (
     extent_of,
 )
 from corestream.engine.runtime import SECONDS_PER_WORK, Demand, parallelism, reserve
-from corestream.engine.storage import MAX_COLUMNS, Head, Items, Prepared, Scheme, Write, bytes_in_memory
+from corestream.engine.storage import (
+    MAX_COLUMNS,
+    Head,
+    Items,
+    Prepared,
+    Save,
+    Scheme,
+    Unsave,
+    Write,
+    bytes_in_memory,
+)
 from corestream.limits import MAX_COVARIANCE_DIM, MAX_QUERY_NUMBERS
 from corestream_service.config import MEGABYTE
 
@@ -62,6 +72,11 @@ _ENCODE = {
 }
 _ENCODE_BINARY = _Rate(Demand(1e-7, 100), Demand(2e-8, 24))
 
+_PREDICTED = Demand(1e-7, 120)
+_PREDICTED_TEXT = Demand(4e-7, 240)
+
+# A fitted number takes about 20 bytes, and a short one as few as 4.
+_BYTES_PER_JSON_VALUE = 12
 _BODY_BYTE = Demand(5e-9, 1)
 _PLANNED_PART = Demand(2e-5, 1024)
 _MERGE = Demand(0.1, 50 * MEGABYTE)
@@ -75,6 +90,22 @@ def parsing(body_bytes: int) -> Demand:
 def document(values: int) -> Demand:
     """Of parsing a query or the like."""
     return DOCUMENT_VALUE * values
+
+
+def values_in(json_bytes: int) -> int:
+    """About how many values a model has whose JSON is this long."""
+    return 1 + json_bytes // _BYTES_PER_JSON_VALUE
+
+
+def saved_record(size: int) -> Demand:
+    """Of storing or fetching a saved model, which is held as a record, as bytes and as a command."""
+    return _BODY_BYTE * 4 * size
+
+
+def predicting(scheme: Scheme, items: int, work_per_item: float, format: str) -> Demand:
+    """Of scoring a parsed batch, and writing three numbers for each item."""
+    reply = _PREDICTED_TEXT if format in _ENCODE else _PREDICTED
+    return _COPY.of(2 * items, scheme) + (reply + Demand(work_per_item * SECONDS_PER_WORK)) * items
 
 
 def preparing(scheme: Scheme, items: Items) -> Demand:
@@ -91,6 +122,8 @@ def preparing(scheme: Scheme, items: Items) -> Demand:
 
 def committing(scheme: Scheme, head: Head, writes: Sequence[Write], compacts: bool) -> Demand:
     """Of one step of the tree. `compacts` says that old buckets are due to be reduced or dropped."""
+    if not compacts and all(isinstance(write, Save | Unsave) for write in writes):
+        return saved_record(sum(write.entry.size for write in writes if isinstance(write, Save)))
     batches = [write for write in writes if isinstance(write, Prepared)]
     buffered = sum(batch.count for batch in batches if batch.count < scheme.schedule.leaf)
     bulk = sum(batch.count for batch in batches) - buffered
@@ -184,6 +217,15 @@ class ReadSize:
         items = self.stored if by_bucket else self.held
         costs = Demand(items * values * SECONDS_PER_WORK) + _INTERVAL.of(self.held, self.scheme)
         return self.resident + self.loading + document(values) + costs
+
+    def outliers(self, values: int, top: int, format: str) -> Demand:
+        """It goes through every stored item, and holds the buffer and one fetch of parts."""
+        searching = Demand(
+            self.stored * values * SECONDS_PER_WORK + _FETCH.of(self.stored, self.scheme).seconds
+        )
+        fetched = Demand(memory=min(_FETCH.of(3 * self.stored, self.scheme).memory, 64 * MEGABYTE))
+        reply = _ENCODE.get(format, _ENCODE_BINARY).of(min(top, self.stored), self.scheme)
+        return self.resident + document(values) + searching + fetched + reply
 
     def fit(self, request: Fit) -> Demand:
         numbers = math.prod(self.scheme.kind.item_shape)

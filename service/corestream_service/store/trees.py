@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from corestream import DamagedData
-from corestream.engine.reads import View
+from corestream.engine.reads import SavedModels, View
 from corestream.engine.runtime import Cache, Scope
 from corestream.engine.storage import (
     Change,
@@ -16,6 +16,7 @@ from corestream.engine.storage import (
     Items,
     Node,
     Part,
+    Saved,
     Span,
     bytes_in_memory,
     checksum_of,
@@ -95,6 +96,16 @@ class Trees:
             return self.view(state, state.span()).head
         except Outdated:
             return self.read(state.name, state.span(), lambda _, view: view.head)
+
+    def saved_models(self, state: State) -> SavedModels:
+        return self.view(state, Span()).saved
+
+    def with_saved_models(self, state: State, use: Callable[[SavedModels], T]) -> T:
+        """Calls `use` on the models of this state, or if one has gone, of the newest."""
+        try:
+            return use(self.saved_models(state))
+        except Outdated:
+            return self.read(state.name, Span(), lambda _, view: use(view.saved))
 
     def view(self, state: State, span: Span, buffer: Sequence[Items] | None = None) -> View:
         """Its reads raise Outdated if they need a part that is gone."""
@@ -207,6 +218,6 @@ def _decode(name: str, key: str, data: bytes | None) -> Part:
 
 
 def _cache_part(scope: Scope, key: str, part: Part, data: bytes) -> None:
-    """Raw items and id pages are left out. Reads cache what they make of segments, and need no raw leaf."""
-    if not isinstance(part, Items | IdPage):
+    """Reads cache what they make of segments and of saved models, and need no raw leaf or id page."""
+    if not isinstance(part, Items | IdPage | Saved):
         scope.put(key, part, bytes_in_memory(part) if isinstance(part, Node) else _RECORD_GROWTH * len(data))

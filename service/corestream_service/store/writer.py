@@ -13,6 +13,7 @@ from corestream.engine.storage import (
     Idle,
     Merge,
     Prepared,
+    Unsave,
     Write,
     encode_head,
     encode_items,
@@ -84,7 +85,7 @@ class _Group:
 
     @property
     def only_frees(self) -> bool:
-        return all(isinstance(write, Deletion | Idle) for write in self.writes.values())
+        return all(isinstance(write, Deletion | Idle | Unsave) for write in self.writes.values())
 
 
 class _NotSent(Exception):

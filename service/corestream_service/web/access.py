@@ -4,6 +4,7 @@ import hmac
 import re
 from functools import lru_cache
 
+from starlette.datastructures import QueryParams
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
@@ -19,7 +20,7 @@ OPEN_PATHS = (*HEALTH_PATHS, "/", "/docs", "/openapi.json")
 OPEN_FOLDERS = ("/static-offline-docs/", "/dashboard/")
 
 # Any other POST counts as a write, so a new route is closed to readers by default.
-_READING_POST = re.compile(r"/v1/streams/[^/]+/(evaluate|fit|trend)")
+_READING_POST = re.compile(r"/v1/streams/[^/]+/(evaluate|fit|trend|outliers|drift|models/[^/]+/predict)")
 _AUTHORITY = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::[0-9]+)?")
 
 
@@ -91,13 +92,21 @@ class AccessMiddleware:
             )
         if not only_reads(scope):
             challenge = {"WWW-Authenticate": 'Bearer error="insufficient_scope"'}
-            return problem(403, "this token can only read, evaluate and fit", challenge, code="token")
+            return problem(
+                403,
+                "this token can only read, evaluate, predict, and fit without saving",
+                challenge,
+                code="token",
+            )
         return None
 
 
 def only_reads(scope: Scope) -> bool:
     method = scope["method"]
-    return method in ("GET", "HEAD") or (method == "POST" and bool(_READING_POST.fullmatch(scope["path"])))
+    if method != "POST":
+        return method in ("GET", "HEAD")
+    saves = scope["query_string"] and "save" in QueryParams(scope["query_string"])
+    return not saves and bool(_READING_POST.fullmatch(scope["path"]))
 
 
 def _host_name(authority: str) -> str:

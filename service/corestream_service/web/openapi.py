@@ -26,16 +26,19 @@ def schema_of(model: Any) -> dict[str, Any]:
     return schemas[0, "validation"]
 
 
+def schema_of_struct(struct: Any) -> dict[str, Any]:
+    """As `schema_of`, for a msgspec struct."""
+    _, shared = msgspec.json.schema_components([struct], ref_template=_REFERENCE.format(model="{name}"))
+    schema = shared.pop(struct.__name__)
+    _schemas.update(shared)
+    return schema
+
+
 def schema_per_kind(struct_for: Callable[[str, Any], Any]) -> dict[str, Any]:
     """The schema of a msgspec struct that depends on the key and the JSON type of a kind's items."""
-    choices = []
     kinds: Mapping[str, Any] = KINDS
-    for name, kind in kinds.items():
-        struct = struct_for(kind.key, kind.json_type)
-        _, shared = msgspec.json.schema_components([struct], ref_template=_REFERENCE.format(model="{name}"))
-        choices.append(shared.pop(struct.__name__) | {"title": name})
-        _schemas.update(shared)
-    return {"anyOf": choices}
+    structs = {name: struct_for(kind.key, kind.json_type) for name, kind in kinds.items()}
+    return {"anyOf": [schema_of_struct(struct) | {"title": name} for name, struct in structs.items()]}
 
 
 def request_body(

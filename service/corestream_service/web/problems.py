@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Match, Route
 
-from corestream import CorestreamError, DamagedData, Incompatible, InvalidInput, TooLarge
+from corestream import CorestreamError, DamagedData, Incompatible, InvalidInput, NotSaved, TooLarge
 from corestream.engine.validation import described
 from corestream.errors import EmptyStream, StructuredError
 from corestream.results import Reply
@@ -31,6 +31,7 @@ MEDIA_TYPE = "application/problem+json"
 
 STATUSES: dict[type[Exception], int] = {
     UnknownStream: 404,
+    NotSaved: 404,
     Conflict: 409,
     EmptyStream: 409,
     Incompatible: 409,

@@ -69,7 +69,8 @@ def coreset_table(coreset: Coreset, settings: Settings, lists: bool = True) -> p
         if isinstance(part, slice):
             values = pa.ListArray.from_arrays(np.arange(len(rows) + 1) * (part.stop - part.start), values)
         columns[name] = values
-    extras = {"weight": pa.array(coreset.weights), "index": pa.array(coreset.indices)}
+    extras = {} if coreset.scores is None else {"score": pa.array(coreset.scores)}
+    extras |= {"weight": pa.array(coreset.weights), "index": pa.array(coreset.indices)}
     if coreset.ids is not None:
         extras["id"] = _ids(coreset.ids)
     for name, column in extras.items():

@@ -54,6 +54,7 @@ def coreset_type(key: str, item: Any) -> Any:
         ("weights", list[float]),
         ("indices", list[int]),
         ("ids", OPTIONAL_IDS | None, None),
+        ("scores", list[float] | None, None),
         ("since", datetime | None, None),
         ("until", datetime | None, None),
     ]
@@ -71,6 +72,7 @@ def write_coreset(coreset: Coreset, settings: Settings) -> bytes:
         weights=coreset.weights.tolist(),
         indices=coreset.indices.tolist(),
         ids=coreset.ids,
+        scores=None if coreset.scores is None else coreset.scores.tolist(),
         since=coreset.since,
         until=coreset.until,
     )
