@@ -19,6 +19,13 @@ def widened(values: Reals) -> Floats:
     return np.asarray(values, np.float64)
 
 
+def in_either_precision(values: Reals) -> tuple[Floats, Floats32]:
+    """The values and an empty array of the other precision, so that one compiled kernel can take either."""
+    if values.dtype == np.float32:
+        return np.empty((0, *values.shape[1:])), np.asarray(values, np.float32)
+    return widened(values), np.empty((0, *values.shape[1:]), np.float32)
+
+
 def sums_by(labels: Ints | Labels, values: Floats, groups: int = 0) -> Floats:
     """The sum of the values under each label, for at least `groups` labels."""
     return np.asarray(np.bincount(labels, values, groups), np.float64)

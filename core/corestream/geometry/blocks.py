@@ -95,6 +95,8 @@ def _min_squared_distances(
     closest = empty((2, n * argmin), np.int64)
     squared = zeros(_BLOCK, blocks.dtype)
     along = empty(_BLOCK, blocks.dtype)
+    # Stored, because the compiler would otherwise subtract in an order that loses a far origin's digits.
+    offsets = empty((d, _BLOCK), blocks.dtype)
     # Two buffers take turns, because an update in place compiles to masked stores, which are slow.
     least, last = empty(_BLOCK, blocks.dtype), empty(_BLOCK, blocks.dtype)
     pair, last_pair = empty(_BLOCK, np.int64), empty(_BLOCK, np.int64)
@@ -148,12 +150,11 @@ def _min_squared_distances(
                             for c in range(d):
                                 x = centers[j, c]
                                 for i in range(_BLOCK):
-                                    along[i] += (x - blocks[b, e, 0, c, i]) * blocks[b, e, 1, c, i]
+                                    offsets[c, i] = x - blocks[b, e, 0, c, i]
+                                    along[i] += offsets[c, i] * blocks[b, e, 1, c, i]
                             for c in range(d):
-                                x = centers[j, c]
                                 for i in range(_BLOCK):
-                                    across = x - blocks[b, e, 0, c, i] - along[i] * blocks[b, e, 1, c, i]
-                                    squared[i] += across**2
+                                    squared[i] += (offsets[c, i] - along[i] * blocks[b, e, 1, c, i]) ** 2
                             for i in range(_BLOCK):
                                 least[i] = min(last[i], squared[i])
                                 squared[i] = 0

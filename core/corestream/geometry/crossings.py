@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, widened
 from corestream.geometry.flats import Flats, Sites, sites_at
 from corestream.numerics.allocation import empty
 from corestream.numerics.compiled import kernel
@@ -28,7 +28,7 @@ def candidate_centers(flats: Flats, mass: Floats, count: int, rng: np.random.Gen
         return sites_at(np.where(np.isnan(points), flats.fill_values, points))
     elements = (rng.random(len(items)) * flats.lengths[items[:, 0]]).astype(np.int64)
     if geometry.colored or not partners:
-        return sites_at(flats.rows[items[:, 0], elements, 0], elements if geometry.colored else None)
+        return sites_at(widened(flats.rows[items[:, 0], elements, 0]), elements if geometry.colored else None)
     return sites_at(_closest_approaches(flats.rows, flats.lengths, items, elements))
 
 

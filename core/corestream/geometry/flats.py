@@ -7,6 +7,7 @@ a row whose missing values are free. Kernels take items as rows (n, m, r, d): m 
 In kernels, `x != x` tests for NaN, and a loop over `range(d * (r - 1))` runs for lines only.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -17,6 +18,7 @@ from corestream.arrays import Floats, Ints, Reals, widened
 from corestream.geometry.blocks import float64_blocks, min_squared_distances
 from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import vector_kernel
+from corestream.numerics.screening import Screen, distance_work, repays_screening
 
 ANY_COLOR = -1
 
@@ -58,6 +60,15 @@ class Geometry:
     levels: dict[int, Floats] = field(default_factory=dict)
     """The sorted allowed values of each discrete column."""
 
+    @property
+    def complete_points(self) -> bool:
+        """Whether each item is one point, with no missing value."""
+        return self.set_size == 1 and not (self.lines or self.incomplete)
+
+    def distance_work(self, k: int) -> float:
+        """The work of finding an item's nearest of k centres."""
+        return distance_work(k, self.dim, self.set_size * (1 + (self.lines or self.incomplete)) * self.dim)
+
     @cached_property
     def discrete(self) -> NDArray[np.bool_]:
         """(d,) whether each column has levels."""
@@ -71,12 +82,13 @@ class Geometry:
             alike.setdefault(allowed.tobytes(), []).append(column)
         return list(alike.values())
 
-    def rows(self, values: Floats) -> Floats:
+    def rows(self, values: Reals) -> Reals:
         """The values as (n, m, r, d), with directions as they were sent."""
         return values.reshape(len(values), self.set_size, 1 + self.lines, self.dim)
 
     def flats(self, values: Reals) -> "Flats":
-        rows = self.rows(widened(values))
+        """Complete points keep their precision, and other items become float64."""
+        rows = self.rows(values if self.complete_points else widened(values))
         return Flats(self, _with_unit_directions(rows) if self.lines else rows)
 
     def imputed_values(self, points: Floats) -> Floats:
@@ -116,7 +128,7 @@ class Flats:
     """Items with unit directions, which keep their blocks for repeated measurements."""
 
     geometry: Geometry
-    rows: Floats
+    rows: Reals
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -142,8 +154,44 @@ class Flats:
         return float64_blocks(self.rows)
 
     def nearest(self, sites: Sites) -> Nearest:
-        (squared,), (labels, elements) = self._measure(sites, len(sites), argmin=True)
-        return Nearest(labels, elements, squared)
+        if not repays_screening(*sites.points.shape):
+            (squared,), (labels, elements) = self._measure(sites, len(sites), argmin=True)
+            return Nearest(labels, elements, squared)
+        n = len(self)
+        best = Nearest(np.zeros(n, np.int64), np.zeros(n, np.int64), np.full(n, np.inf))
+        for position, items, centers, screen in self._screens(sites):
+            labels, squared = screen.nearest(self.rows[items, position])
+            closer = squared < best.squared[items]
+            best.labels[items] = np.where(closer, centers[labels], best.labels[items])
+            best.elements[items] = np.where(closer, position, best.elements[items])
+            best.squared[items] = np.minimum(squared, best.squared[items])
+        return best
+
+    def estimates(self, sites: Sites) -> Floats:
+        """(len(sites), n) squared distances to within 1%, which is enough to steer a search."""
+        if not repays_screening(*sites.points.shape):
+            return self.squared(sites)
+        if self.geometry.set_size == 1:
+            return self._screen(sites.points).estimates(self.rows[:, 0])
+        table = np.full((len(sites), len(self)), np.inf)
+        for position, items, centers, screen in self._screens(sites):
+            cells = np.ix_(centers, np.arange(len(self))[items])
+            table[cells] = np.minimum(table[cells], screen.estimates(self.rows[items, position]))
+        return table
+
+    def _screens(self, sites: Sites) -> Iterator[tuple[int, Ints | slice, Ints, Screen]]:
+        """Each position in a set, the items that have it, the centres that may serve it, and their screen."""
+        shared = None if self.geometry.colored else self._screen(sites.points)
+        for position in range(self.lengths.max(initial=0)):
+            centers = np.flatnonzero((sites.colors == ANY_COLOR) | (sites.colors == position))
+            if len(centers):
+                items = (
+                    slice(None) if self.lengths.min() > position else np.flatnonzero(self.lengths > position)
+                )
+                yield position, items, centers, shared or self._screen(sites.points[centers])
+
+    def _screen(self, points: Floats) -> Screen:
+        return Screen(points, self.geometry.missing_offsets(points) if self.geometry.incomplete else None)
 
     def squared(self, sites: Sites, k: int = 1) -> Floats:
         """(len(sites) / k, n) squared distances to the nearest centre of each k consecutive ones."""
@@ -158,7 +206,7 @@ class Flats:
         points = np.ascontiguousarray(
             self.geometry.imputed_values(points) if self.geometry.incomplete else points
         )
-        return _closest_points(self.rows, elements, points)
+        return _closest_points(widened(self.rows), elements, points)
 
 
 @vector_kernel

@@ -1,15 +1,18 @@
 """The two moves of k-means on any kind of item: greedy k-means++ seeding, and Lloyd's step."""
 
+import heapq
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Floats32, Ints, in_either_precision
 from corestream.geometry.crossings import candidate_centers
 from corestream.geometry.flats import Flats, Nearest, Sites, joined_sites
 from corestream.numerics.allocation import zeros
 from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.sampling import draw_rows
+from corestream.numerics.threads import together
 
 LossFunction = Callable[[Floats], Floats]
 
@@ -20,6 +23,8 @@ _CONJUGATE_STEPS = 6
 _PILOT_SUBSAMPLE = 512
 _PILOT_TRIALS = 8
 _PILOT_STEPS = 2
+# From this many numbers, two threads take half of the centres each.
+_SHARED_NUMBERS = 1_000_000
 
 
 def best_additions(
@@ -46,6 +51,31 @@ def best_additions(
     return sites.take(runs * trials + best), trial_costs[runs, best]
 
 
+def several_additions(
+    flats: Flats, weights: Floats, costs: Floats, candidates: Sites, count: int, loss: LossFunction
+) -> tuple[Sites, Floats]:
+    """From 1 to `count` of the candidates, each the one that then gains most, and the items' costs with them.
+
+    A candidate's gain only falls as others are added, so it is worked out again only when it seems the best.
+    """
+    table = loss(flats.estimates(candidates))
+
+    def gain(candidate: int) -> float:
+        return float(weights @ np.maximum(costs - table[candidate], 0))
+
+    queue = sorted((-gain(candidate), candidate) for candidate in range(len(table)))
+    chosen = list[int]()
+    while queue and len(chosen) < count:
+        _, candidate = heapq.heappop(queue)
+        present = gain(candidate)
+        if queue and present < -queue[0][0]:
+            heapq.heappush(queue, (-present, candidate))
+        elif present or not chosen:
+            chosen.append(candidate)
+            costs = np.minimum(costs, table[candidate])
+    return candidates.take(np.array(chosen)), costs
+
+
 def greedy_seeds(flats: Flats, weights: Floats, k: int, trials: int, rng: np.random.Generator) -> list[Sites]:
     """k centres for each of q weightings (q, n) of the items, by greedy k-means++."""
     additions = []
@@ -59,17 +89,30 @@ def greedy_seeds(flats: Flats, weights: Floats, k: int, trials: int, rng: np.ran
 
 def update_centers(flats: Flats, weights: Floats, sites: Sites, nearest: Nearest) -> Sites:
     """Moves each centre to the least weighted squared distance from the elements that `nearest` gives it."""
+    return Sites(sites.points + center_moves(flats, weights, sites, nearest), sites.colors)
+
+
+def center_moves(flats: Flats, weights: Floats, sites: Sites, nearest: Nearest) -> Floats:
+    """(k, d) the moves of `update_centers`."""
     geometry = flats.geometry
-    imputed = geometry.imputed_values(sites.points)
+    imputed = np.empty((0, geometry.dim))
     if geometry.incomplete:  # A missing discrete value counts at its level, and a continuous one not at all.
-        imputed[:, ~geometry.discrete] = np.nan
+        imputed = np.where(geometry.discrete, geometry.imputed_values(sites.points), np.nan)
     labels, elements = nearest.labels, nearest.elements
-    offset_sums, weight_sums = _offset_sums(flats.rows, weights, labels, elements, sites.points, imputed)
-    if geometry.lines:
-        moves = _solve_line_moves(flats.rows, weights, labels, elements, offset_sums, weight_sums)
+    offset_sums = np.zeros(sites.points.shape)
+    weight_sums = np.zeros((len(sites), geometry.dim if geometry.incomplete else 1))
+    add = partial(
+        _add_offsets, *in_either_precision(flats.rows), weights, labels, elements, sites.points, imputed
+    )
+    if flats.rows.size < _SHARED_NUMBERS:
+        add(0, len(sites), offset_sums, weight_sums)
     else:
-        moves = offset_sums / np.where(weight_sums > 0, weight_sums, 1)
-    return Sites(sites.points + moves, sites.colors)
+        halves = ((0, len(sites) // 2), (len(sites) // 2, len(sites)))
+        together([partial(add, *half, offset_sums, weight_sums) for half in halves])
+    if geometry.lines:
+        return _solve_line_moves(flats.rows, weights, labels, elements, offset_sums, weight_sums)
+    offset_sums /= np.where(weight_sums > 0, weight_sums, 1)
+    return offset_sums
 
 
 def lloyd_steps(flats: Flats, weights: Floats, sites: Sites, steps: int) -> Sites:
@@ -89,27 +132,50 @@ def pilot_centers(flats: Flats, weights: Floats, k: int, rng: np.random.Generato
 
 
 @vector_kernel
-def _offset_sums(
-    rows: Floats, weights: Floats, labels: Ints, elements: Ints, centers: Floats, imputed: Floats
-) -> tuple[Floats, Floats]:
-    """For each centre and column: Σ weight × (the element's closest point - the centre), and Σ weight."""
-    n, _, r, d = rows.shape
-    offset_sums = zeros(centers.shape)
-    weight_sums = zeros(centers.shape)
-    for i in range(n):
-        j, e = labels[i], elements[i]
-        along = 0.0
-        for c in range(d * (r - 1)):
-            along += (centers[j, c] - rows[i, e, 0, c]) * rows[i, e, 1, c]
-        for c in range(d):
-            value = rows[i, e, 0, c]
-            offset = (value if value == value else imputed[j, c]) - centers[j, c]
-            if r == 2:
-                offset += along * rows[i, e, 1, c]
-            if offset == offset:
-                offset_sums[j, c] += weights[i] * offset
-                weight_sums[j, c] += weights[i]
-    return offset_sums, weight_sums
+def _add_offsets(
+    rows64: Floats,
+    rows32: Floats32,
+    weights: Floats,
+    labels: Ints,
+    elements: Ints,
+    centers: Floats,
+    imputed: Floats,
+    first: int,
+    end: int,
+    offset_sums: Floats,
+    weight_sums: Floats,
+) -> None:
+    """For the centres from `first` to `end`: adds up weight × (the element's closest point - the centre), and
+    the weights. With missing values, which `imputed` replaces, each column has its own sum of weights."""
+    _, _, r, d = rows64.shape
+    for i in range(len(labels)):
+        if not first <= labels[i] < end:
+            continue
+        j = np.uint64(labels[i])
+        e = np.uint64(elements[i])
+        weight = weights[i]
+        if len(imputed):
+            for c in range(d):
+                value = rows64[i, e, 0, c]
+                offset = (value if value == value else imputed[j, c]) - centers[j, c]
+                offset_sums[j, c] += weight * offset if offset == offset else 0.0
+                weight_sums[j, c] += weight if offset == offset else 0.0
+            continue
+        weight_sums[j, 0] += weight
+        if r == 2:
+            along = 0.0
+            for c in range(d):
+                along += (centers[j, c] - rows64[i, e, 0, c]) * rows64[i, e, 1, c]
+            for c in range(d):
+                offset_sums[j, c] += weight * (
+                    rows64[i, e, 0, c] - centers[j, c] + along * rows64[i, e, 1, c]
+                )
+        elif len(rows64):
+            for c in range(d):
+                offset_sums[j, c] += weight * (rows64[i, e, 0, c] - centers[j, c])
+        else:
+            for c in range(d):
+                offset_sums[j, c] += weight * (rows32[i, e, 0, c] - centers[j, c])
 
 
 @vector_kernel

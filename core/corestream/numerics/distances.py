@@ -6,9 +6,11 @@ does, for rows that are measured only once and so would not repay a copy into bl
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, Reals, widened
 from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import vector_kernel
+from corestream.numerics.screening import PART_WORK, Screen, distance_work, repays_screening
+from corestream.numerics.threads import in_parts
 
 _BLOCK = 128
 # Rows are transposed this many at a time, so that each cache line is written whole.
@@ -17,9 +19,21 @@ _TILE = 16
 _PADDING = 8
 
 
-@vector_kernel
-def nearest_centers(rows: Floats, centers: Floats) -> tuple[Ints, Floats]:
+def nearest_centers(rows: Reals, centers: Floats) -> tuple[Ints, Floats]:
     """For rows (n, d) and centres (k, d): each row's nearest centre, and its squared distance."""
+    k, d = centers.shape
+    if repays_screening(k, d):
+        return Screen(centers).nearest(rows[:, None])
+    most = max(_BLOCK, int(PART_WORK / distance_work(k, d, d)))
+    parts = in_parts(lambda part: _nearest_by_differences(widened(rows[part]), centers), len(rows), most)
+    if len(parts) == 1:
+        return parts[0]
+    labels, squared = zip(*parts, strict=True)
+    return np.concatenate(labels), np.concatenate(squared)
+
+
+@vector_kernel
+def _nearest_by_differences(rows: Floats, centers: Floats) -> tuple[Ints, Floats]:
     n, d = rows.shape
     labels = empty(n, np.int64)
     distances = empty(n)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from corestream.arrays import Floats, Floats32, Ints, Reals
+from corestream.arrays import Floats, Floats32, Ints, Reals, in_either_precision
 from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import vector_kernel
 
@@ -13,10 +13,7 @@ _PADDING = 8
 
 def gram_matrices(rows: Reals, origin: Floats, weights: Floats, starts: Ints) -> Floats:
     """(runs, d + 1, d + 1) Σ weight × z zᵀ over each run of rows, with z = (row - origin, 1), in float64."""
-    # The kernel takes an array of each precision, one of them empty, so that it is compiled only once.
-    if rows.dtype == np.float32:
-        return _gram_matrices(np.empty((0, 0)), np.asarray(rows, np.float32), origin, weights, starts)
-    return _gram_matrices(np.asarray(rows, np.float64), np.empty((0, 0), np.float32), origin, weights, starts)
+    return _gram_matrices(*in_either_precision(rows), origin, weights, starts)
 
 
 @vector_kernel

@@ -1,5 +1,6 @@
 """Runs the parts of one job on several cores. The parts, and so the results, are the same on any machine."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -85,6 +86,14 @@ def _offer_to_helper(work: Callable[[], None]) -> Future[None]:
     with suppress(RuntimeError):
         _helpers().submit(copy_context().run, run)
     return future
+
+
+def in_parts(work: Callable[[slice], T], n: int, most: int) -> list[T]:
+    """`work` on equal parts of n rows, of at most `most` each. There is one part, or an even number."""
+    if n <= most:
+        return [work(slice(0, n))]
+    count = 2 * math.ceil(n / most / 2)
+    return together([partial(work, slice(n * i // count, n * (i + 1) // count)) for i in range(count)])
 
 
 def by_halves(work: Callable[[slice, slice, Ints], T], starts: Ints) -> list[T]:

@@ -23,8 +23,12 @@ _CANDIDATES = 512
 _SWAPS = 300
 # Swaps aim for a squared radius below this share of the best so far.
 _SHRINK = 0.998
-# Distances are computed about this many multiply-adds at a time.
-_MEASURED_AT_ONCE = 2e8
+# Up to this many centres × columns, all rounds are made. Past it they gain little, and fall in proportion.
+_SMALL = 2**14
+# Farthest-first picks among this many of the farthest items before it measures the others again.
+_POOL = 1024
+# Distances are computed in steps of about this much work.
+_MEASURED_AT_ONCE = 4e8
 
 
 def distinct_items(job: Job) -> Items:
@@ -66,11 +70,16 @@ class KCenter:
 
     def solve(self, rounds: int) -> tuple[Picks, float]:
         """The centres and their radius, which is never above farthest-first's."""
-        best = picks = self._farthest_first()
+        picks, nearest = self._farthest_first()
+        best = picks
         least = np.inf
         targets = np.empty(0, np.int64)
+        k = self.job.k
+        if not self.outlier_weight:  # Only swaps can leave outliers out.
+            rounds = (
+                int(rounds * min(_SMALL / (k * self.flats.geometry.dim), 1)) if 2 * k <= _MOST_TARGETS else 0
+            )
         for left in range(rounds, -1, -1):
-            nearest = self._nearest(picks.sites)
             squared = _radius(nearest.squared, self.items.weights, self.outlier_weight)
             if squared < least:
                 best = picks
@@ -79,21 +88,27 @@ class KCenter:
                 break
             targets, weights = self._targets(targets, nearest)
             picks = self._swap_centers(picks, self._candidates(picks, nearest, targets), targets, weights)
+            nearest = self._nearest(picks.sites)
         return best, float(np.sqrt(least))
 
     def _nearest(self, sites: Sites) -> Nearest:
         n = len(self.flats)
-        step = max(1, int(_MEASURED_AT_ONCE / self.flats.rows.size))
         best = Nearest(np.zeros(n, np.int64), np.zeros(n, np.int64), np.zeros(n) + self.to_fixed)
+        self._add_centers(best, sites, 0)
+        return best
+
+    def _add_centers(self, best: Nearest, sites: Sites, first: int) -> None:
+        """Updates `best` with more centres, which are numbered from `first`."""
+        each = len(self.flats) * self.flats.geometry.distance_work(len(sites)) / max(len(sites), 1)
+        step = max(1, int(_MEASURED_AT_ONCE / max(each, 1)))
         for start in range(0, len(sites), step):
             some = sites.take(slice(start, start + step))
-            self.job.work.spend(len(some) * self.flats.rows.size)
+            self.job.work.spend(len(some) * each)
             found = self.flats.nearest(some)
             closer = found.squared < best.squared
-            np.copyto(best.labels, found.labels + start, where=closer)
+            np.copyto(best.labels, found.labels + first + start, where=closer)
             np.copyto(best.elements, found.elements, where=closer)
             np.copyto(best.squared, found.squared, where=closer)
-        return best
 
     def _centers_on(self, rows: Ints) -> Picks:
         """A centre on each of these items."""
@@ -101,17 +116,39 @@ class KCenter:
             return Picks(Sites(self.items.take(rows).widened().values, np.full(len(rows), ANY_COLOR)), rows)
         return Picks(candidate_centers(self.flats.take(rows), np.eye(len(rows)), 1, self.job.rng), rows)
 
-    def _farthest_first(self) -> Picks:
-        # The shortest set goes first, since on a coloured stream its colours serve every set.
-        squared = np.zeros(len(self.flats)) + self.to_fixed
-        row = squared.argmax() if np.isfinite(squared).all() else self.flats.lengths.argmin()
-        picks = [self._centers_on(np.array([row])).take(slice(0))]
-        while len(picks) <= self.job.k and squared[row] > 0:
-            picks.append(self._centers_on(np.array([row])))
-            self.job.work.spend(self.flats.rows.size)
-            np.minimum(squared, self.flats.squared(picks[-1].sites)[0], out=squared)
-            squared[row] = 0  # Rounding can leave a line a hair away from its own point.
-            row = squared.argmax()
+    def _farthest_first(self) -> tuple[Picks, Nearest]:
+        """Gonzalez's algorithm, in batches. No item outside a pool of the farthest can get any farther, so
+        picks within it are the true ones for as long as they are farther than all of those."""
+        picks = [self._centers_on(np.array([0])).take(slice(0))]
+        nearest = self._nearest(picks[0].sites)
+        squared = nearest.squared
+        count = 0
+        while count < self.job.k and squared.max() > 0:
+            if not np.isfinite(squared).all():
+                # The shortest set goes first, since on a coloured stream its colours serve every set.
+                batch = self._centers_on(np.array([self.flats.lengths.argmin()]))
+            elif len(squared) <= _POOL:
+                batch = self._picks_among(np.arange(len(squared)), squared, 0, self.job.k - count)
+            else:
+                farthest = np.argpartition(squared, -_POOL - 1)[-_POOL - 1 :]
+                batch = self._picks_among(
+                    np.sort(farthest[1:]), squared, squared[farthest[0]], self.job.k - count
+                )
+            self._add_centers(nearest, batch.sites, count)
+            squared[batch.rows] = 0  # Rounding can leave a line a hair away from its own point.
+            picks.append(batch)
+            count += len(batch.rows)
+        return _join(picks), nearest
+
+    def _picks_among(self, pool: Ints, squared: Floats, outside: float, most: int) -> Picks:
+        flats = self.flats.take(pool)
+        squared = squared[pool]
+        picks = list[Picks]()
+        while len(picks) < most and squared[place := squared.argmax()] >= outside and squared[place] > 0:
+            picks.append(self._centers_on(pool[[place]]))
+            self.job.work.spend(flats.rows.size)
+            np.minimum(squared, flats.squared(picks[-1].sites)[0], out=squared)
+            squared[place] = 0
         return _join(picks)
 
     def _targets(self, earlier: Ints, nearest: Nearest) -> tuple[Ints, Floats]:
@@ -168,8 +205,8 @@ class KCenter:
         rng = self.job.rng
         k = len(picks.rows)
         options = _join([picks, others.take(rng.permutation(len(others.rows)))])
-        self.job.work.spend(len(options.rows) * len(targets) * self.flats.rows[0].size)
-        table = self.flats.take(targets).squared(options.sites)
+        self.job.work.spend(len(targets) * self.flats.geometry.distance_work(len(options.rows)))
+        table = self.flats.take(targets).estimates(options.sites)
         np.minimum(table, np.broadcast_to(self.to_fixed, len(self.flats))[targets], out=table)
         best = np.arange(k)
         chosen = np.arange(k)

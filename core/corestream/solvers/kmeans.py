@@ -1,24 +1,44 @@
-"""The k-means solver, for any kind of item and any loss: greedy starts, Lloyd's steps, and swaps."""
+"""The k-means solver, for any kind of item and any loss: greedy starts, swaps, and Lloyd's steps.
+
+Small problems have few and deep local optima, so starts and swaps gain much. With many centres or columns the
+optima cost nearly the same, and the time goes to many quick steps on fresh batches of the items.
+"""
 
 import math
+import sys
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from corestream.arrays import Floats, sums_by
+from corestream.arrays import Floats, Ints, sums_by
+from corestream.geometry.crossings import candidate_centers
 from corestream.geometry.flats import Flats, Geometry, Nearest, Sites, joined_sites, sites_at
-from corestream.geometry.lloyd import best_additions, pilot_centers, update_centers
+from corestream.geometry.lloyd import best_additions, pilot_centers, several_additions, update_centers
 from corestream.geometry.losses import Loss
 from corestream.numerics.sampling import sample_along, shares, shares_within
+from corestream.solvers.batches import step_on_batches
 from corestream.solvers.job import typical_ceiling
 from corestream.work import Work
 
 MAX_STEPS = 300
 TOLERANCE = 1e-6
 
-# Starts and swaps run on a sample of this many items, or of this many per centre.
+# Up to this many centres × columns, the search is whole. Past it, starts and swaps fall in proportion.
+_SMALL = 1024
+# The default tolerance is (centres × columns / _LARGE)², from TOLERANCE to _LOOSEST.
+_LARGE = 2**19
+_LOOSEST = 0.05
+# Starts and swaps run on a sample of 16 items per centre, from _SAMPLE to _AMPLE_SAMPLE, and at least 4 each.
 _SAMPLE = 4096
+_AMPLE_SAMPLE = 16_384
 _SAMPLE_PER_CENTER = 16
+_LEAST_PER_CENTER = 4
+# Past _SMALL, the rough clusters that guide sampling are as few as this.
+_PILOT_CENTERS = 16
+# Past _SMALL, a swap moves up to this share of the centres.
+_SWAPPED_AT_ONCE = 1 / 32
+# The most distances in one table.
+_TABLE = 2**22
 _SEARCH_STEPS = 30
 _SEARCH_TOLERANCE = 3e-4
 _SWAP_STEPS = 6
@@ -66,26 +86,75 @@ class KMeans:
         starts: int,
         rng: np.random.Generator,
         steps: int = MAX_STEPS,
-        tolerance: float = TOLERANCE,
+        tolerance: float | None = None,
     ) -> Solution:
-        """The best of several starts, improved by swaps."""
-        sample = self._subsample(k, rng)
+        """The best of several starts, improved by swaps.
+
+        With no `tolerance` it follows the size of the model. The solution's `nearest` and `cost` may then be
+        from before its last move.
+        """
+        effort = self.effort(k)
+        importance = None if len(self.flats) <= _SAMPLE and effort == 1 else self._importance(k, rng)
+        sample = self._sample(k, importance, rng)
+        finalists = sample._search(k, math.ceil(starts * effort), rng)
+        if importance is not None and effort < 1:
+            finalists = [
+                step_on_batches(self.flats, self.weights, importance[1], sites, self.loss, self.work, rng)
+                for sites in finalists
+            ]
+        loose = min(max((k * self.flats.geometry.dim / _LARGE) ** 2, TOLERANCE), _LOOSEST)
+        if len(finalists) > 1:
+            compared = (
+                self.descend(sites, _SEARCH_STEPS, max(_SEARCH_TOLERANCE, loose)) for sites in finalists
+            )
+            best = min(compared, key=_cost)
+        else:
+            best = self._assign(finalists[0])
+        sites = self._seed(k, rng, best)
+        best = best if len(sites) == len(best.sites) else self._assign(sites)
+        if tolerance is None and effort < 1 and self.loss.name == "squared" and best.cost:
+            # Whether a step is the last shows in its move, which saves a pass to measure its gain.
+            moved, gain = self.move(best, self.weights)
+            if gain <= loose * min(best.cost, self._ceiling(best)):
+                return replace(best, sites=moved, converged=True)
+        return self._descend(best, steps, loose if tolerance is None else tolerance)
+
+    def effort(self, k: int) -> float:
+        """The share of the starts and swaps that is worth making, up to 1."""
+        return min(_SMALL / (k * self.flats.geometry.dim), 1)
+
+    def move(self, solution: Solution, weights: Floats) -> tuple[Sites, float]:
+        """One of Lloyd's moves under these weights, and about what it gains in squared distances."""
+        sites, nearest = _relocate_empty(solution, self.flats.geometry)
+        moved = update_centers(self.flats, weights, sites, nearest)
+        lengths = ((moved.points - sites.points) ** 2).sum(1)
+        return moved, float(sums_by(nearest.labels, weights, len(sites)) @ lengths)
+
+    def _search(self, k: int, starts: int, rng: np.random.Generator) -> list[Sites]:
+        """The few best solutions."""
+        if starts == 1 and not self._patience(k):
+            return [self._seed(k, rng)]
         found = list[Solution]()
         # A third of the work is left for swaps, and a third for the steps on all the items.
         while len(found) < starts and not (found and self.work.spent > self.work.limit / 3):
-            found.append(sample.descend(sample._seed(k, rng), _SEARCH_STEPS, _SEARCH_TOLERANCE))
-        finalists = [sample._swap_centers(start, rng) for start in sorted(found, key=_cost)[:_FINALISTS]]
+            found.append(self.descend(self._seed(k, rng), _SEARCH_STEPS, _SEARCH_TOLERANCE))
+        best = sorted(found, key=_cost)[: math.ceil(_FINALISTS * self.effort(k))]
+        finalists = [self._swap_centers(start, rng) for start in best]
         if self.flats.geometry.lines:
-            finalists.append(sample._start_at_crossings(min(finalists, key=_cost), rng))
-        best = min((self.descend(f.sites, _SEARCH_STEPS, _SEARCH_TOLERANCE) for f in finalists), key=_cost)
-        return self.descend(self._seed(k, rng, best), steps, tolerance)
+            finalists.append(self._start_at_crossings(min(finalists, key=_cost), rng))
+        return [finalist.sites for finalist in finalists]
 
     def descend(self, sites: Sites, steps: int, tolerance: float = 0.0) -> Solution:
         """Lloyd's steps, reweighted for the loss, until one gains no more than `tolerance` of the cost."""
-        best = current = self._assign(sites)
-        total = float(self.weights.sum())
-        ceiling = total * typical_ceiling(self.loss(best.nearest.squared))
-        stages = self._stages(min(best.cost, ceiling) / total)
+        return self._descend(self._assign(sites), steps, tolerance)
+
+    def _ceiling(self, solution: Solution) -> float:
+        return float(self.weights.sum()) * typical_ceiling(self.loss(solution.nearest.squared))
+
+    def _descend(self, start: Solution, steps: int, tolerance: float) -> Solution:
+        best = current = start
+        ceiling = self._ceiling(start)
+        stages = self._stages(min(best.cost, ceiling) / float(self.weights.sum()))
         for _ in range(steps):
             if not (best.cost and stages) or self.work.exhausted:
                 break
@@ -107,41 +176,61 @@ class KMeans:
         return [Loss("huber", max(share * mean_loss, math.ulp(0))) for share in _HUBER_SCALES]
 
     def _spend(self, centers: int) -> None:
-        self.work.spend(self.flats.rows.size * centers + _OVERHEAD)
+        self.work.spend(len(self.flats) * self.flats.geometry.distance_work(centers) + _OVERHEAD)
 
     def _assign(self, sites: Sites) -> Solution:
         self._spend(len(sites) + 8)  # The move that follows costs about as much as 8 centres.
         nearest = self.flats.nearest(sites)
         return Solution(sites, nearest, float(self.weights @ self.loss(nearest.squared)))
 
-    def _subsample(self, k: int, rng: np.random.Generator) -> "KMeans":
-        """Fewer items: a third drawn by weight, a third by cost, and a third evenly from rough clusters."""
-        size = max(_SAMPLE, _SAMPLE_PER_CENTER * k)
-        if len(self.flats) <= size:
-            return self
-        nearest = self._assign(pilot_centers(self.flats, self.weights, k, rng)).nearest
+    def subsample(self, k: int, rng: np.random.Generator) -> "KMeans":
+        """The search on as many of the items as k centres need."""
+        return self._sample(k, self._importance(k, rng) if len(self.flats) > _SAMPLE else None, rng)
+
+    def _importance(self, k: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        """An order that keeps like items together, and each item's sensitivity: a third by weight, a third by
+        cost, and a third evenly from rough clusters."""
+        rough = min(k, max(_PILOT_CENTERS, _SMALL // self.flats.geometry.dim))
+        nearest = self._assign(pilot_centers(self.flats, self.weights, rough, rng)).nearest
         in_cell = shares_within(nearest.labels, self.weights)
         sensitivity = (
             shares(self.weights) + shares(self.weights * self.loss(nearest.squared)) + shares(in_cell)
         )
+        outward = np.argsort(nearest.squared)
+        return outward[np.argsort(nearest.labels[outward].astype(np.int16), kind="stable")], sensitivity
+
+    def _sample(self, k: int, importance: tuple[Ints, Floats] | None, rng: np.random.Generator) -> "KMeans":
+        size = max(_SAMPLE, min(_SAMPLE_PER_CENTER * k, _AMPLE_SAMPLE), _LEAST_PER_CENTER * k)
+        if importance is None or len(self.flats) <= size:
+            return self
+        order, sensitivity = importance
         if self.flats.geometry.colored:  # Centres that serve the shortest set can serve every set.
+            sensitivity = sensitivity.copy()
             sensitivity[self.flats.lengths.argmin()] = sensitivity.sum()
-        order = np.lexsort((nearest.squared, nearest.labels))
         sample = sample_along(order, sensitivity, self.weights, size, rng)
         return replace(self, flats=self.flats.take(sample.rows), weights=sample.weights)
 
-    def _best_addition(self, costs: Floats | None, rng: np.random.Generator) -> tuple[Sites, Floats]:
+    def _additions(self, costs: Floats | None, count: int, rng: np.random.Generator) -> tuple[Sites, Floats]:
+        """Up to `count` new centres by greedy k-means++, and the items' costs with them."""
         geometry = self.flats.geometry
         trials = _SET_TRIALS if geometry.lines or geometry.set_size > 1 else _POINT_TRIALS
+        if costs is None:
+            self._spend(2 * trials)
+            site, (costs,) = best_additions(self.flats, self.weights[None], None, trials, self.loss, rng)
+            return site, costs
+        count = min(count, max(2 * _TABLE // (trials * len(costs)), 1))
+        trials = trials * (count + 1) // 2
         self._spend(2 * trials)
-        return best_additions(self.flats, self.weights[None], costs, trials, self.loss, rng)
+        candidates = candidate_centers(self.flats, self.weights * costs, trials, rng)
+        return several_additions(self.flats, self.weights, costs, candidates, count, self.loss)
 
     def _seed(self, k: int, rng: np.random.Generator, start: Solution | None = None) -> Sites:
         """Greedy additions to `start`, until there are k centres or nothing is left to gain."""
-        found, costs = ([start.sites], self.loss(start.nearest.squared)[None]) if start else ([], None)
-        while sum(map(len, found)) < k and (costs is None or costs.any()):
-            site, costs = self._best_addition(costs, rng)
-            found.append(site)
+        found, costs = ([start.sites], self.loss(start.nearest.squared)) if start else ([], None)
+        share = 1 - self.effort(k)  # Of the centres so far, that a round adds.
+        while (count := sum(map(len, found))) < k and (costs is None or costs.any()):
+            sites, costs = self._additions(costs, min(max(round(share * count), 1), k - count), rng)
+            found.append(sites)
         return joined_sites(found)
 
     def _start_at_crossings(self, best: Solution, rng: np.random.Generator) -> Solution:
@@ -161,28 +250,51 @@ class KMeans:
             sites = best.sites
         return best
 
+    def _patience(self, k: int) -> int:
+        return int(min(2 + k, _PATIENCE) * self.effort(k))
+
     def _swap_centers(self, best: Solution, rng: np.random.Generator) -> Solution:
-        """Adds a centre, drops the one that is missed least, and keeps the change if it is a gain."""
+        """Adds centres, drops as many that are missed least, and keeps the change if it is a gain."""
+        k = len(best.sites)
+        # Dropping several centres at once could leave a colour with none.
+        count = 1 if self.flats.geometry.colored else max(int(_SWAPPED_AT_ONCE * k * (1 - self.effort(k))), 1)
         failures = 0
-        patience = min(2 + len(best.sites), _PATIENCE)
-        while failures < patience and best.cost and self.work.spent < self.work.limit * 2 / 3:
-            added, _ = self._best_addition(self.loss(best.nearest.squared)[None], rng)
+        while failures < self._patience(k) and best.cost and self.work.spent < self.work.limit * 2 / 3:
+            added, _ = self._additions(self.loss(best.nearest.squared), count, rng)
             more = self.descend(joined_sites([best.sites, added]), 2, _SEARCH_TOLERANCE)
-            fewer = more.sites.take(np.delete(np.arange(len(more.sites)), self._least_missed(more)))
+            fewer = more.sites.take(
+                np.delete(np.arange(len(more.sites)), self.least_missed(more, len(added)))
+            )
             trial = self.descend(fewer, _SWAP_STEPS, _SEARCH_TOLERANCE)
             failures = 0 if trial.cost < best.cost * (1 - _REAL_GAIN) else failures + 1
+            count = count if trial.cost < best.cost else max(count // 2, 1)
             best = min(best, trial, key=_cost)
         return best
 
-    def _least_missed(self, solution: Solution) -> int:
-        """The centre whose items would lose least by going to their second nearest."""
-        self._spend(2 * len(solution.sites))
+    def least_missed(self, solution: Solution, count: int = 1) -> Ints:
+        """The centres whose items would lose least by going to their second nearest.
+
+        Two centres that share a cluster are missed only together, so the nearest to a chosen one comes last.
+        """
+        sites = solution.sites
         labels = solution.nearest.labels
-        table = self.flats.squared(solution.sites)
-        table[labels, np.arange(len(labels))] = np.inf
-        second = table.min(0)
+        self._spend(2 * len(sites))
+        second = np.empty(len(labels))
+        step = _TABLE // len(sites)
+        for start in range(0, len(labels), step):
+            part = slice(start, start + step)
+            table = (self.flats.take(part) if len(labels) > step else self.flats).estimates(sites)
+            table[labels[part], np.arange(table.shape[1])] = np.inf
+            second[part] = table.min(0)
         rise = self.weights * (self.loss(second) - self.loss(solution.nearest.squared))
-        return int(sums_by(labels, np.where(np.isinf(second), np.inf, rise), len(table)).argmin())
+        missed = sums_by(labels, np.where(np.isinf(second), np.inf, rise), len(sites))
+        chosen = np.empty(count, np.int64)
+        for place in range(count):
+            chosen[place] = missed.argmin()
+            gaps = ((sites.points - sites.points[chosen[place]]) ** 2).sum(1)
+            missed[np.argsort(gaps)[:2]] = sys.float_info.max
+            missed[chosen[: place + 1]] = np.inf
+        return chosen
 
 
 def _cost(solution: Solution) -> float:
