@@ -21,6 +21,19 @@ from corestream.errors import DamagedData, NewerFormat
 from corestream.limits import MAX_DIM, MAX_LEVELS
 from corestream.settings import Settings, parse_settings
 from corestream.trees import tag_records
+from corestream.trees.array_records import (
+    FLOATS,
+    Array,
+    array_record,
+    decode_array,
+    decode_inclusion,
+    decode_integers,
+    decode_weights,
+    inclusion_record,
+    integers_record,
+    packed_around,
+    weight_records,
+)
 from corestream.trees.head import Head, IdPage, LeafIndex, Manifest
 from corestream.trees.numbering import MOST_RUNS
 from corestream.trees.saved_parts import Saved, SavedIndex
@@ -37,6 +50,7 @@ _LABEL = struct.Struct("<4sHQ")  # Before each record of an export: magic, forma
 # An export comes from outside. Its fields are bounded so that a few bytes cannot become a large object.
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 _Bucket = Annotated[int, msgspec.Meta(gt=-(2**62), lt=2**62)]
+_FirstIndex = Annotated[int, msgspec.Meta(ge=0, le=_MAX_FIRST_INDEX)]
 _Level = Annotated[int, msgspec.Meta(ge=0, lt=64)]
 _Identity = Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Za-z]{24}\Z")]
 _FEW = msgspec.Meta(max_length=MAX_DIM)
@@ -47,42 +61,41 @@ _MAX_LEVELS_BYTES = 9 * MAX_LEVELS + 5 * MAX_DIM  # In MessagePack: 9 for a floa
 _NIL = msgspec.Raw(msgspec.msgpack.encode(None))
 
 
-class _Array(msgspec.Struct, array_like=True):
-    shape: Annotated[tuple[int, ...], msgspec.Meta(max_length=8)]
-    data: memoryview
-
-
 class _Items(msgspec.Struct, tag="items", omit_defaults=True):
-    values: _Array
-    weights: _Array | float
+    values: Array
+    weights: Array | float
     """One number if all have it."""
-    indices: _Array | Annotated[int, msgspec.Meta(ge=0, le=_MAX_FIRST_INDEX)]
+    indices: Array | _FirstIndex
     """The first, if the others count up from it."""
     ids: msgspec.Raw
-    buckets: _Array | _Bucket | None = None
+    buckets: Array | _Bucket | None = None
     """One number if all have it."""
     tags: tag_records.TagRecords | None = None
+    wide_weights: Array | None = None
+    """Those that do not fit float32, if the others are stored so."""
+    first_index: _FirstIndex = 0
+    """Added to an array of `indices`."""
 
 
 class _Statistics(msgspec.Struct):
     count: int
     weight: float
-    origin: _Array
-    offset: _Array
-    spread: _Array
-    low: _Array
-    high: _Array
-    known: _Array | None = None
+    origin: Array
+    offset: Array
+    spread: Array
+    low: Array
+    high: Array
+    known: Array | None = None
     removed: _Count | msgspec.UnsetType = msgspec.UNSET
     """Left out if it is 0."""
 
 
 class _Node(msgspec.Struct, tag="node", omit_defaults=True):
     items: _Items
-    inclusion: _Array
-    groups: _Array
+    inclusion: Array
+    groups: Array
     cover: _Items
-    radii: _Array
+    radii: Array
     statistics: _Statistics
     tallies: tag_records.TallyRecords | None = None
 
@@ -172,8 +185,31 @@ def checksum_of(data: bytes) -> str:
     return bytes(_FRAME.unpack_from(data)[2]).hex()
 
 
+class Encoded:
+    """A part's record, in pieces that refer to its values. A store in memory never needs to join them."""
+
+    def __init__(self, part: Part) -> None:
+        if isinstance(part, Node):
+            node = _node_record(part)
+            self._pieces = packed_around(node, node.items.values)
+        elif isinstance(part, Items):
+            items = _items_record(part)
+            self._pieces = packed_around(items, items.values)
+        else:
+            self._pieces = [msgspec.msgpack.encode(part)]
+        digest = xxhash.xxh3_128()
+        for piece in self._pieces:
+            digest.update(piece)
+        self._frame = _FRAME.pack(MAGIC, FORMAT_VERSION, digest.digest())
+        self.checksum = digest.hexdigest()
+        self.size = _FRAME.size + sum(map(len, self._pieces))
+
+    def joined(self) -> bytes:
+        return b"".join([self._frame, *self._pieces])
+
+
 def encode_items(items: Items) -> bytes:
-    return _encode(_items_record(items))
+    return encode_part(items)
 
 
 def decode_items(data: Data, most_items: float = math.inf) -> Items:
@@ -183,19 +219,21 @@ def decode_items(data: Data, most_items: float = math.inf) -> Items:
 
 
 def encode_node(node: Node) -> bytes:
+    return encode_part(node)
+
+
+def _node_record(node: Node) -> _Node:
     statistics = node.statistics
-    arrays = {name: _array_record(array) for name, array in _arrays_of(statistics).items()}
+    arrays = {name: array_record(array) for name, array in _arrays_of(statistics).items()}
     removed = statistics.removed or msgspec.UNSET
-    return _encode(
-        _Node(
-            _items_record(node.items),
-            _array_record(node.inclusion),
-            _array_record(node.groups, "<u2"),
-            _items_record(node.cover.items),
-            _array_record(node.cover.radii),
-            _Statistics(statistics.count, statistics.weight, removed=removed, **arrays),
-            tag_records.tally_records(node.tallies),
-        )
+    return _Node(
+        _items_record(node.items),
+        inclusion_record(node.inclusion),
+        integers_record(node.groups),
+        _items_record(node.cover.items),
+        array_record(node.cover.radii),
+        _Statistics(statistics.count, statistics.weight, removed=removed, **arrays),
+        tag_records.tally_records(node.tallies),
     )
 
 
@@ -213,12 +251,12 @@ def decode_node(data: Data, most_items: float = math.inf) -> Node:
 
 def _node(record: _Node) -> Node:
     statistics = record.statistics
-    arrays = {name: _array(array) for name, array in _arrays_of(statistics).items()}
+    arrays = {name: decode_array(array) for name, array in _arrays_of(statistics).items()}
     node = Node(
         _items(record.items),
-        _array(record.inclusion),
-        _array(record.groups, "<u2").astype(np.int64),
-        Cover(_items(record.cover), _array(record.radii)),
+        decode_inclusion(record.inclusion),
+        decode_integers(record.groups),
+        Cover(_items(record.cover), decode_array(record.radii)),
         Statistics(statistics.count, statistics.weight, removed=statistics.removed or 0, **arrays),
         tag_records.decode_tallies(record.tallies),
     )
@@ -228,9 +266,7 @@ def _node(record: _Node) -> Node:
 
 
 def encode_part(part: Part) -> bytes:
-    if isinstance(part, Node):
-        return encode_node(part)
-    return encode_items(part) if isinstance(part, Items) else _encode(part)
+    return Encoded(part).joined()
 
 
 def decode_part(data: Data) -> Part:
@@ -337,27 +373,6 @@ def _is_map(value: msgspec.Raw) -> bool:
     return marker >> 4 == 0x8 or marker in (0xDE, 0xDF)
 
 
-def _array_record(array: NDArray[Any], dtype: str = "<f8") -> _Array:
-    return _Array(array.shape, np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data)
-
-
-def _array(record: _Array, dtype: str = "<f8") -> NDArray[Any]:
-    try:
-        # The copy is aligned and writable, which is the one layout that the kernels are compiled for.
-        return np.frombuffer(record.data, dtype).reshape(record.shape).astype(dtype[1:])
-    except (ValueError, OverflowError):
-        raise DamagedData(f"an array of shape {record.shape} has {len(record.data)} bytes") from None
-
-
-def _values_record(values: NDArray[Any]) -> _Array:
-    return _array_record(values, f"<f{values.itemsize}")
-
-
-def _values(record: _Array) -> NDArray[Any]:
-    """Float32 or float64, as the number of bytes tells."""
-    return _array(record, "<f4" if 0 < len(record.data) == 4 * math.prod(record.shape) else "<f8")
-
-
 def _items_record(items: Items) -> _Items:
     ids = _NIL if items.ids is None else msgspec.Raw(msgspec.msgpack.encode(items.ids.tolist()))
     buckets = None if items.buckets is None else _buckets_record(items.buckets)
@@ -365,30 +380,41 @@ def _items_record(items: Items) -> _Items:
     consecutive = (
         len(items) > 1 and 0 <= items.indices[0] <= _MAX_FIRST_INDEX and (np.diff(items.indices) == 1).all()
     )
-    weights = float(items.weights[0]) if equal_weights else _array_record(items.weights)
-    indices = int(items.indices[0]) if consecutive else _array_record(items.indices, "<i8")
+    weights, unfit = (float(items.weights[0]), None) if equal_weights else weight_records(items.weights)
+    first = int(items.indices.min()) if len(items) > 1 else 0
+    first = first if 0 <= first <= _MAX_FIRST_INDEX else 0
     return _Items(
-        _values_record(items.values), weights, indices, ids, buckets, tag_records.tag_records(items.tags)
+        values=array_record(items.values, f"<f{items.values.itemsize}"),
+        weights=weights,
+        indices=first if consecutive else integers_record(items.indices - first),
+        ids=ids,
+        buckets=buckets,
+        tags=tag_records.tag_records(items.tags),
+        wide_weights=unfit,
+        first_index=0 if consecutive else first,
     )
 
 
-def _buckets_record(buckets: NDArray[np.int64]) -> _Array | int:
-    return (
-        int(buckets[0]) if len(buckets) and buckets.min() == buckets.max() else _array_record(buckets, "<i8")
-    )
+def _buckets_record(buckets: NDArray[np.int64]) -> Array | int:
+    return int(buckets[0]) if len(buckets) and buckets.min() == buckets.max() else integers_record(buckets)
 
 
 def _items(record: _Items) -> Items:
-    values = _values(record.values)
+    values = decode_array(record.values, FLOATS)
     count = len(values) if values.ndim and values.size else 0  # Empty rows could claim any number.
-    weights = _array(record.weights) if isinstance(record.weights, _Array) else np.full(count, record.weights)
-    first = record.indices
-    indices = _array(first, "<i8") if isinstance(first, _Array) else np.arange(count) + first
+    if isinstance(record.weights, Array):
+        weights = decode_weights(record.weights, record.wide_weights)
+    else:
+        weights = np.full(count, record.weights)
+    if isinstance(record.indices, Array):
+        indices = decode_integers(record.indices) + record.first_index
+    else:
+        indices = np.arange(count) + record.indices
     buckets: NDArray[Any] | None
     if isinstance(record.buckets, int):
         buckets = np.full(count, record.buckets)
     else:
-        buckets = None if record.buckets is None else _array(record.buckets, "<i8")
+        buckets = None if record.buckets is None else decode_integers(record.buckets)
     _check_shapes(values.shape[:1], *(each.shape for each in (weights, indices, buckets) if each is not None))
     tags = tag_records.decode_tags(record.tags, count)
     if record.ids == _NIL:

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 from corestream.data.items import Items
 from corestream.data.node import Node
 from corestream.errors import DamagedData
-from corestream.trees.codec import Part, checksum_of, encode_part
+from corestream.trees.codec import Encoded, Part
 from corestream.trees.head import Entry, Segment
 from corestream.work import Demand, reserve
 
@@ -68,8 +68,7 @@ def reserve_for_rewrite(stored_bytes: int) -> None:
 @dataclass(frozen=True, eq=False)
 class NewPart:
     part: Part
-    data: bytes
-    """The part, encoded."""
+    encoded: Encoded
 
 
 class WriteBuffer:
@@ -91,10 +90,10 @@ class WriteBuffer:
 
     def put(self, origin: str, part: Part) -> str:
         """Returns the part's key: origin + checksum. So a key has one content, and one tree that uses it."""
-        data = encode_part(part)
-        key = origin + checksum_of(data)
-        self.made[key] = NewPart(part, data)
-        self.made_bytes += len(data)
+        encoded = Encoded(part)
+        key = origin + encoded.checksum
+        self.made[key] = NewPart(part, encoded)
+        self.made_bytes += encoded.size
         return key
 
     def put_node(self, origin: str, node: Node | None, epoch: int, level: int) -> Entry:
@@ -106,7 +105,7 @@ class WriteBuffer:
             key,
             epoch,
             level,
-            bytes=len(self.made[key].data),
+            bytes=self.made[key].encoded.size,
             items=len(node.items),
             weight=node.statistics.weight,
             last=int(max(node.items.indices.max(), node.cover.items.indices.max())),
@@ -142,7 +141,7 @@ class SpillingBuffer(WriteBuffer):
 
     def put(self, origin: str, part: Part) -> str:
         key = super().put(self._prefix + origin, part)
-        self._bytes += 2 * len(self.made[key].data) + _BYTES_PER_PART
+        self._bytes += 2 * self.made[key].encoded.size + _BYTES_PER_PART
         if self._prefix:
             self._to_spill.add(key)
         return key
@@ -157,7 +156,7 @@ class SpillingBuffer(WriteBuffer):
             return
         spilled = {}
         if last or self._bytes > self._stage.held_bytes // 2:
-            spilled = {key: self.made.pop(key).data for key in self._to_spill}
+            spilled = {key: self.made.pop(key).encoded.joined() for key in self._to_spill}
             self._prefix = self._stage.prefix
             self._bytes = 0
             self._to_spill = set()

@@ -71,7 +71,7 @@ def put_segment(scheme: Scheme, write_buffer: WriteBuffer, origin: str, items: I
     key = write_buffer.put(origin, items.copied())
     return Segment(
         key,
-        bytes=len(write_buffer.made[key].data),
+        bytes=write_buffer.made[key].encoded.size,
         items=len(items),
         weight=float(items.weights.sum()),
         first=int(items.indices.min()),

@@ -124,7 +124,7 @@ class Trees:
                 if data is not None or not is_outdated:
                     found[key] = _decode(state.name, key, data)
                     if cache:
-                        _cache_part(scope, key, found[key], data)
+                        _cache_part(scope, key, found[key], len(data))
             if is_outdated:
                 raise Outdated
         return [found[key] for key in keys]
@@ -144,7 +144,7 @@ class Trees:
         for key in change.dropped:
             scope.pop(key)
         for key, new in change.made.items():
-            _cache_part(scope, key, new.part, new.data)
+            _cache_part(scope, key, new.part, new.encoded.size)
         starts_empty = change.flushed or not before.head.buffered
         buffer = _CachedBuffer() if starts_empty else scope.get(_BUFFER) or _CachedBuffer()
         if starts_empty or buffer.revision == before.revision:
@@ -217,7 +217,9 @@ def _decode(name: str, key: str, data: bytes | None) -> Part:
         return part
 
 
-def _cache_part(scope: Scope, key: str, part: Part, data: bytes) -> None:
+def _cache_part(scope: Scope, key: str, part: Part, stored_bytes: int) -> None:
     """Reads cache what they make of segments and of saved models, and need no raw leaf or id page."""
     if not isinstance(part, Items | IdPage | Saved):
-        scope.put(key, part, bytes_in_memory(part) if isinstance(part, Node) else _RECORD_GROWTH * len(data))
+        scope.put(
+            key, part, bytes_in_memory(part) if isinstance(part, Node) else _RECORD_GROWTH * stored_bytes
+        )

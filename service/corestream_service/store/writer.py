@@ -238,7 +238,7 @@ class Writer:
         frees = group.only_frees
         deletes = change.head.deletions != state.head.deletions
         chunk = b"" if change.appended is None else encode_items(change.appended)
-        made = {key.encode(): each.data for key, each in change.made.items()}
+        made = {key.encode(): each.encoded.joined() for key, each in change.made.items()}
         commands: list[Command] = []
         # Only a script can write to a full Redis, ask for a rewrite, or notice that a staged part is gone.
         needs_script = frees or deletes or change.adopted

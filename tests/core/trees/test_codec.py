@@ -144,9 +144,18 @@ def test_a_real_node_reads_back_bit_for_bit_under_its_key(method):
         assert exactly(codec.decode_node(data)) == exactly(node)
 
 
+@pytest.mark.parametrize("count", [8191, 8192])
+def test_a_record_that_is_made_in_pieces_is_plain_messagepack(count):
+    data = codec.encode_items(Items(np.zeros((count, 1)), np.ones(count), np.arange(count)))
+    assert data == framed(msgspec.msgpack.decode(data[22:]))
+
+
 def test_the_bytes_are_as_the_manual_says():
     items = Items(np.array([[2.0]]), np.array([2.0]), np.array([5]))
-    assert codec.encode_items(items) == framed(items_record())
+    assert codec.encode_items(items) == framed(
+        items_record(weights=[[1], np.array([2.0], "<f4").tobytes()], indices=[[1], bytes([5])])
+    )
+    assert exactly(codec.decode_items(framed(items_record()))) == exactly(items)
 
 
 @pytest.mark.parametrize("name", RECORDS)
@@ -175,6 +184,9 @@ def test_a_newer_version_is_refused_as_such():
         {"indices": [[1, 1], bytes(8)]},
         {"ids": ["a", "b"]},
         {"ids": [1.5]},
+        {"wide_weights": [[1], bytes(8)]},
+        {"indices": [[1], bytes(3)]},
+        {"first_index": -1},
     ],
 )
 def test_a_good_checksum_does_not_excuse_the_wrong_form(changes):
@@ -191,6 +203,16 @@ def test_a_node_whose_parts_disagree_is_reported():
     ):
         with pytest.raises(DamagedData, match="disagree"):
             codec.decode_node(codec.encode_node(bad))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_weights_and_indices_read_back_bit_for_bit(seed):
+    rng = np.random.default_rng(seed)
+    odd = rng.choice([0.1, 5e-324, 1e-40, 1e50, 0.0], 50)
+    weights = np.where(rng.random(50) < rng.random(), odd, rng.integers(9, size=50))
+    indices = rng.integers(2 ** rng.choice([8, 9, 16, 17, 32, 33]), size=50) + rng.choice([0, 2**45])
+    items = Items(rng.normal(size=(50, 2)), weights, indices)
+    assert exactly(codec.decode_items(codec.encode_items(items))) == exactly(items)
 
 
 def test_equal_weights_and_consecutive_indices_take_no_room():

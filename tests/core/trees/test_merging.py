@@ -306,9 +306,11 @@ def _forgeries(value, rng):
         shape, data = value
         yield from ([[*shape, 1], data], [shape[::-1], data], [[], data[:8]], [[0, *shape[1:]], b""])
         yield [[*shape[:-1], 0], b""]
-        for number in (np.nan, np.inf, -1.0, 0.0, 1e300) if data else ():
-            at = 8 * rng.integers(len(data) // 8)
-            yield [shape, data[:at] + np.float64(number).tobytes() + data[at + 8 :]]
+        width = len(data) // max(np.prod(shape), 1)
+        for number in (np.nan, np.inf, -1.0, 0.0, 1e300 if width == 8 else 1e38) if data else ():
+            at = width * rng.integers(len(data) // width)
+            forged = np.array(number, f"f{max(width, 4)}").tobytes()[-width:]
+            yield [shape, data[:at] + forged + data[at + width :]]
     elif isinstance(value, list | dict):
         yield type(value)()
         for key in range(len(value)) if isinstance(value, list) else value.keys() - {"settings"}:

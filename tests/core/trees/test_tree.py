@@ -68,7 +68,7 @@ class Store:
         self.head = change.head
         for key in change.dropped:
             del self.nodes[key]
-        self.nodes |= {key: made.data for key, made in change.made.items()}
+        self.nodes |= {key: made.encoded.joined() for key, made in change.made.items()}
         if change.flushed:
             self.chunks = []
         if change.appended is not None:

@@ -30,7 +30,11 @@ def commits(monkeypatch):
     def measured(store, change):
         if change.head != store.head:
             appended = b"" if change.appended is None else codec.encode_items(change.appended)
-            records = [codec.encode_head(change.head), appended, *(new.data for new in change.made.values())]
+            records = [
+                codec.encode_head(change.head),
+                appended,
+                *(new.encoded.joined() for new in change.made.values()),
+            ]
             sizes.append(sum(map(len, records)))
         apply(store, change)
 

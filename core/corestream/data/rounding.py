@@ -1,0 +1,40 @@
+"""A node's weights and inclusion probabilities, rounded to values that take few bytes to store.
+
+A node is rounded when it is made, and the byte format loses nothing. So a node in memory equals a stored one.
+"""
+
+import numpy as np
+
+from corestream.arrays import Floats, Ints
+
+# The odds against inclusion are 0, or a float with three bits of mantissa between 2^-6 and 2^26.
+_CODES = np.arange(255, 0, -1)
+INCLUSION_LEVELS: Floats = 1 / (1 + np.append(np.ldexp(8.0 + _CODES % 8, _CODES // 8 - 9), 0))
+"""The 256 inclusion probabilities that a byte stands for, rising to 1."""
+# Only 1 itself is rounded to 1, as it marks the items that were kept for certain.
+_EDGES = np.append((INCLUSION_LEVELS[:-2] + INCLUSION_LEVELS[1:-1]) / 2, 1)
+
+_FLOAT32 = np.finfo(np.float32)
+
+
+def inclusion_codes(inclusion: Floats) -> Ints:
+    """The position of the nearest of INCLUSION_LEVELS."""
+    return _EDGES.searchsorted(inclusion, "right")
+
+
+def rounded_inclusion(inclusion: Floats) -> Floats:
+    return INCLUSION_LEVELS[inclusion_codes(inclusion)]
+
+
+def rounded_weights(weights: Floats, inclusion: Floats) -> Floats:
+    """Weights with the same sum, most of which fit float32.
+
+    Items that were kept for certain keep their weights. The heaviest other one takes up all the rounding.
+    """
+    free = np.flatnonzero((inclusion < 1) & (weights > _FLOAT32.tiny) & (weights < _FLOAT32.max))
+    rounded = weights.copy()
+    if len(free):
+        before = weights[free]
+        rounded[free] = before.astype(np.float32)
+        rounded[free[before.argmax()]] += (before - rounded[free]).sum()
+    return rounded
