@@ -102,13 +102,17 @@ def test_the_read_token_opens_the_routes_that_change_nothing_and_no_other(guarde
     reader = {"Authorization": "Bearer open-sesame-ajar"}
     for method, path, _ in routes_with_data(guarded.http):
         response = guarded.http.request(method, path, headers=reader)
-        if method == "get" or path.endswith(("/evaluate", "/fit", "/trend")):
+        if method == "get" or path.endswith(
+            ("/evaluate", "/fit", "/trend", "/predict", "/outliers", "/drift")
+        ):
             assert response.status_code not in (401, 403), path
         else:
             assert "only read" in refusal(response, 403)
     stream = new_stream(dim=1)
     refusal(guarded.http.post(f"{stream.path}/batches", json={"points": [[1]]}, headers=reader), 403)
     assert guarded.http.get(stream.path, headers=reader).json()["version"] == 0
+    for query in ("save=m", "since=-1h&s%61ve=m"):
+        refusal(guarded.http.post(f"{stream.path}/fit?{query}", json={"type": "gmm"}, headers=reader), 403)
     for method, name in (("PUT", "fit"), ("DELETE", "evaluate")):
         refusal(guarded.http.request(method, f"/v1/streams/{name}", json={"dim": 1}, headers=reader), 403)
 
