@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 
+import msgspec
 import numpy as np
+import xxhash
 
 from corestream.arrays import Floats, Ints, Objects, Reals, widened
 from corestream.data.tags import Tag, Tags, joined_tags, take_tags
@@ -29,6 +32,20 @@ class Items:
 
     def __len__(self) -> int:
         return len(self.weights)
+
+    @cached_property
+    def checksum(self) -> bytes:
+        """A name for caches: items with the same one are the same in everything but their buckets."""
+        tags = sorted(self.tags.items())
+        labels = [
+            self.values.shape,
+            self.values.itemsize,
+            [(name, tag.values.tolist()) for name, tag in tags],
+        ]
+        digest = xxhash.xxh3_128(msgspec.json.encode([labels, self.ids is not None and self.ids.tolist()]))
+        for array in (self.values, self.weights, self.indices, *(tag.codes for _, tag in tags)):
+            digest.update(array.ravel().data)
+        return digest.digest()
 
     def take(self, rows: Ints | slice) -> "Items":
         ids = None if self.ids is None else self.ids[rows]

@@ -29,7 +29,7 @@ from corestream.validation.checks import checked_ids, checked_weights
 from corestream.validation.times import checked_times
 
 # An item's share of the total weight is raised to this, as a smaller one would underflow in the methods.
-_LEAST_SHARE = 1e-60
+LEAST_SHARE = 1e-60
 # A sampled item also has an inclusion probability and groups. With them, it takes at most this many times
 # the bytes of a raw item.
 _SAMPLED_PER_RAW = 1.5
@@ -77,7 +77,7 @@ class Scheme:
     def leaf(self, items: Items, size: int) -> Node:
         """The node for items as they were sent."""
         makers: list[Callable[[Items], Any]] = [
-            partial(self._reduced, size=size),
+            partial(self.reduced, size=size),
             self.kind.statistics,
             self.kind.cover,
         ]
@@ -91,16 +91,11 @@ class Scheme:
         inclusion = np.concatenate([node.inclusion for node in nodes])
         # Equal batches give equal samples. Their rows are joined, or intervals would take their sampling
         # errors for independent ones.
-        if len(items) > size and (
-            distinct := without_repeats(
-                widened(items.values), items.weights, np.random.default_rng(0), group_labels(items.tags)
-            )
-        ):
-            rows, weights = distinct
-            items = replace(items.take(rows), weights=weights)
+        if len(items) > size:
+            items, rows = self.distinct(items)
             inclusion = inclusion[rows]
         return Node(
-            *self._reduced(items, size, inclusion),
+            *self.reduced(items, size, inclusion),
             self.kind.thin_cover(joined_covers([node.cover for node in nodes])),
             merged_statistics([node.statistics for node in nodes]),
             merged_tallies([node.tallies for node in nodes]),
@@ -116,15 +111,22 @@ class Scheme:
             nodes.append(self.leaf(joined(raw), sum(map(len, raw))))
         return self.merged(nodes, size)
 
-    @serial_blas()
-    def served(self, items: Items, size: int) -> Items:
-        """The coreset of everything that is retained, in order of arrival."""
-        kept = self._reduced(items, size, served=True)[0]
-        return kept.take(np.argsort(kept.indices))
+    def distinct(self, items: Items) -> tuple[Items, Ints]:
+        """The items with their repeats joined, unless those are rare, and the rows that are left."""
+        rng = np.random.default_rng(0)
+        if found := without_repeats(widened(items.values), items.weights, rng, group_labels(items.tags)):
+            rows, weights = found
+            return replace(items.take(rows), weights=weights), rows
+        return items, np.arange(len(items))
 
-    def _reduced(
-        self, items: Items, size: int, inclusion: Floats | None = None, served: bool = False
-    ) -> tuple[Items, Floats, Ints]:
+    def job(self, items: Items, size: int, served: bool = False) -> Reduction:
+        wide = items.widened()
+        shares = np.maximum(items.weights / items.weights.sum(), LEAST_SHARE)
+        return Reduction(
+            self.kind, wide.values, shares, size, self.settings.k, self.rng(wide), served, items.tags
+        )
+
+    def reduced(self, items: Items, size: int, inclusion: Floats | None = None) -> tuple[Items, Floats, Ints]:
         """A sample of at most `size` items with the same total weight, in new arrays.
 
         Returns the sample, its inclusion probabilities and its groups; see Node.
@@ -134,18 +136,13 @@ class Scheme:
         if n <= size:
             sample = Sample(np.arange(n), items.weights.copy(), np.ones(n))
         else:
-            shares = np.maximum(items.weights / total, _LEAST_SHARE)
-            wide = items.widened()
-            sample = self.method(
-                Reduction(
-                    self.kind, wide.values, shares, size, self.settings.k, self._rng(wide), served, items.tags
-                )
-            )
+            job = self.job(items, size)
+            sample = self.method(job)
             kept = normalized_weights(sample)
             # A sampled weight is share × total. Where the share was raised, the item's own weight takes the
-            # place of _LEAST_SHARE × total, unless the item now also stands for far heavier copies of itself.
-            raised = (shares[sample.rows] == _LEAST_SHARE) & (kept < _LEAST_SHARE * 1e20)
-            weights = kept * np.where(raised, items.weights[sample.rows] / _LEAST_SHARE, total)
+            # place of LEAST_SHARE × total, unless the item now also stands for far heavier copies of itself.
+            raised = (job.weights[sample.rows] == LEAST_SHARE) & (kept < LEAST_SHARE * 1e20)
+            weights = kept * np.where(raised, items.weights[sample.rows] / LEAST_SHARE, total)
             sample = replace(sample, weights=np.maximum(weights, math.ulp(0)))
         return (
             replace(items.take(sample.rows), weights=sample.weights),
@@ -153,9 +150,9 @@ class Scheme:
             np.empty((len(sample.rows), 0), np.int64) if sample.groups is None else sample.groups,
         )
 
-    def _rng(self, items: Items) -> np.random.Generator:
+    def rng(self, items: Items) -> np.random.Generator:
         """Depends on the seed and the items alone, so a retry or another process makes the same node."""
-        checksums = [xxhash.xxh3_64_intdigest(array.data) for array in (items.values, items.weights)]
+        checksums = [xxhash.xxh3_64_intdigest(array.data) for array in (widened(items.values), items.weights)]
         return np.random.default_rng([self.settings.seed, *checksums])
 
 

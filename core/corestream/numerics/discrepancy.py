@@ -10,6 +10,7 @@ shape (shifts, width), where width = queries - shifts.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -34,11 +35,19 @@ _MIN_RIDGE = 5e-4  # Covers the rounding of sums in float32.
 RAKING_COST = 4.0
 # With fewer columns, a small sample has so many swap candidates that one would win by a lucky projection.
 EMBEDDING_DIM = 96
-# A sweep swaps its slots in rounds, each against the gradient at its start. Larger rounds would overshoot.
-ROUNDS = 64
+# A sweep swaps its slots in rounds, each against the gradient at its start. A round has this share of the
+# sample's size, and at most MAX_SLOTS_PER_ROUND. Larger rounds would overshoot.
+ROUND_SHARE = 1 / 64
 MAX_SLOTS_PER_ROUND = 64
 # For the same reason, the quadratic term of a swap's effect is multiplied by this.
 DAMPING = 1.3
+
+
+class Errors(NamedTuple):
+    """A sample's weighted costs, less those of the items that it stands for."""
+
+    pool: Floats32
+    pairs: Floats32
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +59,24 @@ class Discrepancy:
     """(pairs, 1 + queries) the ridge regression of each pair on the pool."""
     pair_weights: Floats32
     """(shifts, width) 1 / √(a pair's variance × its residual variance)."""
-    embedding: Floats32
-    """(n, EMBEDDING_DIM) a random projection of the items, in which squared length is about discrepancy."""
+    projection: Floats32
+    """(1 + queries, EMBEDDING_DIM) the part of `embed` that is linear in the pool."""
+    signs: Floats32
+    """(shifts, width) each pair's factor in the count sketch."""
+    slots_per_round: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.pool_metric.nbytes + self.slopes.nbytes + self.projection.nbytes + 2 * self.signs.nbytes
+
+    def embed(self, table: Floats32) -> Floats32:
+        """(n, EMBEDDING_DIM) a random projection of items, in which squared length is about discrepancy."""
+        embedding = table @ self.projection
+        _add_count_sketch(table, self.signs, embedding)
+        return embedding
+
+    def no_errors(self) -> Errors:
+        return Errors(np.zeros(len(self.pool_metric), np.float32), np.zeros_like(self.pair_weights))
 
 
 def estimate_discrepancy(
@@ -92,51 +117,49 @@ def estimate_discrepancy(
         np.arange(signs.size) % EMBEDDING_DIM == np.arange(EMBEDDING_DIM)[:, None]
     )
     gaussian = np.sqrt(pool_weight / EMBEDDING_DIM) * rng.standard_normal((EMBEDDING_DIM, queries + 1))
-    embedding = table @ (gaussian @ whitening - count_sketch @ slopes).astype(np.float32).T
-    _add_count_sketch(table, signs, embedding)
-    return Discrepancy(np.float32(pool_weight) * precision, slopes, pair_weights, embedding)
+    projection = (gaussian @ whitening - count_sketch @ slopes).astype(np.float32).T
+    slots = int(np.clip(ROUND_SHARE * size, 1, MAX_SLOTS_PER_ROUND))
+    return Discrepancy(np.float32(pool_weight) * precision, slopes, pair_weights, projection, signs, slots)
 
 
 def swap_rows(
     table: Floats32,
+    embedding: Floats32,
     discrepancy: Discrepancy,
     weights: Floats,
     probabilities: Floats,
     rows: Ints,
     candidates: Ints,
-) -> Ints:
-    """A local search from the sample `rows`, which has one row in each slot.
+    errors: Errors,
+) -> tuple[Ints, Errors]:
+    """A local search from the sample `rows`, which has one row in each slot. Weights may be negative.
 
-    Each sweep gives each slot to the best of its row and its `candidates` (sweeps, slots, candidates).
+    Each sweep gives each slot to the best of its row and its `candidates` (sweeps, slots, candidates). What
+    it lowers, and returns with the rows, is the sum of `errors` and the sample's own.
     """
     rows = rows.copy()
     sampled = np.zeros(len(table), np.bool_)
     sampled[rows] = True
-    sample_weights = weights / probabilities
-    embedding = discrepancy.embedding * np.float32(DAMPING**0.5)
-    pool_errors = np.zeros(table.shape[1], np.float32)
-    pair_errors = np.zeros_like(discrepancy.pair_weights)
-    _add_costs(table, np.arange(len(table)), sampled * sample_weights - weights, pool_errors, pair_errors)
+    sample_weights = weights / np.where(probabilities > 0, probabilities, 1)
+    embedding = embedding * np.float32(DAMPING**0.5)
+    errors = Errors(errors.pool.copy(), errors.pairs.copy())
+    _add_costs(table, np.arange(len(table)), sampled * sample_weights - weights, *errors)
 
     movable = np.flatnonzero(probabilities[rows] < 1)
-    rounds = max(min(ROUNDS, len(movable)), -(-len(movable) // MAX_SLOTS_PER_ROUND))
+    rounds = -(-len(movable) // discrepancy.slots_per_round)
     for sweep in candidates:
         for first in range(rounds):
             gradient = _gradient(
-                discrepancy.pool_metric,
-                discrepancy.slopes,
-                discrepancy.pair_weights,
-                pool_errors,
-                pair_errors,
+                discrepancy.pool_metric, discrepancy.slopes, discrepancy.pair_weights, *errors
             )
             slots = movable[first::rounds]
             old = rows[slots]
             new = _best_candidates(table, embedding, sample_weights, *gradient, old, sweep[slots], sampled)
             rows[slots] = new
             removed, added = old[old != new], new[old != new]
-            _add_costs(table, added, sample_weights[added], pool_errors, pair_errors)
-            _add_costs(table, removed, -sample_weights[removed], pool_errors, pair_errors)
-    return rows
+            _add_costs(table, added, sample_weights[added], *errors)
+            _add_costs(table, removed, -sample_weights[removed], *errors)
+    return rows, errors
 
 
 def _pair_costs(table: Floats32, shifts: int) -> Floats32:

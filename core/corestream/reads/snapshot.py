@@ -1,15 +1,21 @@
 """The reads of one version of a stream. None of them changes anything."""
 
 import threading
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from numbers import Integral
 
+import numpy as np
+
 from corestream.arrays import Floats
+from corestream.cache import Scope
 from corestream.data.items import Items
 from corestream.errors import InvalidInput
 from corestream.methods.scheme import Scheme
 from corestream.numerics.blas import serial_blas
 from corestream.queries import Fitted, parse_fit
+from corestream.reads.live import live_coreset
+from corestream.reads.pieces import cut_into_pieces
 from corestream.reads.saved_models import SavedModels
 from corestream.reprs import short_repr
 from corestream.results import Coreset, Evaluation, NodeInfo, Summary
@@ -52,6 +58,9 @@ class Snapshot(Retained):
     """The trees as they are stored. Where there are many, `nodes` has roll-ups of them."""
     buffered: Items = field(kw_only=True)
     """Those of the `unreduced` items that are in the buffer."""
+    cache: Scope = field(kw_only=True)
+    reader: Hashable = field(kw_only=True)
+    """The same for the snapshots that one repeated read takes as the stream grows."""
     saved: SavedModels = field(kw_only=True)
 
     def __repr__(self) -> str:
@@ -59,9 +68,15 @@ class Snapshot(Retained):
 
     def coreset(self, size: int | None = None) -> Coreset:
         size = checked_size(self.scheme, size)
-        items = self.items()
-        kept = self.scheme.served(items, size)
-        return coreset_of(self, kept, exact=self.exact and len(items) <= size)
+        is_whole = sum(map(len, self.parts)) <= size
+        if is_whole:
+            kept = self.items()
+        else:
+            sliding = self.scheme.settings.window is not None
+            pieces = cut_into_pieces([node.items for node in self.nodes], self.unreduced, sliding)
+            kept = live_coreset(self.scheme, pieces, size, self.cache, self.reader)
+        kept = kept.take(np.argsort(kept.indices))
+        return coreset_of(self, kept, exact=self.exact and is_whole)
 
     @serial_blas()
     def summary(self) -> Summary:

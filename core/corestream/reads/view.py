@@ -59,6 +59,9 @@ class View:
             covered=self._covered(),
             trees=tuple(self._trees),
             buffered=buffered,
+            cache=self.cache,
+            # A range that reaches the present slides, and keeps its length.
+            reader=self.span.begun - self.span.first if self.span.begun < self.span.stop else self.span,
             saved=self.saved,
         )
 

@@ -8,6 +8,7 @@ from corestream import Stream
 from corestream.numerics import balancing
 from corestream.numerics.discrepancy import estimate_discrepancy, swap_rows
 from corestream.numerics.ordering import kd_order
+from corestream.numerics.sampling import inclusion_probabilities
 
 ROWS = 4000
 WEIGHTS = np.full(ROWS, 1 / ROWS)
@@ -35,8 +36,8 @@ def measured():
 
 
 def test_the_embedding_keeps_the_distances_of_the_discrepancy(measured):
-    _, measure, vectors = measured
-    ratios = pdist(measure.embedding[:200]) / pdist(vectors[:200])
+    table, measure, vectors = measured
+    ratios = pdist(measure.embed(table[:200])) / pdist(vectors[:200])
     assert 0.65 < ratios.min() < ratios.max() < 1.35
 
 
@@ -44,7 +45,11 @@ def test_swaps_lower_the_discrepancy_and_keep_each_row_once(measured):
     table, measure, vectors = measured
     rows = np.arange(0, ROWS, 10)
     candidates = np.random.default_rng(1).integers(ROWS, size=(3, ROWS // 10, 10))
-    after = swap_rows(table, measure, WEIGHTS, np.full(ROWS, 0.1), rows, candidates)
+    probabilities = np.full(ROWS, 0.1)
+    after, errors = swap_rows(
+        table, measure.embed(table), measure, WEIGHTS, probabilities, rows, candidates, measure.no_errors()
+    )
+    assert np.allclose(errors.pool, table[after].mean(0) - table.mean(0), atol=1e-4)
     assert len(set(after)) == len(rows)
     before, now = (np.square(vectors[each].mean(0) - vectors.mean(0)).sum() for each in (rows, after))
     assert now < before / 3
@@ -56,11 +61,15 @@ def test_swaps_help_on_queries_outside_the_pool(monkeypatch):
         rows = rng.random((ROWS, 4))
         pool, others = kmeans_costs(rows, 100, rng), kmeans_costs(rows, 100, rng)
 
-        def ordering(probabilities):
-            return kd_order(rows.astype(np.float32), np.array([0, ROWS]), probabilities, 0.5)
-
-        sample = balancing.balanced_sample(pool, WEIGHTS, WEIGHTS, ordering, 500, rng)
-        return np.std(others[:, sample.rows] @ sample.weights)
+        measure, items, importance = balancing.fit_measure(pool, WEIGHTS, WEIGHTS, 500, rng)
+        chances = inclusion_probabilities(importance, 500)
+        order = kd_order(rows.astype(np.float32), np.array([0, ROWS]), chances, 0.5)
+        discrepancy = measure.discrepancy
+        kept, errors = balancing.balanced_rows(
+            discrepancy, items, WEIGHTS, chances, order, discrepancy.no_errors(), rng
+        )
+        weights = balancing.raked_weights(items.table[kept], (WEIGHTS / chances)[kept], chances[kept], errors)
+        return np.std(others[:, kept] @ weights)
 
     with_swaps = np.mean([error(seed) for seed in range(3)])
     monkeypatch.setattr(balancing, "SWEEPS", 0)
