@@ -35,9 +35,9 @@ CAPACITY_PER_ROOT = 1.6
 # The buffer becomes a leaf at min(root / BUFFERS_PER_ROOT, LARGEST_BUFFER) items.
 BUFFERS_PER_ROOT = 5
 LARGEST_BUFFER = 8192
-# A node with a share w of the stream keeps root × w^exponent items. An exponent below 1 oversamples light
-# nodes, whose few rows are stratified and raked coarsely. Wide rows gain too little from either to repay it.
-SHARE_EXPONENT = 0.75
+# A node with a share w of the stream keeps root × max(w, OVERSAMPLING × √w) items. The second term favours
+# light nodes, whose few rows are stratified and raked coarsely. Wide rows gain too little to repay it.
+OVERSAMPLING = 0.65
 WIDE_NUMBERS = 128
 # However light, a node keeps this many items, or a third of the buffer's if that is less.
 LIGHTEST_NODE = 512
@@ -92,7 +92,7 @@ class WeightedBudget:
     """Sets the size of roll-ups, which stand for several trees."""
     root: int
     """The size of a sample of the whole tree."""
-    exponent: float
+    oversampling: float
     lightest: int
     largest: int
     """The least and the greatest size of one node."""
@@ -108,10 +108,11 @@ class WeightedBudget:
     def size_for(self, share: float) -> int:
         """The size of a node with this share of its tree.
 
-        It is rounded to a power of √2, so that a share from a slightly stale head usually gives the same.
+        The share is rounded to a power of √2, so that one from a slightly stale head usually gives the same.
         """
-        steps = round(2 * self.exponent * math.log2(max(share, 1e-30)))
-        return min(max(round(self.root * 2 ** (min(steps, 0) / 2)), self.lightest), self.largest)
+        share = 2 ** (round(2 * math.log2(min(max(share, 1e-30), 1))) / 2)
+        size = round(self.root * max(share, self.oversampling * math.sqrt(share)))
+        return min(max(size, self.lightest), self.largest)
 
 
 @dataclass(frozen=True)
@@ -192,7 +193,7 @@ def _weighted_budget(size: int, item_numbers: int, root: int) -> WeightedBudget:
         bulk_leaf=max(leaf, min(fixed.leaf, largest // 2)),
         per_node=fixed.per_node,
         root=root,
-        exponent=SHARE_EXPONENT if item_numbers <= WIDE_NUMBERS else 1,
+        oversampling=OVERSAMPLING if item_numbers <= WIDE_NUMBERS else 0,
         lightest=max(min(LIGHTEST_NODE, leaf // 3), 1),
         largest=largest,
     )

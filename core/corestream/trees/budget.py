@@ -22,7 +22,7 @@ from corestream.trees.tree import Leaf, epoch_of
 # A leaf is stored as it was sent unless it has this many times the items of its node.
 _WORTH_REDUCING = 1.5
 # A union is reduced if that frees this share of the root size, or once it has this many parts.
-_WORTH_FREEING = 1 / 8
+_WORTH_FREEING = 1 / 5
 _MOST_PARTS = 16
 
 

@@ -15,7 +15,7 @@ from corestream.settings import parse_settings
 from corestream.trees.head import Head
 
 TINY = WeightedBudget(
-    served=8, leaf=60, bulk_leaf=120, per_node=40, root=300, exponent=0.75, lightest=10, largest=1000
+    served=8, leaf=60, bulk_leaf=120, per_node=40, root=300, oversampling=0.65, lightest=10, largest=1000
 )
 
 
