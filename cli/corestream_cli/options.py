@@ -103,6 +103,11 @@ _SETTINGS: dict[str, tuple[dict[str, Any], str]] = {
     "set_size": ({"type": int, "metavar": "N"}, "sets: the most lines or points in one"),
     "colored": (_SWITCH, "point-sets: a point's position in its set is its colour"),
     "levels": ({"type": json_value, "metavar": "JSON"}, 'incomplete points: such as {"rooms": [1, 2, 3]}'),
+    "metric": ({}, "euclidean (the default), or cosine to scale each row to length 1"),
+    "covariance": (
+        {"action": argparse.BooleanOptionalAction},
+        "keep the exact covariance (default: up to 128 columns)",
+    ),
     "retain": (_SWITCH, "keep the raw items, so that items can be deleted"),
 }
 _WINDOW: dict[str, tuple[dict[str, Any], str]] = {

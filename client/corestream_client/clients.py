@@ -64,6 +64,8 @@ class AsyncClient:
         set_size: int | None = None,
         colored: bool = False,
         levels: Mapping[Any, Sequence[float]] | None = None,
+        metric: str = "euclidean",
+        covariance: bool | None = None,
         linf_routine: str | None = None,
         **unknown: Never,
     ) -> AsyncRemoteStream:
@@ -90,6 +92,8 @@ class AsyncClient:
             colored: For point-sets: a point's position in its set is its colour, and only centres of that
                 colour serve it.
             levels: For incomplete points: the allowed values of each discrete column, by name or position.
+            metric: With "cosine", points are scaled to length 1 on arrival, and in `predict`.
+            covariance: Whether the summary has the exact covariance. By default it has up to 128 columns.
             linf_routine: Follows from `method`, `dim` and `k`. Leave it out.
 
         Raises:
@@ -97,7 +101,10 @@ class AsyncClient:
             InvalidInput: A setting is unknown or out of range, or the settings do not go together.
         """
         settings = {setting: value for setting, value in locals().items() if setting in Settings.model_fields}
-        call = Call("PUT", path_of(name), body=json_body(parse_settings(settings | unknown)))
+        checked = parse_settings(settings | unknown)
+        if covariance is None:  # Left out, it matches what an existing stream has.
+            checked = checked.model_copy(update={"covariance": None})
+        call = Call("PUT", path_of(name), body=json_body(checked))
         return AsyncRemoteStream(await StreamLink.open(self._session, call))
 
     async def stream(self, name: str) -> AsyncRemoteStream:

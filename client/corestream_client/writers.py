@@ -197,7 +197,7 @@ class AsyncWriter:
         if type(row) not in (list, tuple) or len(row) != self._point_length:
             return None
         try:
-            good = _PLAIN_NUMBERS.issuperset(map(type, row)) and math.hypot(*row) < MAX_MAGNITUDE
+            good = _PLAIN_NUMBERS.issuperset(map(type, row)) and 0 < math.hypot(*row) < MAX_MAGNITUDE
         except OverflowError:
             return None
         return self._pack(*row) if good else None

@@ -49,8 +49,8 @@ MAX_DELETIONS = 100_000
 # What an export says of its origins and trees stays in memory through a merge. This is a million trees.
 MAX_OUTLINE_BYTES = 2**27
 
-# Wider streams keep exact variances only: a matrix per node would rival the node itself.
-MAX_COVARIANCE_DIM = 512
+# Every node holds the covariance, which at this width takes 32 MB.
+MAX_COVARIANCE_DIM = 2048
 
 
 def linf_routine(dim: int, k: int) -> Literal["grid", "ellipsoid"]:

@@ -138,7 +138,7 @@ class Summary(Ranged):
     mean: list[float | None] | None = None
     variance: list[float | None] | None = None
     covariance: list[list[float]] | None = None
-    """Divided by the total weight. Null for streams of more than 512 columns, and for incomplete points."""
+    """Divided by the total weight. Null if the stream, or a source of it, lacks `covariance`."""
     min: list[float | None] | None = None
     max: list[float | None] | None = None
     known: list[float] | None = None

@@ -20,6 +20,7 @@ def from_sklearn(estimator: Any) -> MixtureQuery | KMeansQuery:
         fields |= {"type": "gmm", "covariance_type": estimator.covariance_type}
     else:
         raise InvalidInput(f"this {type(estimator).__name__} is not a fitted Gaussian mixture or k-means")
+    fields["metric"] = getattr(estimator, "metric_", None)
     query = parse_query(fields | {"columns": getattr(estimator, "feature_names_in_", None)})
     assert isinstance(query, MixtureQuery | KMeansQuery)
     return query
@@ -35,6 +36,8 @@ def to_sklearn(model: Query) -> Any:
         raise InvalidInput("scikit-learn has estimators only for mixtures, and for k-means without colours")
     if model.columns is not None:
         estimator.feature_names_in_ = np.array(model.columns, object)
+    if model.metric == "cosine":
+        estimator.metric_ = model.metric
     return estimator
 
 

@@ -14,6 +14,10 @@ from corestream.validation.schema import Coordinate, Finite, Model, parsed
 
 DEFAULT_SIZE = 2000
 DEFAULT_DELTA = 0.05
+# Past this many columns the covariance takes longer than the rest of ingest, so it must be asked for.
+DEFAULT_COVARIANCE_DIM = 128
+# Stored settings that lack `covariance` are of streams that keep it up to this many columns.
+_UNSTATED_COVARIANCE_DIM = 512
 
 ColumnName = Annotated[str, Field(min_length=1, max_length=limits.MAX_COLUMN_NAME_LENGTH)]
 Levels = Annotated[list[Coordinate], Field(min_length=1, max_length=limits.MAX_LEVELS)]
@@ -23,6 +27,7 @@ _KINDS_WITH = {
     "set_size": ("line_sets", "point_sets"),
     "colored": ("point_sets",),
     "levels": ("incomplete_points",),
+    "covariance": ("points", "line_sets", "point_sets"),
 }
 
 
@@ -74,6 +79,11 @@ class Settings(Model):
     """Keeps only recent items, and lets reads choose a range of time."""
     retain: bool = False
     """Keeps the raw items too, so that items can be deleted."""
+    metric: Literal["euclidean", "cosine"] = "euclidean"
+    """With `cosine`, points are scaled to length 1 on arrival. Costs are Euclidean on the scaled rows."""
+    covariance: bool | None = Field(default=None, validate_default=True)
+    """Whether the summary has the exact covariance. By default it has up to 128 columns, and an existing
+    stream keeps what it has."""
     linf_routine: Literal["grid", "ellipsoid"] | None = Field(default=None, validate_default=True)
     """Set by the stream, for `projective`: Algorithms G.1 and G.2 (`grid`) or the practical routine."""
 
@@ -137,6 +147,21 @@ class Settings(Model):
             taken[key] = "a tag"
         return tags or None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _null_covariance_is_unset(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("covariance") is None:
+            return {name: value for name, value in data.items() if name != "covariance"}
+        return data
+
+    @field_validator("covariance")
+    @classmethod
+    def _covariance_from_width(cls, given: bool | None, info: ValidationInfo) -> bool:
+        dim = info.data.get("dim", 0)
+        if given and dim > limits.MAX_COVARIANCE_DIM:
+            raise ValueError(f"it is kept for up to {limits.MAX_COVARIANCE_DIM} columns, and dim is {dim}")
+        return _has_covariance(info.data.get("kind"), dim) if given is None else given
+
     @field_validator("linf_routine")
     @classmethod
     def _routine_from_sizes(cls, given: str | None, info: ValidationInfo) -> str | None:
@@ -174,6 +199,8 @@ class Settings(Model):
         for name, kinds in _KINDS_WITH.items():
             if getattr(self, name) and self.kind not in kinds:
                 raise ValueError(f"{name} is for {' and '.join(kinds)}, but kind is {shown(self.kind)}")
+        if self.metric == "cosine" and self.kind != "points":
+            raise ValueError(f"the metric cosine is for points, but kind is {shown(self.kind)}")
         if self.set_size is None and self.kind in _KINDS_WITH["set_size"]:
             raise ValueError(f"{self.kind} need set_size, the most elements in one set")
         return self
@@ -183,12 +210,22 @@ class Settings(Model):
 
     def non_default(self) -> dict[str, Any]:
         """`dim`, `size` or `epsilon`, and each other setting that differs from its default."""
-        return {name: value for name, value in self if value != type(self).model_fields[name].default}
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        defaults["covariance"] = _has_covariance(self.kind, self.dim)
+        return {name: value for name, value in self if value != defaults[name]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Settings that release 0.1.0 pickled lack the later ones."""
+        super().__setstate__(state | {"__dict__": vars(stored_settings(state["__dict__"]))})
 
     @property
     def labels(self) -> list[str]:
         """The name of each column, or its position as text."""
         return self.columns or [str(position) for position in range(self.dim)]
+
+
+def _has_covariance(kind: object, dim: int, widest: int = DEFAULT_COVARIANCE_DIM) -> bool:
+    return kind in _KINDS_WITH["covariance"] and dim <= widest
 
 
 _SETTINGS = TypeAdapter(Settings)
@@ -197,3 +234,12 @@ _SETTINGS = TypeAdapter(Settings)
 def parse_settings(data: object) -> Settings:
     """Checked settings from a mapping."""
     return parsed(_SETTINGS, data)
+
+
+def stored_settings(fields: dict[str, Any]) -> Settings:
+    """Checked settings from a stored record. Those of format version 1 do not state `covariance`."""
+    settings = parse_settings(fields)
+    if "covariance" in settings.model_fields_set:
+        return settings
+    kept = _has_covariance(settings.kind, settings.dim, _UNSTATED_COVARIANCE_DIM)
+    return settings.model_copy(update={"covariance": kept})

@@ -11,17 +11,20 @@ from typing import Any
 
 import numpy as np
 from sklearn import cluster, mixture
+from sklearn.preprocessing import normalize
 from sklearn.utils import check_array
 
 from corestream.io.inputs import is_table, table_rows
 from corestream.settings import parse_settings
 
 
-def _float64_rows(X: Any, names: Any) -> Any:
+def _float64_rows(X: Any, names: Any, metric: str | None) -> Any:
     """The columns with these names, if there are any, as an array. A pandas frame keeps its index."""
     named = names is not None and is_table(X)
     rows = table_rows(X, parse_settings({"columns": list(names)})).values if named else X
     rows = check_array(rows, accept_sparse="csr", dtype=np.float64)
+    if metric == "cosine":
+        rows = normalize(rows)
     pandas = sys.modules.get("pandas")
     return pandas.DataFrame(rows, X.index) if pandas and isinstance(X, pandas.DataFrame) else rows
 
@@ -35,7 +38,7 @@ def _on_float64_rows(base: Any, method: Callable[..., Any]) -> Callable[..., Any
         plain = base.__new__(base)
         vars(plain).update(vars(self))
         names = vars(plain).pop("feature_names_in_", None)
-        result = method(plain, _float64_rows(X, names), *arguments, **options)
+        result = method(plain, _float64_rows(X, names, getattr(self, "metric_", None)), *arguments, **options)
         vars(self).update(vars(plain))
         if names is None and method.__name__.startswith("fit"):
             columns = list(getattr(X, "columns", ()))

@@ -87,6 +87,8 @@ class Stream:
         colored: For point-sets: a point's position in its set is its colour, and only centres of that colour
             serve it.
         levels: For incomplete points: the allowed values of each discrete column, by name or position.
+        metric: With "cosine", points are scaled to length 1 on arrival, and in `predict`.
+        covariance: Whether the summary has the exact covariance. By default it has up to 128 columns.
         linf_routine: Follows from `method`, `dim` and `k`. Leave it out.
         clock: Gives the time in Unix seconds, for the window to follow.
 
@@ -112,6 +114,8 @@ class Stream:
         set_size: int | None = None,
         colored: bool = False,
         levels: Mapping[Any, Sequence[float]] | None = None,
+        metric: str = "euclidean",
+        covariance: bool | None = None,
         linf_routine: str | None = None,
         clock: Clock = time.time,
         **unknown: Never,

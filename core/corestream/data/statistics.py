@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from corestream.arrays import Floats
-from corestream.limits import MAX_COVARIANCE_DIM
+from corestream.arrays import Floats, Floats32, Reals, in_either_precision
 from corestream.numerics.allocation import zeros
-from corestream.numerics.compiled import vector_kernel
+from corestream.numerics.compiled import inlined, vector_kernel
 from corestream.numerics.products import gram_matrices
+
+# Sums about an origin that is z deviations from the mean lose log₁₀(z²) digits of the variance. Past this z,
+# they are taken again about the mean.
+_MOST_DEVIATIONS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +27,7 @@ class Statistics:
     offset: Floats
     """(d,) mean - origin."""
     spread: Floats
-    """The covariance (d, d), divided by the total weight; or only its diagonal (d,) for wide rows."""
+    """The covariance (d, d), divided by the total weight; or only its diagonal (d,)."""
     low: Floats
     high: Floats
     known: Floats | None = None
@@ -44,32 +47,47 @@ class Statistics:
     def variance(self) -> Floats:
         return self.spread.diagonal().copy() if self.spread.ndim == 2 else self.spread
 
+    def without_covariance(self) -> "Statistics":
+        return replace(self, spread=self.variance)
+
 
 def lift(weight: float) -> float:
     """A power of two that scales a total weight up to 2^160, so that weight × value² cannot underflow."""
     return 2.0 ** min(max(160 - math.frexp(weight)[1], 0), 1023)
 
 
-def statistics_of(rows: Floats, weights: Floats) -> Statistics:
-    """The statistics of rows (n, d)."""
+def statistics_of(rows: Reals, weights: Floats, covariance: bool) -> Statistics:
+    """The statistics of rows (n, d). Without `covariance`, they usually take one pass."""
     weight = float(weights.sum())
-    heaviest = rows[weights.argmax()]
-    rough_offset, low, high = _extents(rows, weights / weight, heaviest)
-    origin = heaviest + rough_offset
     lifted = weights * lift(weight)
-    if rows.shape[1] <= MAX_COVARIANCE_DIM:
+    origin = rows[weights.argmax()].astype(np.float64)
+    offset, spread, low, high = _column_statistics(rows, lifted, origin)
+    if covariance:
+        origin += offset
         products = gram_matrices(rows, origin, lifted, np.array([0, len(rows)]))[0]
         products /= products[-1, -1]
         offset = products[-1, :-1].copy()
         spread = products[:-1, :-1] - np.outer(offset, offset)
-    else:
-        offset, squares = _diagonal_sums(rows, lifted, origin) / lifted.sum()
-        spread = squares - offset**2
+    elif (offset**2 > _MOST_DEVIATIONS**2 * spread).any():
+        origin += offset
+        offset, spread = _column_statistics(rows, lifted, origin)[:2]
     return Statistics(len(rows), weight, origin, offset, spread, low, high)
 
 
+def _column_statistics(rows: Reals, weights: Floats, origin: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Each column's mean less `origin`, its variance, and its least and greatest value."""
+    sums, squares, low, high = _column_sums(*in_either_precision(rows), weights, origin)
+    offset = sums / weights.sum()
+    return offset, squares / weights.sum() - offset**2, low, high
+
+
 def merged_statistics(parts: Sequence[Statistics]) -> Statistics:
-    """The statistics of the union of the parts, by the formulas of Chan, Golub and LeVeque."""
+    """The statistics of the union of the parts, by the formulas of Chan, Golub and LeVeque.
+
+    It has a covariance only if every part has.
+    """
+    if any(part.covariance is None for part in parts):
+        parts = [part.without_covariance() for part in parts]
     d = len(parts[0].origin)
     weight = sum(part.weight for part in parts)
     # (parts, d): each part's weight in each column. A column takes the origin of its heaviest part.
@@ -97,26 +115,32 @@ def merged_statistics(parts: Sequence[Statistics]) -> Statistics:
 
 
 @vector_kernel
-def _extents(rows: Floats, shares: Floats, origin: Floats) -> tuple[Floats, Floats, Floats]:
-    """The mean less `origin`, and each column's least and greatest value."""
-    offset = zeros(len(origin))
-    low = rows[0].copy()
-    high = rows[0].copy()
-    for i in range(len(rows)):
-        for c in range(len(origin)):
-            offset[c] += shares[i] * (rows[i, c] - origin[c])
-            low[c] = min(low[c], rows[i, c])
-            high[c] = max(high[c], rows[i, c])
-    return offset, low, high
+def _column_sums(rows64: Floats, rows32: Floats32, weights: Floats, origin: Floats) -> Floats:
+    """(4, d) the weighted sums of row - origin and of its square, and the least and the greatest value."""
+    totals = zeros((4, len(origin)))
+    for c in range(len(origin)):
+        totals[2, c] = np.inf
+        totals[3, c] = -np.inf
+    _add_rows(rows64, weights, origin, totals)
+    _add_rows(rows32, weights, origin, totals)
+    return totals
 
 
-@vector_kernel
-def _diagonal_sums(rows: Floats, weights: Floats, origin: Floats) -> Floats:
-    """(2, d) the weighted sums of row - origin, and of its square."""
-    sums = zeros((2, len(origin)))
-    for i in range(len(rows)):
+@inlined
+def _add_rows(rows: Reals, weights: Floats, origin: Floats, totals: Floats) -> None:
+    """Takes four rows at a time, to store less often. Past the end, the last row repeats with weight 0."""
+    sums, squares, low, high = totals[0], totals[1], totals[2], totals[3]
+    last = len(rows) - 1
+    for i in range(0, len(rows), 4):
+        i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        row0, row1, row2, row3 = rows[i], rows[i1], rows[i2], rows[i3]
+        w0, w1, w2, w3 = weights[i], weights[i1] * (i1 - i), weights[i2] * (i2 - i1), weights[i3] * (i3 - i2)
         for c in range(len(origin)):
-            centred = rows[i, c] - origin[c]
-            sums[0, c] += weights[i] * centred
-            sums[1, c] += weights[i] * centred * centred
-    return sums
+            x0, x1, x2, x3 = row0[c], row1[c], row2[c], row3[c]
+            z0, z1, z2, z3 = x0 - origin[c], x1 - origin[c], x2 - origin[c], x3 - origin[c]
+            sums[c] += w0 * z0 + w1 * z1 + w2 * z2 + w3 * z3
+            squares[c] += w0 * z0 * z0 + w1 * z1 * z1 + w2 * z2 * z2 + w3 * z3 * z3
+        for c in range(len(origin)):
+            # The old value comes first. Last, it would compile to a masked store, which is slow.
+            low[c] = min(min(low[c], row0[c]), min(min(row1[c], row2[c]), row3[c]))
+            high[c] = max(max(high[c], row0[c]), max(max(row1[c], row2[c]), row3[c]))

@@ -12,7 +12,7 @@ from corestream.arrays import Floats, Reals
 from corestream.data.items import Batch, Items
 from corestream.errors import InvalidInput
 from corestream.io.options import TableOptions
-from corestream.kinds import Kind, kind_for
+from corestream.kinds import Kind, as_stored, kind_for
 from corestream.settings import Settings
 from corestream.validation.checks import checked_weights, compact_ids
 from corestream.validation.times import checked_times
@@ -47,7 +47,7 @@ class Rows:
         count = len(self)
         weights = np.ones(count) if self.weights is None else self.weights
         ids = None if self.ids is None else self.ids.astype(object, copy=False)
-        items = Items(self.values, weights, np.arange(count), ids)
+        items = Items(as_stored(self.values, settings), weights, np.arange(count), ids)
         return Batch(items if settings.retain else items.with_positive_weight(), count, self.times)
 
 

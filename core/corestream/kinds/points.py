@@ -13,6 +13,7 @@ from corestream.geometry.balls import enclosing_balls, outermost_rows
 from corestream.geometry.flats import Geometry
 from corestream.limits import MAX_REACH
 from corestream.numerics.distances import nearest_centers
+from corestream.numerics.lengths import zero_rows
 from corestream.settings import Settings
 from corestream.validation.checks import check_range, item_array
 
@@ -30,6 +31,8 @@ class Points:
     def __init__(self, settings: Settings) -> None:
         self.dim = settings.dim
         self.geometry = Geometry(settings.dim)
+        self._cosine = settings.metric == "cosine"
+        self._covariance = bool(settings.covariance)
 
     @property
     def item_shape(self) -> tuple[int, ...]:
@@ -38,13 +41,17 @@ class Points:
     def values(self, data: Any) -> Reals:
         values = checked_table(self.key, data, self.dim)
         check_range(self.key, values)
+        if self._cosine and len(zeros := zero_rows(values)):
+            raise InvalidInput(
+                "is all zeros; under the metric cosine a row needs a direction", path=(self.key, zeros[0])
+            )
         return values
 
     def plain(self, values: Reals) -> list[Any]:
         return list(values.tolist())
 
     def statistics(self, items: Items) -> Statistics:
-        return statistics_of(widened(items.values), items.weights)
+        return statistics_of(items.values, items.weights, self._covariance)
 
     def nearest(self, values: Reals, centers: Floats) -> tuple[Ints, Floats]:
         return nearest_centers(widened(values), centers)

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from corestream.arrays import Reals, widened
+from corestream.arrays import Reals
 from corestream.data.items import Items
 from corestream.data.statistics import Statistics, statistics_of
-from corestream.geometry.flats import Geometry, set_lengths
+from corestream.geometry.flats import Geometry
 from corestream.kinds.flat import FlatKind
 from corestream.kinds.set_input import Line, LineSetReader, PointSetReader
 from corestream.settings import Settings
@@ -21,6 +21,7 @@ class _Sets(FlatKind):
     def __init__(self, settings: Settings) -> None:
         geometry = Geometry(settings.dim, settings.set_size or 1, self._lines, settings.colored)
         super().__init__(geometry, settings.k)
+        self._covariance = bool(settings.covariance)
         self._reader = (LineSetReader if self._lines else PointSetReader)(self.key, geometry)
 
     @property
@@ -36,13 +37,13 @@ class _Sets(FlatKind):
 
     def statistics(self, items: Items) -> Statistics:
         """The statistics of the points as sent, with each set's weight split evenly among its elements."""
-        rows = self.geometry.rows(widened(items.values))
+        rows = self.geometry.rows(items.values)
         weight = float(items.weights.sum())
         points = np.ascontiguousarray(rows[:, :, 0]).reshape(-1, self.geometry.dim)
         absent = np.isnan(points[:, 0])
-        lengths = set_lengths(rows)
+        lengths = self.geometry.set_size - absent.reshape(len(rows), -1).sum(1)
         shares = np.repeat(items.weights / weight / lengths, lengths)
-        exact = statistics_of(points[~absent] if absent.any() else points, shares)
+        exact = statistics_of(points[~absent] if absent.any() else points, shares, self._covariance)
         return replace(exact, count=len(items), weight=weight)
 
 

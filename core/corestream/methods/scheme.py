@@ -16,8 +16,7 @@ from corestream.data.statistics import merged_statistics
 from corestream.data.tag_input import checked_tags
 from corestream.data.tags import group_labels
 from corestream.data.tallies import merged_tallies, tallies_of
-from corestream.kinds import Kind, kind_for
-from corestream.limits import MAX_COVARIANCE_DIM
+from corestream.kinds import Kind, as_stored, kind_for
 from corestream.methods import Method, Reduction, method_for
 from corestream.methods.schedule import Schedule, schedule_for
 from corestream.numerics.blas import serial_blas
@@ -54,7 +53,7 @@ class Scheme:
     def break_even(self, size: int) -> int:
         """How many raw items take as many bytes as a node of this size, with its cover and covariance."""
         dim = self.settings.dim
-        return math.ceil(_SAMPLED_PER_RAW * size) + _COVER_ITEMS + (dim if dim <= MAX_COVARIANCE_DIM else 0)
+        return math.ceil(_SAMPLED_PER_RAW * size) + _COVER_ITEMS + (dim if self.settings.covariance else 0)
 
     @cached_property
     def fewest_to_reduce(self) -> int:
@@ -66,7 +65,7 @@ class Scheme:
         self, data: Any, weights: Any = None, ids: Any = None, time: Any = None, tags: Any = None
     ) -> Batch:
         """A user's input, checked. The batch may share memory with it."""
-        values = self.kind.values(data)
+        values = as_stored(self.kind.values(data), self.settings)
         count = len(values)
         items = Items(values, checked_weights(weights, count), np.arange(count), checked_ids(ids, count))
         items = replace(items, tags=checked_tags(tags, count))

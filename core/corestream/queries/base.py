@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -94,6 +94,8 @@ class Query(Model):
 
     columns: ColumnNames | None = None
     """The names of the model's columns. They are looked up in any table or stream that has names."""
+    metric: Literal["euclidean", "cosine"] | None = None
+    """A fit on a cosine stream sets it. The model then scales the rows that it is given to length 1."""
 
     @model_validator(mode="after")
     def _one_name_per_column(self) -> Self:
@@ -110,8 +112,8 @@ class Query(Model):
         return short_repr(type(self).__name__, (field for field in self if field[0] != "type"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Models that release 0.1.0 pickled have no `columns`."""
-        super().__setstate__(state | {"__dict__": {"columns": None} | state["__dict__"]})
+        """Models that release 0.1.0 pickled have no `columns` and no `metric`."""
+        super().__setstate__(state | {"__dict__": {"columns": None, "metric": None} | state["__dict__"]})
 
     @property
     @abstractmethod
@@ -142,6 +144,11 @@ class Query(Model):
 
     def matched_cost_function(self, scheme: Scheme) -> CostFunction:
         """`cost_function` on the stream's columns that have the model's names. It can be stopped."""
+        if self.metric not in (None, scheme.settings.metric):
+            raise InvalidInput(
+                f"the model's metric is {self.metric}, but the stream's is {scheme.settings.metric}",
+                remedy="to measure the rows as the stream has them, leave metric out of the model",
+            )
         match = match_columns(self.columns, scheme.settings)
         costs_of = self.cost_function(scheme if match is None else scheme_for(match.settings))
         numbers = math.prod(scheme.kind.item_shape)
@@ -177,7 +184,9 @@ class Query(Model):
 
     def _prepare(self, items: Any, settings: Settings | None, sets: str | None) -> tuple[CostFunction, Items]:
         """The user's items, checked and in the model's columns, and the function that gives their costs."""
-        settings = settings or parse_settings({"dim": len(self.vectors[0])})
+        settings = settings or parse_settings(
+            {"dim": len(self.vectors[0]), "metric": self.metric or "euclidean"}
+        )
         match = match_columns(self.columns, settings)
         own = settings if match is None else match.settings
         if is_table(items) and (self.columns is not None or sets is not None):

@@ -38,6 +38,11 @@ def match_columns(columns: list[str] | None, settings: Settings) -> ColumnMatch 
             f"the model has {len(positions)} of the stream's {settings.dim} columns; it needs them all, "
             "because a line has no direction in only some"
         )
+    if settings.metric == "cosine" and len(positions) < settings.dim:
+        raise InvalidInput(
+            f"the model has {len(positions)} of the stream's {settings.dim} columns; it needs them all, "
+            "because the metric cosine scales whole rows"
+        )
     names = [settings.columns[position] for position in positions]
     levels = {name: allowed for name, allowed in (settings.levels or {}).items() if name in names}
     changes = {"dim": len(names), "columns": names, "levels": levels or None}

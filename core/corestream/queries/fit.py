@@ -108,6 +108,8 @@ class Fit(Model):
         model = found.model
         if model.columns is None:
             model = model.model_copy(update={"columns": copy(job.retained.scheme.settings.columns)})
+        if job.retained.scheme.settings.metric == "cosine":
+            model = model.model_copy(update={"metric": "cosine"})
         notes = list(found.notes)
         cut_short = job.work.exhausted
         if cut_short:

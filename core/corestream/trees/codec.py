@@ -19,7 +19,7 @@ from corestream.data.node import Cover, Node
 from corestream.data.statistics import Statistics
 from corestream.errors import DamagedData, NewerFormat
 from corestream.limits import MAX_DIM, MAX_LEVELS
-from corestream.settings import Settings, parse_settings
+from corestream.settings import Settings, stored_settings
 from corestream.trees import tag_records
 from corestream.trees.array_records import (
     FLOATS,
@@ -320,7 +320,7 @@ def unpacked_settings(data: msgspec.Raw) -> Settings:
             raise DamagedData(f"the setting {name} has too many values")
     if fields.keys() - Settings.model_fields.keys():
         raise DamagedData("it has unknown settings")
-    return parse_settings({name: _record(value, _Setting) for name, value in fields.items()})
+    return stored_settings({name: _record(value, _Setting) for name, value in fields.items()})
 
 
 def encode_settings(settings: Settings) -> bytes:
@@ -328,7 +328,7 @@ def encode_settings(settings: Settings) -> bytes:
 
 
 def decode_settings(data: bytes) -> Settings:
-    return parse_settings(_decode(data, _Settings).settings)
+    return stored_settings(_decode(data, _Settings).settings)
 
 
 def payload_of(data: Data) -> memoryview:

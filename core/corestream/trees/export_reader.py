@@ -7,6 +7,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -130,6 +131,8 @@ class ExportReader:
                 node = codec.decode_node(self._part(), _most_items(scheme))
                 _check_node(scheme, self.origins[tree.origin], node)
                 self._count(tree, node.statistics.count, node.items.indices)
+                if not scheme.settings.covariance:
+                    node = replace(node, statistics=node.statistics.without_covariance())
                 yield node
 
     def leaves(self, scheme: Scheme, tree: ExportedTree) -> Iterator[Items]:
@@ -252,7 +255,10 @@ def _check_node(scheme: Scheme, origin: Origin, node: Node) -> None:
     _require(node.groups.ndim == 2 and node.groups.shape[1] <= _MOST_PARTITIONS, "a node's groups are wrong")
     _require(scheme.kind.is_valid_cover(cover), "a node's cover is wrong")
     example = scheme.kind.statistics(items.take(slice(1)))
-    for name in ("origin", "offset", "spread", "low", "high", "known"):
+    dim = scheme.settings.dim
+    spreads = [(dim,), (dim, dim)] if example.known is None else [(dim,)]
+    _require(statistics.spread.shape in spreads, "a node's spread is wrong")
+    for name in ("origin", "offset", "low", "high", "known"):
         _require(
             np.shape(getattr(statistics, name)) == np.shape(getattr(example, name)),
             f"a node's {name} is wrong",

@@ -267,7 +267,8 @@ def _apply_tombstones(transaction: Transaction, arriving: Origin, held: Origin) 
 def _check_compatible(ours: Settings, theirs: Settings) -> None:
     def must_agree(settings: Settings) -> dict[str, object]:
         seconds = settings.window and settings.window.bucket_seconds
-        return settings.model_dump(exclude={"seed", "window", "retain"}) | {"window.bucket_seconds": seconds}
+        may_differ = {"seed", "window", "retain", "covariance"}
+        return settings.model_dump(exclude=may_differ) | {"window.bucket_seconds": seconds}
 
     for (name, here), there in zip(must_agree(ours).items(), must_agree(theirs).values(), strict=True):
         if here != there:

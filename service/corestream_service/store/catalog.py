@@ -53,6 +53,8 @@ class Catalog:
             state = self._insert(name, identity, settings)
         if state.identity != identity:
             preconditions.check(state)
+        if "covariance" not in settings.model_fields_set:
+            settings = settings.model_copy(update={"covariance": state.scheme.settings.covariance})
         for setting, stored in state.scheme.settings:
             if stored != (asked := getattr(settings, setting)):
                 raise Conflict(

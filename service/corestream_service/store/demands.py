@@ -31,7 +31,7 @@ from corestream.engine.storage import (
     Write,
     bytes_in_memory,
 )
-from corestream.limits import MAX_COVARIANCE_DIM, MAX_QUERY_NUMBERS
+from corestream.limits import MAX_QUERY_NUMBERS
 from corestream_service.config import MEGABYTE
 
 
@@ -183,7 +183,7 @@ class ReadSize:
         extent = extent_of(view.forest, trees, view.span)
         held = extent.items + head.buffered
         dim = scheme.settings.dim
-        covariances = Demand(memory=8 * dim**2 * extent.parts if dim <= MAX_COVARIANCE_DIM else 0)
+        covariances = Demand(memory=8 * dim**2 * extent.parts if scheme.settings.covariance else 0)
         # The buffer is there three times: as it is cached, joined, and joined with the segments.
         resident = planning + covariances + _COPY.of(held + 2 * head.buffered, scheme)
         # Roll-ups are usually cached, so their time is left out.
@@ -195,7 +195,7 @@ class ReadSize:
 
     def summary(self) -> Demand:
         dim = self.scheme.settings.dim
-        reply = document(dim**2 if dim <= MAX_COVARIANCE_DIM else dim)
+        reply = document(dim**2 if self.scheme.settings.covariance else dim)
         statistics = _COPY.of(min(self.held, self.scheme.schedule.node(1)), self.scheme)
         return self.resident + self.loading + statistics + reply
 

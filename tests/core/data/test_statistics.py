@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from corestream import Stream
-from corestream.limits import MAX_COVARIANCE_DIM
+from corestream.settings import DEFAULT_COVARIANCE_DIM
 
 
 def summary_of(rows, weights, cuts=()):
@@ -21,7 +21,7 @@ def test_two_weighted_points_have_their_textbook_moments():
 
 
 @pytest.mark.parametrize(
-    ("n", "dim"), [(60_000, 3), (4000, MAX_COVARIANCE_DIM), (4000, MAX_COVARIANCE_DIM + 1)]
+    ("n", "dim"), [(60_000, 3), (4000, DEFAULT_COVARIANCE_DIM), (4000, DEFAULT_COVARIANCE_DIM + 1)]
 )
 def test_the_summary_is_numpys_through_the_tree(n, dim):
     rng = np.random.default_rng(dim)
@@ -34,7 +34,7 @@ def test_the_summary_is_numpys_through_the_tree(n, dim):
     np.testing.assert_allclose(summary.mean, np.average(rows, 0, weights), atol=1e-10)
     np.testing.assert_allclose(summary.variance, covariance.diagonal(), rtol=1e-11)
     assert (summary.min, summary.max) == (rows.min(0).tolist(), rows.max(0).tolist())
-    if dim > MAX_COVARIANCE_DIM:
+    if dim > DEFAULT_COVARIANCE_DIM:
         assert summary.covariance is None
     else:
         np.testing.assert_allclose(summary.covariance, covariance, atol=1e-12 * covariance.max())
