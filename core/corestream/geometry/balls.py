@@ -40,7 +40,7 @@ def enclosing_balls(rows: Floats, radii: Floats, count: int) -> tuple[Ints, Floa
     centers = np.vstack([centers, _ball_centers(rows[outliers], radii[outliers], new_labels, new_count)])
     needed[outliers] = _needed_radii(rows[outliers], radii[outliers], labels[outliers], centers)
 
-    farthest = _argmax_by_label(labels, needed, len(centers))
+    farthest = argmax_by_label(labels, needed, len(centers))
     used = farthest >= 0
     return (np.cumsum(used) - 1)[labels], centers[used], needed[farthest[used]]
 
@@ -49,7 +49,7 @@ def outermost_rows(rows: Floats, labels: Ints, centers: Floats) -> Ints:
     """For each ball, its row that lies farthest from the median of all the centres."""
     n = len(rows)
     distances = _needed_radii(rows, np.zeros(n), np.zeros(n, np.int64), np.median(centers, 0)[None])
-    return _argmax_by_label(labels, distances, len(centers))
+    return argmax_by_label(labels, distances, len(centers))
 
 
 def _kmeans_balls(rows: Floats, count: int) -> tuple[Ints, Floats]:
@@ -70,7 +70,7 @@ def _ball_centers(rows: Floats, radii: Floats, labels: Ints, count: int) -> Floa
     """
     centers = np.zeros((count, rows.shape[1]))
     for step in range(1, 1 + _CENTERING_STEPS if len(rows) else 1):
-        farthest = _argmax_by_label(labels, _needed_radii(rows, radii, labels, centers), count)
+        farthest = argmax_by_label(labels, _needed_radii(rows, radii, labels, centers), count)
         centers += (rows.take(farthest, 0) - centers) / step
     return centers
 
@@ -89,7 +89,7 @@ def _needed_radii(rows: Floats, radii: Floats, labels: Ints, centers: Floats) ->
 
 
 @vector_kernel
-def _argmax_by_label(labels: Ints, values: Floats, count: int) -> Ints:
+def argmax_by_label(labels: Ints, values: Floats, count: int) -> Ints:
     """For each label, the first row with its largest value, or -1 if it has no row."""
     rows = empty(count, np.int64)
     largest = empty(count)

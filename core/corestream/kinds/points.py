@@ -57,7 +57,7 @@ class Points:
         return nearest_centers(widened(values), centers)
 
     def cover(self, items: Items) -> Cover:
-        return _cover_balls(items, widened(items.values), np.zeros(len(items)), LEAF_BALLS)
+        return cover_of_points(items, LEAF_BALLS)
 
     def thin_cover(self, cover: Cover) -> Cover:
         return cover if len(cover) <= MAX_BALLS else _cover_balls(cover.items, *_balls(cover), THINNED_BALLS)
@@ -75,6 +75,13 @@ class Points:
     def radius_bound(self, cover: Cover, centers: Floats) -> float:
         ball_centers, radii = _balls(cover)
         return float((np.sqrt(self.nearest(ball_centers, centers)[1]) + radii).max())
+
+
+def cover_of_points(items: Items, count: int) -> Cover:
+    """Up to `count` balls. If there are no more items than that, each is its own."""
+    if len(items) <= count:
+        return Cover(items.copied(), np.column_stack([np.zeros(len(items)), items.values]))
+    return _cover_balls(items, widened(items.values), np.zeros(len(items)), count)
 
 
 def _cover_balls(items: Items, centers: Floats, radii: Floats, count: int) -> Cover:

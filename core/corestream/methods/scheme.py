@@ -18,17 +18,16 @@ from corestream.data.tags import group_labels
 from corestream.data.tallies import merged_tallies, tallies_of
 from corestream.kinds import Kind, as_stored, kind_for
 from corestream.methods import Method, Reduction, method_for
+from corestream.methods.first_pass import first_pass_node, takes_first_pass
 from corestream.methods.schedule import Schedule, schedule_for
 from corestream.numerics.blas import serial_blas
 from corestream.numerics.repeats import without_repeats
-from corestream.numerics.sampling import Sample, normalized_weights
+from corestream.numerics.sampling import LEAST_SHARE, Sample, normalized_weights
 from corestream.numerics.threads import together
 from corestream.settings import Settings
 from corestream.validation.checks import checked_ids, checked_weights
 from corestream.validation.times import checked_times
 
-# An item's share of the total weight is raised to this, as a smaller one would underflow in the methods.
-LEAST_SHARE = 1e-60
 # A sampled item also has an inclusion probability and groups. With them, it takes at most this many times
 # the bytes of a raw item.
 _SAMPLED_PER_RAW = 1.5
@@ -75,6 +74,8 @@ class Scheme:
     @serial_blas()
     def leaf(self, items: Items, size: int) -> Node:
         """The node for items as they were sent."""
+        if takes_first_pass(self.settings):
+            return self.combined([items], size)
         makers: list[Callable[[Items], Any]] = [
             partial(self.reduced, size=size),
             self.kind.statistics,
@@ -86,6 +87,8 @@ class Scheme:
     @serial_blas()
     def merged(self, nodes: Sequence[Node], size: int) -> Node:
         """The parent of these nodes."""
+        if takes_first_pass(self.settings):
+            return self.combined(nodes, size)
         items = joined([node.items for node in nodes])
         inclusion = np.concatenate([node.inclusion for node in nodes])
         # Equal batches give equal samples. Their rows are joined, or intervals would take their sampling
@@ -100,8 +103,11 @@ class Scheme:
             merged_tallies([node.tallies for node in nodes]),
         )
 
+    @serial_blas()
     def combined(self, parts: Sequence[Node | Items], size: int) -> Node:
         """One node for some nodes and some raw items of positive weight."""
+        if takes_first_pass(self.settings):
+            return first_pass_node(self.kind, parts, size, self.settings.seed)
         nodes = [part for part in parts if isinstance(part, Node)]
         raw = [part for part in parts if isinstance(part, Items)]
         if not nodes:

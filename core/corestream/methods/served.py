@@ -19,11 +19,11 @@ from corestream.data.tags import group_labels
 from corestream.methods.cells import stratify
 from corestream.methods.cells.strata import Pool
 from corestream.methods.protection import protection_for
-from corestream.methods.scheme import LEAST_SHARE, Scheme
+from corestream.methods.scheme import Scheme
 from corestream.numerics.balancing import Measure, Measured, balanced_rows, fit_measure, raked_weights
 from corestream.numerics.discrepancy import Errors
 from corestream.numerics.repeats import group_copies
-from corestream.numerics.sampling import Sample, inclusion_probabilities, normalized_weights
+from corestream.numerics.sampling import LEAST_SHARE, Sample, inclusion_probabilities, normalized_weights
 
 # The first choice is made among about this many items: few enough to cost under every query of a pool.
 # Later items are thinned at the same rate for their weight, but not below FEWEST_CANDIDATES.

@@ -10,6 +10,8 @@ from corestream.numerics.compiled import kernel, vector_kernel
 
 # This × the mean sensitivity is added to every sensitivity, so that no inclusion probability is 0.
 _SENSITIVITY_FLOOR = 1e-12
+# An item's share of the total weight is raised to this, as a smaller one would underflow in the methods.
+LEAST_SHARE = 1e-60
 
 
 @dataclass(frozen=True, eq=False)

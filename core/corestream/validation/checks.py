@@ -79,6 +79,8 @@ def _check_numbers(path: tuple[str | int, ...], cells: Objects) -> None:
 
 def check_range(name: Name, array: Reals, low: float = -MAX_MAGNITUDE, high: float = MAX_MAGNITUDE) -> None:
     """Refuses the first value that is NaN or outside [low, high]."""
+    if low == -high and _has_length_below(array, high):
+        return
     # Beside float32, NumPy would round the limits to infinity.
     if array.size and not (low <= float(array.min()) and float(array.max()) <= high):
         array = widened(array)
@@ -88,6 +90,13 @@ def check_range(name: Name, array: Reals, low: float = -MAX_MAGNITUDE, high: flo
             path=(name, *index) if isinstance(name, str) else (*name, *index),
             code="missing_value" if np.isnan(array[index]) else None,
         )
+
+
+def _has_length_below(array: Reals, limit: float) -> bool:
+    """Whether the array as one vector has. That bounds every value, in one pass and not in two."""
+    flat = array.reshape(-1)
+    with np.errstate(all="ignore"):
+        return float(np.einsum("n,n", flat, flat)) ** 0.5 < limit / 2
 
 
 def checked_weights(data: Any, count: int) -> Floats:

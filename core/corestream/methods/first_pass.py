@@ -1,0 +1,171 @@
+"""`cells` for wide points: one scan of the rows gives both a node's sample and its cover.
+
+In hundreds of columns, cells and raking take out little variance, and cost many times as much as the scan.
+What matters there is to keep many rows of nearly equal weight, and to lose no odd one.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from corestream.arrays import Floats, Ints, Reals
+from corestream.data.items import Items, joined
+from corestream.data.node import Cover, Node, joined_covers
+from corestream.data.statistics import merged_statistics
+from corestream.data.tags import group_labels, take_tags
+from corestream.data.tallies import merged_tallies, tallies_of
+from corestream.geometry.balls import argmax_by_label
+from corestream.kinds import Kind, holds_points
+from corestream.kinds.points import cover_of_points
+from corestream.methods.protection import protection_for
+from corestream.numerics.ordering import sort_by_label
+from corestream.numerics.repeats import without_repeats
+from corestream.numerics.sampling import LEAST_SHARE, Sample, normalized_weights, shares, shares_within
+from corestream.numerics.scan import (
+    FAR,
+    Pilot,
+    Scan,
+    enclosing_radii,
+    fit_pilot,
+    joined_scans,
+    remoteness,
+    scan_rows,
+    subsample_positions,
+)
+from corestream.numerics.threads import together
+from corestream.settings import Settings
+
+# Points of more columns than this take the first pass.
+NARROW_COLUMNS = 128
+# This share of a sample goes to the rows that are farthest from the pilot's centres, and as much again to
+# those with the oddest single columns. They are kept for certain.
+ODD_SHARE = 1 / 32
+# Sensitivity = share of the weight + share of the pilot's cost + this × share of the row's cell / cells.
+CELL_TERM = 1 / 8
+# Rows beyond _STRAY_FACTOR × the _STRAY_QUANTILE of distances get up to _STRAY_BALLS balls of their own.
+_STRAY_QUANTILE = 0.9
+_STRAY_FACTOR = 1.2
+_STRAY_BALLS = 48
+# Copies of this many numbers are worth a task of their own.
+_COPY_NUMBERS = 2**20
+
+
+def takes_first_pass(settings: Settings) -> bool:
+    return settings.method == "cells" and holds_points(settings) and settings.dim > NARROW_COLUMNS
+
+
+def first_pass_node(kind: Kind, parts: Sequence[Node | Items], size: int, seed: int) -> Node:
+    """One node of at most `size` items, for some nodes and some raw items of positive weight."""
+    samples = [part.items if isinstance(part, Node) else part for part in parts]
+    values = [items.values for items in samples]
+    tasks: list[Callable[[], Any]] = [partial(_scan, values, seed)]
+    tasks += [partial(kind.statistics, part) for part in parts if isinstance(part, Items)]
+    (pilot, scans), *statistics = together(tasks)
+    statistics += [part.statistics for part in parts if isinstance(part, Node)]
+    covers = [
+        part.cover if isinstance(part, Node) else _cover(part, pilot, scan)
+        for part, scan in zip(parts, scans, strict=True)
+    ]
+    # The values stay in their parts, since only those that are kept need a copy.
+    items = joined([replace(each, values=each.values[:, :0]) for each in samples])
+    sample = _sample(items, values, pilot, scans, size, seed)
+    inclusion = np.concatenate([p.inclusion if isinstance(p, Node) else np.ones(len(p)) for p in parts])
+    return Node(
+        replace(items.take(sample.rows), values=_gather(values, sample.rows), weights=sample.weights),
+        sample.probabilities * inclusion[sample.rows],
+        np.empty((len(sample.rows), 0), np.int64),
+        kind.thin_cover(joined_covers(covers)),
+        statistics[0] if len(parts) == 1 else merged_statistics(statistics),
+        merged_tallies([p.tallies if isinstance(p, Node) else tallies_of(p) for p in parts]),
+    )
+
+
+def _scan(values: Sequence[Reals], seed: int) -> tuple[Pilot, list[Scan]]:
+    positions = subsample_positions(sum(map(len, values)), np.random.default_rng(seed))
+    # Rows are gathered quickest in order, and are then shuffled.
+    pilot = fit_pilot(_gather(values, np.sort(positions))[np.argsort(positions)])
+    return pilot, scan_rows(pilot, values)
+
+
+def _sample(
+    items: Items, values: Sequence[Reals], pilot: Pilot, scans: Sequence[Scan], size: int, seed: int
+) -> Sample:
+    """A sample with the items' total weight. It is stratified by part, then cell, then distance."""
+    scan = joined_scans(scans)
+    # As good as a checksum of the rows, which would take another pass.
+    marks = np.column_stack([scan.squared, scan.fourth_powers])
+    checksums = [xxhash.xxh3_64_intdigest(array.data) for array in (marks, items.weights, pilot.origin)]
+    rng = np.random.default_rng([seed, *checksums])
+
+    rows = np.arange(len(items))
+    weights = items.weights
+    if len(items) > size and without_repeats(marks, weights, rng):  # Equal rows have equal marks.
+        all_values = np.concatenate(values, dtype=np.float64)
+        rows, weights = without_repeats(all_values, weights, rng, group_labels(items.tags)) or (rows, weights)
+    if len(rows) <= size:
+        return Sample(rows, weights.copy(), np.ones(len(rows)))
+
+    scan = scan.take(rows)
+    share = np.maximum(shares(weights), LEAST_SHARE)
+    parts = np.repeat(np.arange(len(scans)), list(map(len, values)))[rows]
+    strata = parts * len(pilot.centers) + scan.labels
+    by_distance = np.argsort(scan.squared)
+    order = by_distance[sort_by_label(strata[by_distance], strata.max() + 1)[0]]
+    protection = protection_for(take_tags(items.tags, rows), share, size)
+    sample = protection.sample_along(order, _sensitivities(pilot, scan, share, size), share, size, rng)
+    factors = normalized_weights(sample) / share[sample.rows]
+    kept = np.maximum(weights[sample.rows] * factors, math.ulp(0))
+    return Sample(rows[sample.rows], kept, sample.probabilities)
+
+
+def _sensitivities(pilot: Pilot, scan: Scan, share: Floats, size: int) -> Floats:
+    """The odd rows are left out of the pilot's cost, which one of them could otherwise take up alone."""
+    usual = len(share) - int(ODD_SHARE * size)
+    scores = (remoteness(pilot, scan), scan.fourth_powers)
+    odd = np.concatenate([np.argpartition(score, usual - 1)[usual:] for score in scores])
+    costs = share * scan.squared
+    costs[odd] = 0
+    sensitivity = share + shares(costs) + CELL_TERM * shares(shares_within(scan.labels, share))
+    sensitivity[odd] = sensitivity.sum()
+    return sensitivity
+
+
+def _cover(items: Items, pilot: Pilot, scan: Scan) -> Cover:
+    """A ball about each of the pilot's centres, with its farthest item, and further balls for the strays."""
+    rank = int(_STRAY_QUANTILE * (len(items) - 1))
+    is_stray = scan.squared > min(_STRAY_FACTOR**2 * np.partition(scan.squared, rank)[rank], FAR / 2)
+    # A label's largest value counts only above -1.
+    farthest = argmax_by_label(scan.labels, np.where(is_stray, -1, scan.squared), len(pilot.centers))
+    centers, radii = enclosing_radii(pilot, scan.squared[farthest])
+    used = farthest >= 0
+    cover = Cover(items.take(farthest[used]), np.column_stack([radii, centers])[used])
+    if not is_stray.any():
+        return cover
+    return joined_covers([cover, cover_of_points(items.take(np.flatnonzero(is_stray)), _STRAY_BALLS)])
+
+
+def _gather(values: Sequence[Reals], rows: Ints) -> Reals:
+    """`np.concatenate(values)[rows]` in one copy. It is quick if the rows of each part come in long runs."""
+    dtype = np.result_type(*{part.dtype for part in values})
+    values = [part.astype(dtype, copy=False) for part in values]
+    gathered = np.empty((len(rows), values[0].shape[1]), dtype)
+    starts = np.cumsum([0, *map(len, values)])
+    parts = starts.searchsorted(rows, "right") - 1
+    step = max(_COPY_NUMBERS // gathered.shape[1], 1)
+
+    def copy(first: int) -> None:
+        last = min(first + step, len(rows))
+        cuts = first + 1 + np.flatnonzero(np.diff(parts[first:last]))
+        for start, end in pairwise([first, *cuts.tolist(), last]):
+            part = parts[start]
+            # In its default mode, `take` writes to a buffer first.
+            values[part].take(rows[start:end] - starts[part], 0, gathered[start:end], "clip")
+
+    together([partial(copy, first) for first in range(0, len(rows), step)])
+    return gathered
