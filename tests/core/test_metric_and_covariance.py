@@ -117,7 +117,10 @@ def test_a_served_cosine_stream_has_the_rows_of_one_in_process(client, name):
     stream = client.create(name, dim=3, metric="cosine")
     stream.add(ROWS)
     assert np.array_equal(stream.coreset().points, holding(ROWS, metric="cosine").coreset().points)
-    assert stream.fit({"type": "kmeans", "k": 2}).model.metric == "cosine"
+    model = stream.fit({"type": "kmeans", "k": 2}).model
+    assert model.metric == "cosine"
+    stream.save_model("topics", model)
+    np.testing.assert_allclose(stream.predict("topics", ROWS).scores, model.score_samples(UNIT), atol=1e-12)
     with stream.writer() as writer, pytest.raises(InvalidInput, match="all zeros"):
         writer.add([0, 0, 0])
 

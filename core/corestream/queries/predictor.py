@@ -10,6 +10,7 @@ import numpy as np
 from corestream.arrays import Floats, Reals
 from corestream.data.items import Items
 from corestream.io.predictions import joined_predictions
+from corestream.kinds import as_stored
 from corestream.methods.scheme import Scheme, scheme_for
 from corestream.numerics.blas import serial_blas
 from corestream.queries.base import Query
@@ -57,6 +58,7 @@ class Predictor:
         """For checked values, from `read_array` or from a table that was read with `table_settings`."""
         count = len(values)
         require_work("prediction", count * self.work_per_item, MAX_QUERY_WORK, "give fewer items at a time")
+        values = as_stored(values, self._stream_settings)
         with serial_blas():
             costs = self._costs_by_width[values.shape[-1]](Items(values, np.ones(count), np.arange(count)))
         labels = costs.labels

@@ -34,8 +34,8 @@ def test_a_handful_of_odd_rows_among_a_million_are_retained_with_their_own_weigh
             batch[:5] = 30 + batch[0]
         elif number == 30:  # A sentinel, which overflows float32 when it is squared.
             batch[:5, 7] = -3e38
-        elif number == 55:  # In no topic, at the usual distance from the mean.
-            batch[:5] = rng.normal(size=(5, DIM)) * usual.std(0) * 1.15
+        elif number == 55:  # In no topic, though each value is an ordinary one.
+            batch[:5] = rng.choice([-1.5, 1.5], (5, DIM)) * usual.std(0)
         elif number == 71:  # Odd only in a column of small units.
             batch[:5, 0] = 0.01
         elif number == 98:  # A rare flag.
