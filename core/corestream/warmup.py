@@ -6,6 +6,8 @@ import numpy as np
 
 from corestream.arrays import Floats
 from corestream.kinds import holds_points
+from corestream.methods.scheme import scheme_for
+from corestream.settings import parse_settings
 from corestream.stream import Stream
 
 
@@ -21,6 +23,9 @@ def warm_up() -> None:
         (np.where(rows > 1, np.nan, rows), {"kind": "incomplete_points"}),
     ):
         _exercise(items[:9000], **settings)
+    wide = rows.reshape(-1, 135)  # Wide points have a pass of their own.
+    scheme = scheme_for(parse_settings({"dim": wide.shape[1]}))
+    scheme.leaf(scheme.batch(wide).items, 100)
 
 
 def _exercise(items: Floats, **settings: Any) -> None:
