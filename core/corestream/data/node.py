@@ -10,6 +10,9 @@ from corestream.data.items import Items, joined
 from corestream.data.statistics import Statistics
 from corestream.data.tallies import Tallies
 
+# The cover of a leaf has this many regions, unless the leaf is a small part of its stream.
+LEAF_REGIONS = 256
+
 
 @dataclass(frozen=True, eq=False)
 class Cover:

@@ -3,9 +3,12 @@
 A node is rounded when it is made, and the byte format loses nothing. So a node in memory equals a stored one.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from corestream.arrays import Floats, Ints
+from corestream.data.node import Node
 
 # The odds against inclusion are 0, or a float with three bits of mantissa between 2^-6 and 2^26.
 _CODES = np.arange(255, 0, -1)
@@ -22,19 +25,20 @@ def inclusion_codes(inclusion: Floats) -> Ints:
     return _EDGES.searchsorted(inclusion, "right")
 
 
-def rounded_inclusion(inclusion: Floats) -> Floats:
-    return INCLUSION_LEVELS[inclusion_codes(inclusion)]
+def rounded(node: Node) -> Node:
+    items = replace(node.items, weights=_rounded_weights(node.items.weights, node.inclusion))
+    return replace(node, items=items, inclusion=INCLUSION_LEVELS[inclusion_codes(node.inclusion)])
 
 
-def rounded_weights(weights: Floats, inclusion: Floats) -> Floats:
+def _rounded_weights(weights: Floats, inclusion: Floats) -> Floats:
     """Weights with the same sum, most of which fit float32.
 
     Items that were kept for certain keep their weights. The heaviest other one takes up all the rounding.
     """
     free = np.flatnonzero((inclusion < 1) & (weights > _FLOAT32.tiny) & (weights < _FLOAT32.max))
-    rounded = weights.copy()
+    result = weights.copy()
     if len(free):
         before = weights[free]
-        rounded[free] = before.astype(np.float32)
-        rounded[free[before.argmax()]] += (before - rounded[free]).sum()
-    return rounded
+        result[free] = before.astype(np.float32)
+        result[free[before.argmax()]] += (before - result[free]).sum()
+    return result

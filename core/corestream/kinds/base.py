@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Protocol
 
 from corestream.arrays import Floats, Ints, Reals
 from corestream.data.items import Items
-from corestream.data.node import Cover
+from corestream.data.node import LEAF_REGIONS, Cover
 from corestream.data.statistics import Statistics
 from corestream.geometry.flats import Geometry
 
@@ -41,11 +41,11 @@ class Kind(Protocol):
     def nearest(self, values: Reals, centers: Floats) -> tuple[Ints, Floats]:
         """Each item's nearest centre, and its squared distance."""
 
-    def cover(self, items: Items) -> Cover:
-        """A small cover of these items."""
+    def cover(self, items: Items, regions: int = LEAF_REGIONS) -> Cover:
+        """A cover of these items, of at most this many regions."""
 
-    def thin_cover(self, cover: Cover) -> Cover:
-        """The cover itself, or if it has grown too large, a smaller one of the same items."""
+    def thin_cover(self, cover: Cover, regions: int) -> Cover:
+        """A cover of the same items as this larger one, of at most this many regions."""
 
     def recenter_regions(self, radii: Floats, items: Items) -> Cover:
         """For each of these regions of a cover, one that contains it and is centred on one of the items."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints, Reals
 from corestream.data.items import Items
-from corestream.data.node import Cover
+from corestream.data.node import LEAF_REGIONS, Cover
 from corestream.geometry.bundles import (
     are_valid_bundles,
     bundle_items,
@@ -14,11 +14,6 @@ from corestream.geometry.bundles import (
 )
 from corestream.geometry.flats import Geometry, sites_at
 
-# A leaf's cover has LEAF_BUNDLES. A merged cover that passes MAX_BUNDLES is thinned to THINNED_BUNDLES.
-# Widths add up each time, so it is thinned seldom and by much.
-LEAF_BUNDLES = 256
-MAX_BUNDLES = 2048
-THINNED_BUNDLES = 512
 # Bundles are anchored near 1.5 k pilot centres, and at most this many.
 MAX_PILOT_CENTERS = 32
 
@@ -34,15 +29,13 @@ class FlatKind:
         nearest = self.geometry.flats(values).nearest(sites_at(centers))
         return nearest.labels, nearest.squared
 
-    def cover(self, items: Items) -> Cover:
-        rows, bundles = bundle_items(self.geometry.flats(items.values), self._pilot_k, LEAF_BUNDLES)
+    def cover(self, items: Items, regions: int = LEAF_REGIONS) -> Cover:
+        rows, bundles = bundle_items(self.geometry.flats(items.values), self._pilot_k, regions)
         return Cover(items.take(rows), bundles)
 
-    def thin_cover(self, cover: Cover) -> Cover:
-        if len(cover) <= MAX_BUNDLES:
-            return cover
+    def thin_cover(self, cover: Cover, regions: int) -> Cover:
         lengths = self.geometry.flats(cover.items.values).lengths
-        rows, bundles = merge_bundles(self.geometry, cover.radii, lengths, self._pilot_k, THINNED_BUNDLES)
+        rows, bundles = merge_bundles(self.geometry, cover.radii, lengths, self._pilot_k, regions)
         return Cover(cover.items.take(rows), bundles)
 
     def recenter_regions(self, radii: Floats, items: Items) -> Cover:

@@ -6,7 +6,7 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints, Reals, widened
 from corestream.data.items import Items
-from corestream.data.node import Cover
+from corestream.data.node import LEAF_REGIONS, Cover
 from corestream.data.statistics import Statistics, statistics_of
 from corestream.errors import InvalidInput
 from corestream.geometry.balls import enclosing_balls, outermost_rows
@@ -16,12 +16,6 @@ from corestream.numerics.distances import nearest_centers
 from corestream.numerics.lengths import zero_rows
 from corestream.settings import Settings
 from corestream.validation.checks import check_range, item_array
-
-# A leaf's cover has LEAF_BALLS. A merged cover that passes MAX_BALLS is thinned to THINNED_BALLS.
-# Radii add up each time, so it is thinned seldom and by much.
-LEAF_BALLS = 256
-MAX_BALLS = 2048
-THINNED_BALLS = 512
 
 
 class Points:
@@ -56,11 +50,11 @@ class Points:
     def nearest(self, values: Reals, centers: Floats) -> tuple[Ints, Floats]:
         return nearest_centers(widened(values), centers)
 
-    def cover(self, items: Items) -> Cover:
-        return cover_of_points(items, LEAF_BALLS)
+    def cover(self, items: Items, regions: int = LEAF_REGIONS) -> Cover:
+        return cover_of_points(items, regions)
 
-    def thin_cover(self, cover: Cover) -> Cover:
-        return cover if len(cover) <= MAX_BALLS else _cover_balls(cover.items, *_balls(cover), THINNED_BALLS)
+    def thin_cover(self, cover: Cover, regions: int) -> Cover:
+        return _cover_balls(cover.items, *_balls(cover), regions)
 
     def recenter_regions(self, radii: Floats, items: Items) -> Cover:
         rows, squared = nearest_centers(radii[:, 1:].copy(), widened(items.values))

@@ -80,7 +80,7 @@ def first_pass_node(kind: Kind, parts: Sequence[Node | Items], size: int, seed: 
         replace(items.take(sample.rows), values=_gather(values, sample.rows), weights=sample.weights),
         sample.probabilities * inclusion[sample.rows],
         np.empty((len(sample.rows), 0), np.int64),
-        kind.thin_cover(joined_covers(covers)),
+        joined_covers(covers),
         statistics[0] if len(parts) == 1 else merged_statistics(statistics),
         merged_tallies([p.tallies if isinstance(p, Node) else tallies_of(p) for p in parts]),
     )

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from corestream.data.node import LEAF_REGIONS
 from corestream.errors import InvalidInput
 from corestream.limits import MAX_CORESET_NUMBERS, MAX_SIZE
 from corestream.settings import DEFAULT_DELTA, DEFAULT_SIZE, Settings
@@ -41,6 +42,9 @@ OVERSAMPLING = 0.65
 WIDE_NUMBERS = 128
 # However light, a node keeps this many items, or a third of the buffer's if that is less.
 LIGHTEST_NODE = 512
+# A node of less than this share of the root size has a cover of fewer regions.
+LIGHT_SHARE = 1 / 3
+LIGHT_REGIONS = 96
 
 # With `epsilon`, the coreset has at least this size, as SIZE_CONSTANTS were fitted on no smaller ones.
 SMALLEST_SERVED = 200
@@ -66,6 +70,9 @@ class Schedule(Protocol):
     def node(self, epoch: int) -> int:
         """The most items that a node of this epoch keeps: s(h) in Algorithm F.4."""
 
+    def regions(self, size: int) -> int:
+        """The most regions in the cover of a leaf whose node has this size."""
+
 
 @dataclass(frozen=True)
 class FixedBudget:
@@ -79,6 +86,9 @@ class FixedBudget:
 
     def node(self, epoch: int) -> int:
         return self.per_node
+
+    def regions(self, size: int) -> int:
+        return LEAF_REGIONS
 
 
 @dataclass(frozen=True)
@@ -104,6 +114,9 @@ class WeightedBudget:
 
     def node(self, epoch: int) -> int:
         return self.per_node
+
+    def regions(self, size: int) -> int:
+        return LEAF_REGIONS if size >= LIGHT_SHARE * self.root else LIGHT_REGIONS
 
     def size_for(self, share: float) -> int:
         """The size of a node with this share of its tree.

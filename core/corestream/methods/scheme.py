@@ -11,7 +11,8 @@ import xxhash
 
 from corestream.arrays import Floats, Ints, widened
 from corestream.data.items import Batch, Items, joined
-from corestream.data.node import Node, joined_covers
+from corestream.data.node import LEAF_REGIONS, Node, joined_covers
+from corestream.data.rounding import rounded
 from corestream.data.statistics import merged_statistics
 from corestream.data.tag_input import checked_tags
 from corestream.data.tags import group_labels
@@ -31,8 +32,12 @@ from corestream.validation.times import checked_times
 # A sampled item also has an inclusion probability and groups. With them, it takes at most this many times
 # the bytes of a raw item.
 _SAMPLED_PER_RAW = 1.5
-# The cover of a leaf takes about as much as this many items: 256 regions, each with a centre and an item.
-_COVER_ITEMS = 512
+# The cover of a leaf takes about as much as this many items, as each region has a centre and an item.
+_COVER_ITEMS = 2 * LEAF_REGIONS
+# A merged cover is thinned once it has this many times a leaf's regions, to that many times. Radii add up
+# each time, so it is thinned seldom and by much.
+_MOST_PER_LEAF_COVER = 8
+_THINNED_PER_LEAF_COVER = 3
 # With `retain`, a node is stored beside its raw items, so it is made only for this many times its bytes.
 _RETAINED_PER_NODE = 4
 
@@ -79,10 +84,10 @@ class Scheme:
         makers: list[Callable[[Items], Any]] = [
             partial(self.reduced, size=size),
             self.kind.statistics,
-            self.kind.cover,
+            partial(self.kind.cover, regions=self.schedule.regions(size)),
         ]
         (kept, inclusion, groups), statistics, cover = together([partial(make, items) for make in makers])
-        return Node(kept, inclusion, groups, cover, statistics, tallies_of(items))
+        return self._slimmed(Node(kept, inclusion, groups, cover, statistics, tallies_of(items)), size)
 
     @serial_blas()
     def merged(self, nodes: Sequence[Node], size: int) -> Node:
@@ -96,18 +101,19 @@ class Scheme:
         if len(items) > size:
             items, rows = self.distinct(items)
             inclusion = inclusion[rows]
-        return Node(
+        parent = Node(
             *self.reduced(items, size, inclusion),
-            self.kind.thin_cover(joined_covers([node.cover for node in nodes])),
+            joined_covers([node.cover for node in nodes]),
             merged_statistics([node.statistics for node in nodes]),
             merged_tallies([node.tallies for node in nodes]),
         )
+        return self._slimmed(parent, size)
 
     @serial_blas()
     def combined(self, parts: Sequence[Node | Items], size: int) -> Node:
         """One node for some nodes and some raw items of positive weight."""
         if takes_first_pass(self.settings):
-            return first_pass_node(self.kind, parts, size, self.settings.seed)
+            return self._slimmed(first_pass_node(self.kind, parts, size, self.settings.seed), size)
         nodes = [part for part in parts if isinstance(part, Node)]
         raw = [part for part in parts if isinstance(part, Items)]
         if not nodes:
@@ -115,6 +121,13 @@ class Scheme:
         if raw:
             nodes.append(self.leaf(joined(raw), sum(map(len, raw))))
         return self.merged(nodes, size)
+
+    def _slimmed(self, node: Node, size: int) -> Node:
+        """A new node as it is stored: rounded, and with its cover thinned if that has grown too large."""
+        regions = self.schedule.regions(size)
+        if len(node.cover) > _MOST_PER_LEAF_COVER * regions:
+            node = replace(node, cover=self.kind.thin_cover(node.cover, _THINNED_PER_LEAF_COVER * regions))
+        return rounded(node)
 
     def distinct(self, items: Items) -> tuple[Items, Ints]:
         """The items with their repeats joined, unless those are rare, and the rows that are left."""

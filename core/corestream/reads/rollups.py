@@ -79,9 +79,6 @@ def load_trees(forest: Forest, trees: Sequence[Tree], span: Span, cache: Scope) 
     loaded: dict[_Input, Node | Items] = dict(
         zip(own, fetch(forest.source, Node, [*own.values()]), strict=True)
     )
-    if forest.scheme.settings.window is None:  # Its own segments are read raw, as its buffer is.
-        raw = {each: each.stored.key for each in inputs if each.raw_items and each.stored and not each.origin}
-        loaded.update(zip(raw, fetch(forest.source, Items, [*raw.values()]), strict=True))
     others = [each for each in inputs if each not in loaded]
     loaded.update(zip(others, _load(forest, others, cache, depth=0), strict=True))
     return [loaded[each] for each in inputs]
@@ -190,7 +187,9 @@ def _load(forest: Forest, inputs: Sequence[_Input], cache: Scope, depth: int) ->
                 part = joined(raw)
             else:
                 part = scheme.combined(children, LONE_PER_NODE * scheme.schedule.node(each.epoch))
-        if depth == 0 and isinstance(part, Items) and len(part) > _MOST_RAW_ITEMS:
+        # Without a window, a stream's own segments are soon reduced, and are read raw as its buffer is.
+        is_passing = scheme.settings.window is None and each.stored and each.origin is None
+        if depth == 0 and isinstance(part, Items) and len(part) > _MOST_RAW_ITEMS and not is_passing:
             part = scheme.leaf(part, len(part))
         # Below the top, only roll-ups of roll-ups are cached. The others are cheap, and would fill the cache.
         if depth == 0 or (depth == 1 and any(child.children for child in each.children)):

@@ -7,7 +7,7 @@ from brute_sets import KINDS, Case, case
 from corestream import Stream
 from corestream.geometry.bundles import bundle_items, bundle_radius_bound, merge_bundles
 from corestream.geometry.flats import sites_at
-from corestream.kinds import flat
+from corestream.methods import scheme
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -44,7 +44,7 @@ def radii(data, queries):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_bounds_hold_and_are_near_the_true_radius(kind, monkeypatch):
-    monkeypatch.setattr(flat, "MAX_BUNDLES", 600)
+    monkeypatch.setattr(scheme, "_MOST_PER_LEAF_COVER", 3)
     rng = np.random.default_rng(1)
     data = case(kind, 60_000, rng)
     lower, upper = np.transpose([*radii(data, lambda _: [data.query(rng, type="kcenter") for _ in range(8)])])

@@ -175,7 +175,7 @@ def test_a_thinned_cover_still_contains_every_row(shape):
     kind = Points(Settings(dim=rows.shape[1]))
     items = Items(rows, np.ones(len(rows)), np.arange(len(rows)))
     joined = joined_covers([kind.cover(items.take(part)) for part in np.split(items.indices, 20)])
-    cover = kind.thin_cover(joined)
+    cover = kind.thin_cover(joined, 512)
     assert len(cover) < len(joined)
     assert (cdist(rows, cover.radii[:, 1:]) <= cover.radii[:, 0] * (1 + 1e-12)).any(1).all()
 

@@ -215,6 +215,16 @@ def test_any_weights_and_indices_read_back_bit_for_bit(seed):
     assert exactly(codec.decode_items(codec.encode_items(items))) == exactly(items)
 
 
+@pytest.mark.parametrize("unit", [1, 0.1, 1e30])
+def test_a_sampled_row_takes_twelve_bytes_beside_its_values_and_the_weights_keep_their_sum(unit):
+    stream = Stream(dim=2, size=200)
+    stream.add(np.random.default_rng(0).normal(size=(70_000, 2)), np.full(70_000, unit))
+    node = stream.snapshot().nodes[0]
+    bare = replace(node, cover=Cover(node.cover.items.take(slice(1)), node.cover.radii[:1]))
+    assert len(codec.encode_node(bare)) < (16 + 12) * len(node.items)
+    assert node.items.weights.sum() == pytest.approx(node.statistics.weight, rel=1e-14)
+
+
 def test_equal_weights_and_consecutive_indices_take_no_room():
     items = Items(np.arange(2000.0).reshape(-1, 2), np.full(1000, 0.1), np.arange(1000) + 2**40)
     data = codec.encode_items(items)
