@@ -44,7 +44,9 @@ class Read:
         data, settings = data.encode() if isinstance(data, str) else data, settings or {}
         with open_table(Pipe(data), parse_table_options((k, str(v)) for k, v in options.items())) as file:
             if not {"dim", "columns"} & settings.keys():
-                settings = settings | file.items.shape_settings(settings.get("kind", "points"))
+                settings = settings | file.items.shape_settings(
+                    settings.get("kind", "points"), settings.get("tags", ())
+                )
             self.settings = parse_settings(settings)
             self.chunks = list(file.items.chunks(self.settings))
             self.ignored, self.skipped = file.items.ignored_columns, file.items.skipped_rows

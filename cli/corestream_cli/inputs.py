@@ -112,7 +112,9 @@ def settings_for(file: File, chosen: dict[str, Any]) -> "Settings":
     from corestream.settings import parse_settings
 
     return scheme_for(
-        parse_settings(file.items.shape_settings(chosen.get("kind", "points")) | chosen)
+        parse_settings(
+            file.items.shape_settings(chosen.get("kind", "points"), chosen.get("tags", ())) | chosen
+        )
     ).settings
 
 

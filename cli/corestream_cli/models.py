@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from corestream_cli import inputs, outputs
 from corestream_cli.exits import UsageError
+from corestream_cli.groups import print_bucket_groups, print_groups, tell_estimates
 from corestream_cli.options import (
     Arguments,
     Commands,
+    add_by_flag,
     add_range_flags,
     add_remote_command,
     add_stream_name,
@@ -35,6 +37,7 @@ def add_to(commands: Commands) -> None:
         "query", metavar="QUERY.json", help="a query, or what `fit` wrote; - is standard input"
     )
     parser.add_argument("--trend", action="store_true", help="the cost in each bucket of the stream's window")
+    add_by_flag(parser)
     add_range_flags(parser)
 
     parser = add_remote_command(commands, "fit", fit, "fit a model to a stream")
@@ -58,6 +61,7 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--outliers", type=float, metavar="WEIGHT", help="kcenter: the weight to ignore")
     parser.add_argument("--request", metavar="FILE.json", help="any other fields of the request")
     parser.add_argument("-o", "--output", metavar="MODEL.json", help="save the model, for `evaluate`")
+    add_by_flag(parser)
     add_range_flags(parser)
 
 
@@ -77,15 +81,23 @@ def evaluate(arguments: Arguments) -> None:
         document = _document(arguments.query)
         query = parse_query(document.get("model", document))
     with named_stream(arguments) as stream:
-        result = (stream.trend if arguments.trend else stream.evaluate)(query, **range_from(arguments))
+        result = (stream.trend if arguments.trend else stream.evaluate)(
+            query, by=arguments.by, **range_from(arguments)
+        )
     if arguments.json:
         print_json(result)
     elif arguments.trend:
-        buckets = result.model_dump(exclude_none=True)["buckets"]
+        buckets = result.model_dump(exclude_none=True, exclude={"buckets": {"__all__": {"groups"}}})[
+            "buckets"
+        ]
         names = list(buckets[0]) if buckets else ["since", "until", "count", "total_weight", "cost"]
         print_table([name.replace("_", " ") for name in names], (list(each.values()) for each in buckets))
+        if arguments.by is not None:
+            print_bucket_groups(arguments.by, result)  # type: ignore[arg-type]
+        tell_estimates(result.estimates)
     else:
         _print_result(result, query, stream.settings.labels)  # type: ignore[arg-type]
+        _print_groups(result, arguments.by)  # type: ignore[arg-type]
 
 
 def fit(arguments: Arguments) -> None:
@@ -96,13 +108,14 @@ def fit(arguments: Arguments) -> None:
     outputs.check_output(arguments.output or inputs.STANDARD)
     with named_stream(arguments) as stream, progress("Fitting"):
         request.setdefault("type", "gmm" if stream.settings.kind == "points" else "kmeans")
-        fitted = stream.fit(request, **range_from(arguments))
+        fitted = stream.fit(request, by=arguments.by, **range_from(arguments))
     if arguments.output:
         model = fitted.model.model_dump(mode="json", exclude_none=True)
         outputs.write(arguments.output, json.dumps(model).encode() + b"\n")
     if arguments.json:
         return print_json(fitted)
     _print_result(fitted, fitted.model, stream.settings.labels)
+    _print_groups(fitted, arguments.by)
     return tell(*(f"Note: {note}." for note in fitted.notes))
 
 
@@ -128,3 +141,9 @@ def _print_result(result: "Evaluation", model: "Query", labels: list[str]) -> No
     columns = [("#", range(len(shares))), ("share", shares), *model.table(labels)]
     print()
     print_table([title for title, _ in columns], zip(*(values for _, values in columns), strict=True))
+
+
+def _print_groups(result: "Evaluation", by: str | None) -> None:
+    if by is not None:
+        print_groups(by, result.groups or ())
+    tell_estimates(result.estimates)

@@ -66,13 +66,27 @@ def named_stream(arguments: Arguments) -> "Iterator[RemoteStream]":
 
 
 def add_range_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--where",
+        action="append",
+        metavar="TAG:VALUE",
+        help="only the items with this value; repeat it for more values, or for more tags that must match",
+    )
     group = parser.add_argument_group("for a stream with a window")
     group.add_argument("--since", metavar="TIME", help="such as -1h, 2030-05-01T12:00:00Z or Unix seconds")
     group.add_argument("--until", metavar="TIME", help="the end of the range, which is left out")
 
 
 def range_from(arguments: Arguments) -> dict[str, Any]:
-    return {"since": arguments.since, "until": arguments.until}
+    from corestream.data.where import parse_terms
+
+    return {"since": arguments.since, "until": arguments.until, "where": parse_terms(arguments.where)}
+
+
+def add_by_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--by", metavar="TAG", help="also give the cost and the shares for each value of this tag"
+    )
 
 
 def json_value(text: str) -> Any:
@@ -80,6 +94,15 @@ def json_value(text: str) -> Any:
         return json.loads(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(f"{text!r} is not JSON: {error}") from None
+
+
+def _names(text: str) -> list[str]:
+    from corestream.io.options import parse_names
+
+    try:
+        return list(parse_names(text))
+    except ValueError as expected:
+        raise argparse.ArgumentTypeError(f"{text!r} is not {expected}") from None
 
 
 def _seconds(text: str) -> int:
@@ -91,6 +114,7 @@ def _seconds(text: str) -> int:
 _SWITCH = {"action": "store_const", "const": True}
 _SETTINGS: dict[str, tuple[dict[str, Any], str]] = {
     "kind": ({}, "points (the default), incomplete_points, point_sets or line_sets"),
+    "tags": ({"type": _names, "metavar": "A,B"}, "further columns that travel with each item, as labels"),
     "size": ({"type": int, "metavar": "N"}, "items in the coreset (default: 2000)"),
     "k": ({"type": int, "metavar": "N"}, "the number of centres that it is tuned for (default: 10)"),
     "method": ({}, "cells (the default), projective, dense, sensitivity or uniform"),

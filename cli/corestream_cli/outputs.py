@@ -86,34 +86,38 @@ def deliver(
 
     path = None if arguments.output == STANDARD else arguments.output
     data = write_coreset(coreset, settings, format or "csv", path)
+    about = "about " * bool(coreset.estimates)
     described = (
         f"all {counted(len(coreset), 'item')}"
         if coreset.exact
-        else f"{len(coreset):,} weighted items that stand for {coreset.count:,}"
+        else f"{len(coreset):,} weighted items that stand for {about}{coreset.count:,}"
     )
     if coreset.since is not None:
         described += f", from {text_of(coreset.since)} to {text_of(coreset.until)}"
     if format is None:
-        _preview(data)
+        _preview(data, ["id", *(settings.tags or ())])
         say(f"The coreset has {described}. -o FILE saves it.")
         return
     write(arguments.output, data)
     if arguments.output != STANDARD and arguments.json:
-        names = ("version", "count", "total_weight", "exact", "since", "until")
+        names = ("version", "count", "total_weight", "exact", "estimates", "since", "until")
         totals = {name: value for name in names if (value := getattr(coreset, name)) is not None}
         print_json({"output": arguments.output, "items": len(coreset), **totals, **more})
     elif arguments.output != STANDARD:
         say(f"Wrote {arguments.output}: {described}.")
 
 
-def _preview(data: bytes) -> None:
+def _preview(data: bytes, labels: list[str]) -> None:
     """Prints the first rows of a CSV coreset, which has every kind of item as a flat table."""
     names, *rows = islice(csv.reader(io.StringIO(data.decode("utf-8-sig"))), 2 + _ROWS_SHOWN)
-    cells = [list(map(_cell, names, row)) for row in rows[:_ROWS_SHOWN]]
+    cells = [
+        [text if name in labels else _number(text) for name, text in zip(names, row, strict=True)]
+        for row in rows[:_ROWS_SHOWN]
+    ]
     print_table(names, cells + [["…"] * len(names)] * (len(rows) > _ROWS_SHOWN))
 
 
-def _cell(name: str, text: str) -> object:
+def _number(text: str) -> object:
     with suppress(ValueError):
-        return text if name == "id" else float(text)
+        return float(text)
     return text

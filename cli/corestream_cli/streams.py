@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from corestream_cli.exits import UsageError
+from corestream_cli.groups import print_tag_counts, tell_estimates
 from corestream_cli.options import (
     Arguments,
     Commands,
@@ -68,8 +69,8 @@ def show(arguments: Arguments) -> None:
     with named_stream(arguments) as stream:
         summary, settings = stream.summary(**range_from(arguments)), stream.settings
     if arguments.json:
-        return print_json({"name": stream.name, "settings": settings, **summary.model_dump()})
-    plain = settings.model_dump(exclude={"columns", "dim"}, exclude_none=True)
+        return print_json({"name": stream.name, "settings": settings, **dict(summary)})
+    plain = settings.model_dump(exclude={"columns", "dim", "tags"}, exclude_none=True)
     totals = summary.model_dump(include={"version", "count", "total_weight", "since", "until"})
     print_fields(totals | {name: value for name, value in plain.items() if value is not False})
     absent = [None] * settings.dim
@@ -82,10 +83,12 @@ def show(arguments: Arguments) -> None:
     }
     columns |= {"known": summary.known} if summary.known else {}
     print()
-    return print_table(
+    print_table(
         ["column", *columns],
         zip(settings.labels, *(each or absent for each in columns.values()), strict=True),
     )
+    print_tag_counts(summary)
+    return tell_estimates(summary.estimates)
 
 
 def delete(arguments: Arguments) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 import xxhash
 
 from corestream import InvalidInput, TooLarge
+from corestream.data.tags import texts_of
 from corestream.io.rows import Rows
 from corestream_cli.inputs import is_stored, label_of
 from corestream_cli.terminal import counted
@@ -22,7 +23,8 @@ from corestream_service.store.bookmarks import START
 
 # A pipe has no path, and is known by this many of its first items.
 _NAMING_ITEMS = 1000
-_ARRAYS = ("values", "weights", "ids", "times")
+_ARRAYS = ("values", "weights", "ids", "times", "tags")
+_NO_TAGS = xxhash.xxh3_128_digest(b"")
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,12 @@ class _Prefix:
         for name, running in zip(_ARRAYS, hashes, strict=True):
             if (array := getattr(rows, name)) is None or not len(rows):
                 continue
-            if name == "ids":  # As text, since one later id can turn a column of integers into text.
+            if name == "tags":
+                texts = (texts_of(tag.values[tag.codes]) for _, tag in sorted(array.items()))
+                running.update(
+                    msgspec.json.encode(list(zip(*texts, strict=True)))[1:-1] + b"," if array else b""
+                )
+            elif name == "ids":  # As text, since one later id can turn a column of integers into text.
                 running.update(msgspec.json.encode(list(map(str, array.tolist())))[1:-1] + b",")
             else:
                 running.update(np.ascontiguousarray(array, "<f8").data)
@@ -47,7 +54,9 @@ class _Prefix:
 
     @property
     def position(self) -> str:
-        digest = xxhash.xxh3_128_hexdigest(b"".join(each.digest() for each in self.hashes))
+        digests = [each.digest() for each in self.hashes]
+        # Without tags, a position is as in the bookmarks that release 0.1.0 stored.
+        digest = xxhash.xxh3_128_hexdigest(b"".join(digests[:-1] if digests[-1] == _NO_TAGS else digests))
         return f"{self.items}.{digest}" if self.items else START
 
 

@@ -17,6 +17,8 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from corestream import Coreset, Settings
+from corestream.data.tag_input import check_tag_names, checked_tags
+from corestream.data.tags import Tags, joined_tags, take_tags
 from corestream.errors import items_from
 from corestream.io.inputs import Input, is_input, refuse_options
 from corestream.io.rows import Rows, concatenated
@@ -42,7 +44,7 @@ def select_rows(rows: Rows, which: slice | NDArray[np.bool_]) -> Rows:
     arrays: dict[str, Any] = {
         name: each[which] for name, each in vars(rows).items() if isinstance(each, np.ndarray)
     }
-    return replace(rows, **arrays)
+    return replace(rows, **arrays, tags=take_tags(rows.tags, which))
 
 
 def checked_rows(
@@ -53,18 +55,24 @@ def checked_rows(
     time: Any = None,
     sets: str | None = None,
     options: dict[str, Any] | None = None,
+    tags: Any = None,
 ) -> tuple[Rows, dict[str, Any]]:
     """The items, and fields for their receipt. All are checked first, so that a late fault stores nothing."""
     options = options or {}
     if is_input(items, settings):
-        source = Input(items, settings, weights, ids, time, sets, options)
+        source = Input(items, settings, weights, ids, time, sets, options, tags)
         with closing(iter(source)) as chunks:
             return spooled(chunks), source.remarks
     refuse_options(sets, options)
     values = _checked_values(kind_for(settings), items)
     count = len(values)
     weights = None if weights is None else checked_weights(weights, count)
-    return Rows(values, weights, compact_ids(ids, count), checked_times(time, count)), {}
+    rows = Rows(
+        values, weights, compact_ids(ids, count), checked_times(time, count), checked_tags(tags, count)
+    )
+    if count:
+        check_tag_names(rows.tags, settings.tags)
+    return rows, {}
 
 
 def spooled(chunks: Iterator[Rows]) -> Rows:
@@ -73,14 +81,18 @@ def spooled(chunks: Iterator[Rows]) -> Rows:
     if len(first) == 1:
         return first[0]
     parts: dict[str, list[Any]] = {"weights": [], "ids": [], "times": []}
+    tags = []
     with tempfile.TemporaryFile() as file:
         for rows in chain(first, chunks):
             file.write(rows.values.data)
+            tags.append(rows.tags)
             for name, arrays in parts.items():
                 arrays.append(getattr(rows, name))
         file.flush()
         values = np.memmap(file, first[0].values.dtype, "r").reshape(-1, *first[0].values.shape[1:])
-    return Rows(values, **{name: concatenated(arrays) for name, arrays in parts.items()})
+    return Rows(
+        values, **{name: concatenated(arrays) for name, arrays in parts.items()}, tags=joined_tags(tags)
+    )
 
 
 def _checked_values(kind: Kind, items: Any) -> Any:
@@ -100,6 +112,7 @@ def body_of(rows: Rows, kind: Kind) -> tuple[str, Sequence[Buffer]]:
     if rows.ids is not None and rows.ids.dtype == object:
         extras |= {"ids": None, "ids_json": np.frombuffer(msgspec.json.encode(rows.ids.tolist()), np.uint8)}
     arrays: dict[str, Any] = {name: array for name, array in extras.items() if array is not None}
+    arrays |= _tag_arrays(rows.tags)
     if not arrays:
         return NPY, _npy(rows.values)
     with zipfile.ZipFile(body := _Pieces(), "w") as archive:
@@ -107,6 +120,17 @@ def body_of(rows: Rows, kind: Kind) -> tuple[str, Sequence[Buffer]]:
             with archive.open(f"{name}.npy", "w") as member:
                 member.writelines(_npy(array))
     return NPZ, body.pieces
+
+
+def _tag_arrays(tags: Tags) -> dict[str, NDArray[Any]]:
+    """Each tag's distinct values as JSON, and each item's codes."""
+    if not tags:
+        return {}
+    compact = {name: tags[name].compacted() for name in sorted(tags)}
+    values = msgspec.json.encode({name: tag.values.tolist() for name, tag in compact.items()})
+    width = np.min_scalar_type(max(len(tag.values) for tag in compact.values()))
+    codes = np.array([tag.codes for tag in compact.values()]).astype(width)
+    return {"tags_json": np.frombuffer(values, np.uint8), "tag_codes": codes}
 
 
 def _npy(array: NDArray[Any]) -> list[Buffer]:
@@ -131,7 +155,8 @@ class _Pieces:
     def close(self) -> None: ...
 
 
-def read_coreset(body: bytes, kind: Kind) -> Coreset:
+def read_coreset(body: bytes, settings: Settings) -> Coreset:
+    kind = kind_for(settings)
     with np.load(io.BytesIO(body), allow_pickle=False) as arrays:
         ids = arrays["ids"].tolist() if "ids" in arrays else None
         ends: dict[str, Any] = {
@@ -146,4 +171,7 @@ def read_coreset(body: bytes, kind: Kind) -> Coreset:
             indices=arrays["indices"],
             scores=arrays.get("scores"),
             ids=msgspec.json.decode(arrays["ids_json"].data) if "ids_json" in arrays else ids,
+            tags=msgspec.json.decode(arrays["tags_json"].data) if "tags_json" in arrays else None,
+            estimates=arrays["estimates"].tolist() if "estimates" in arrays else None,
+            settings=settings,
         )

@@ -43,6 +43,7 @@ class Item(NamedTuple):
     weight: float
     id: str | int | None
     time: float | None
+    tags: dict[str, str | int | bool | None] | None = None
 
 
 class ItemsRefused(InvalidInput):

@@ -26,6 +26,7 @@ from corestream import (
     Summary,
     Trend,
 )
+from corestream.data.where import Filter, checked_where
 from corestream.errors import shown
 from corestream.io.rows import Rows
 from corestream.limits import DEFAULT_TOP
@@ -80,6 +81,7 @@ class AsyncRemoteStream:
         ids: Any = None,
         time: Any = None,
         *,
+        tags: Mapping[str, Any] | None = None,
         sets: str | None = None,
         key: str | None = None,
         **options: Any,
@@ -93,13 +95,15 @@ class AsyncRemoteStream:
             weights: n numbers, each 0 or more. The default is 1.
             ids: n strings or integers, which a coreset gives back. They need not be unique.
             time: One time, or one for each item, for a stream with a window. The default is now.
+            tags: For each of the stream's tags, n values: text, integers, booleans or None. A table's
+                columns of those names give any that are left out.
             sets: For a table of points or lines: the column that tells which rows make one set.
             key: For 24 hours, a call with the same key and the same items adds only what an earlier one did
                 not. Retries need none; it guards against a crash of your own program.
             options: How to read a table, as for `Stream.add`.
         """
         rows, remarks = await self._runtime.compute(
-            lambda: checked_rows(self.settings, items, weights, ids, time, sets, options)
+            lambda: checked_rows(self.settings, items, weights, ids, time, sets, options, tags)
         )
         delivery = Delivery(self._link, rows, key)
         try:
@@ -151,7 +155,7 @@ class AsyncRemoteStream:
         return await self._link.ask(Call("GET", self._path), StreamInfo)
 
     async def coreset(
-        self, size: int | None = None, *, since: Moment = None, until: Moment = None
+        self, size: int | None = None, *, since: Moment = None, until: Moment = None, where: Filter = None
     ) -> Coreset:
         """At most `size` weighted items that stand for the stream. An unchanged one is not sent again.
 
@@ -159,28 +163,38 @@ class AsyncRemoteStream:
             size: At most the stream's `size`, which is the default.
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
         """
         tag, body = self._last_coreset or (None, b"")
-        parameters = {"size": size, "format": "npz", **_range(since, until)}
+        parameters = {"size": size, "format": "npz", **self._selection(since, until, where)}
         response = await self._link.send(
             Call("GET", f"{self._path}/coreset", parameters, {"If-None-Match": tag})
         )
         if response.status_code != 304:
             body = response.content
             self._last_coreset = (response.headers["etag"], body)
-        return read_coreset(body, self._link.kind)
+        return read_coreset(body, self.settings)
 
-    async def summary(self, *, since: Moment = None, until: Moment = None) -> Summary:
+    async def summary(self, *, since: Moment = None, until: Moment = None, where: Filter = None) -> Summary:
         """The exact mean, variance, covariance and range of the columns, and the nodes of the tree.
 
         Args:
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
         """
-        return await self._link.ask(Call("GET", f"{self._path}/summary", _range(since, until)), Summary)
+        return await self._link.ask(
+            Call("GET", f"{self._path}/summary", self._selection(since, until, where)), Summary
+        )
 
     async def evaluate(
-        self, query: "Query | Mapping[str, Any] | str", *, since: Moment = None, until: Moment = None
+        self,
+        query: "Query | Mapping[str, Any] | str",
+        *,
+        since: Moment = None,
+        until: Moment = None,
+        where: Filter = None,
+        by: str | None = None,
     ) -> Evaluation:
         """The cost of a model on the whole stream, with a lower and an upper bound.
 
@@ -189,13 +203,27 @@ class AsyncRemoteStream:
                 `KMeansQuery`, the `model` of a fit, or the name of a saved model.
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
+            by: A tag. The reply then has `groups`, one for each of its values.
         """
         body = _query_body(query)
-        call = Call("POST", f"{self._path}/evaluate", _range(since, until), body=body)
+        call = Call(
+            "POST",
+            f"{self._path}/evaluate",
+            self._selection(since, until, where, by),
+            body=body,
+            conflict=EmptyStream,
+        )
         return await self._link.ask(call, Evaluation)
 
     async def trend(
-        self, query: "Query | Mapping[str, Any] | str", *, since: Moment = None, until: Moment = None
+        self,
+        query: "Query | Mapping[str, Any] | str",
+        *,
+        since: Moment = None,
+        until: Moment = None,
+        where: Filter = None,
+        by: str | None = None,
     ) -> Trend:
         """The cost of a model on each bucket of the stream's window.
 
@@ -203,8 +231,12 @@ class AsyncRemoteStream:
             query: As for `evaluate`, but not of type "kcenter".
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
+            by: A tag. The reply then has `groups`, one for each of its values.
         """
-        call = Call("POST", f"{self._path}/trend", _range(since, until), body=_query_body(query))
+        call = Call(
+            "POST", f"{self._path}/trend", self._selection(since, until, where, by), body=_query_body(query)
+        )
         return await self._link.ask(call, Trend)
 
     async def fit(
@@ -215,6 +247,8 @@ class AsyncRemoteStream:
         save: str | None = None,
         since: Moment = None,
         until: Moment = None,
+        where: Filter = None,
+        by: str | None = None,
     ) -> "Fitted":
         """Fits a model to the stream, and returns it with its cost. Cancelling the task ends the fit.
 
@@ -224,6 +258,8 @@ class AsyncRemoteStream:
             save: A name under which to save the model, as `save_model` does with the same range.
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
+            by: A tag. The reply then has `groups`, one for each of its values.
         """
         from corestream.queries import Fitted, parse_fit
         from corestream.queries.references import saved_name
@@ -231,7 +267,7 @@ class AsyncRemoteStream:
         if isinstance(request, Mapping) and (start := saved_name(request.get("init"))) is not None:
             request = {**request, "init": await self.model(start)}
         body = json_body(parse_fit(request))
-        parameters = {"save": save, **_range(since, until)}
+        parameters = {"save": save, **self._selection(since, until, where, by)}
         path = f"{self._path}/fit"
         call = Call("POST", path, parameters, body=body, timeout=_FIT_TIMEOUT, conflict=EmptyStream)
         if stop is None:
@@ -252,6 +288,7 @@ class AsyncRemoteStream:
         *,
         since: Moment = None,
         until: Moment = None,
+        where: Filter = None,
     ) -> ModelInfo:
         """Keeps a model with the stream, in place of any of that name. Exports have it.
 
@@ -260,8 +297,11 @@ class AsyncRemoteStream:
             model: As for `evaluate`.
             since: The start of the range whose scores `predict` takes its percentiles from.
             until: The end of that range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
         """
-        call = Call("PUT", model_path(self._link, name), _range(since, until), body=_query_body(model))
+        call = Call(
+            "PUT", model_path(self._link, name), self._selection(since, until, where), body=_query_body(model)
+        )
         return await self._link.ask(call, ModelInfo)
 
     async def model(self, name: str) -> "Query":
@@ -307,6 +347,7 @@ class AsyncRemoteStream:
         *,
         since: Moment = None,
         until: Moment = None,
+        where: Filter = None,
     ) -> Coreset:
         """The retained items that cost a model most, worst first, with their `scores`.
 
@@ -315,10 +356,11 @@ class AsyncRemoteStream:
             top: How many to list, up to 10,000.
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
         """
-        parameters = {"top": top, "format": "npz", **_range(since, until)}
+        parameters = {"top": top, "format": "npz", **self._selection(since, until, where)}
         call = Call("POST", f"{self._path}/outliers", parameters, body=_query_body(model))
-        return read_coreset((await self._link.send(call)).content, self._link.kind)
+        return read_coreset((await self._link.send(call)).content, self.settings)
 
     def watch(self) -> AsyncGenerator[Update, None]:
         """Where the stream stands now, and then each new version, until the stream is deleted."""
@@ -384,6 +426,16 @@ class AsyncRemoteStream:
         """Removes the stream and all its items. If another stream has taken its name, that is a Conflict."""
         call = Call("DELETE", self._path, done_if_repeated=(404, 409))
         await self._link.send(call, only_to=self._link.opened_identity)
+
+    def _selection(
+        self, since: Moment, until: Moment, where: Filter, by: str | None = None
+    ) -> dict[str, Any]:
+        """The parameters that choose the items of a read, and group them."""
+        return {
+            **_range(since, until),
+            "where": checked_where(where, self.settings).terms() or None,
+            "by": by,
+        }
 
     async def _export_of(self, source: object) -> Buffer:
         if isinstance(source, AsyncRemoteStream):
@@ -478,6 +530,8 @@ class RemoteStream(Facade[AsyncRemoteStream]):
         save: str | None = None,
         since: Moment = None,
         until: Moment = None,
+        where: Filter = None,
+        by: str | None = None,
     ) -> "Fitted":
         """Fits a model to the stream, and returns it with its cost.
 
@@ -487,15 +541,17 @@ class RemoteStream(Facade[AsyncRemoteStream]):
             save: A name under which to save the model, as `save_model` does with the same range.
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
+            by: A tag. The reply then has `groups`, one for each of its values.
         """
         if stop is None:
-            return finish(self._inner.fit(request, save=save, since=since, until=until))
+            return finish(self._inner.fit(request, save=save, since=since, until=until, where=where, by=by))
 
         async def stoppable() -> "Fitted":
             link = self._inner._link
             async with aclosing(Session(link.session.options, Asyncio)) as session:
                 twin = AsyncRemoteStream(StreamLink(session, link.name, link.settings, link.identity))
-                return await twin.fit(request, stop, save=save, since=since, until=until)
+                return await twin.fit(request, stop, save=save, since=since, until=until, where=where, by=by)
 
         # A blocking read cannot be cancelled. The loop gets a thread, as this one may be running a loop.
         with ThreadPoolExecutor(1) as pool:

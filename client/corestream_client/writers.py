@@ -12,6 +12,8 @@ import numpy as np
 
 from corestream import CorestreamError, InvalidInput, Receipt
 from corestream.arrays import Reals
+from corestream.data.tag_input import check_tag_names, checked_value
+from corestream.data.tags import Tag, TagValue
 from corestream.errors import shown
 from corestream.io.rows import Rows
 from corestream.limits import MAX_MAGNITUDE, MAX_WEIGHT
@@ -24,8 +26,8 @@ from corestream_client.errors import Item, ItemsRefused
 from corestream_client.links import StreamLink
 from corestream_client.runtimes import Facade, Timer, blocking
 
-# The bytes of an item's values, its weight, its id and its time.
-_Buffered = tuple[bytes, float, str | int | None, float | None]
+# The bytes of an item's values, its weight, its id, its time and its tags.
+_Buffered = tuple[bytes, float, str | int | None, float | None, tuple[TagValue, ...]]
 
 _PLAIN_NUMBERS = frozenset((float, int))
 # NumPy checks an array of more numbers sooner than Python does.
@@ -47,6 +49,7 @@ class AsyncWriter:
         self._runtime = link.session.runtime
         self._kind = link.kind
         self._labels = settings.labels
+        self._tag_names = settings.tags or []
         self._point_length = settings.dim if settings.kind == "points" else None
         self._pack = struct.Struct(f"{settings.dim}d").pack
         self._windowed = settings.window is not None
@@ -74,7 +77,12 @@ class AsyncWriter:
         await self.close()
 
     async def add(
-        self, item: Any, weight: float | None = None, id: str | int | None = None, time: Moment = None
+        self,
+        item: Any,
+        weight: float | None = None,
+        id: str | int | None = None,
+        time: Moment = None,
+        tags: Mapping[str, Any] | None = None,
     ) -> None:
         """Takes one item. It waits while the buffer is full, so a producer cannot outrun the service.
 
@@ -83,6 +91,7 @@ class AsyncWriter:
             weight: 0 or more. The default is 1.
             id: A string or an integer, which a coreset gives back.
             time: For a stream with a window. The default is the time at which the service gets the item.
+            tags: The value of each of the stream's tags. If the item is a mapping, it may have them instead.
 
         Raises:
             ItemsRefused: The service refused earlier items. This one was taken; after any other error it
@@ -90,7 +99,7 @@ class AsyncWriter:
         """
         if self._closed:
             raise InvalidInput("the writer is closed")
-        checked = self._check(item, weight, id, time)
+        checked = self._check(item, weight, id, time, tags)
         if self._stalled or len(self._buffer) >= self._capacity:
             await self._send_all()
         self._buffer.append(checked)
@@ -164,7 +173,10 @@ class AsyncWriter:
         if refusals:
             raise ItemsRefused(refusals[0][0], [item for _, rows in refusals for item in _items_of(rows)])
 
-    def _check(self, item: Any, weight: float | None, id: str | int | None, time: Moment) -> _Buffered:
+    def _check(
+        self, item: Any, weight: float | None, id: str | int | None, time: Moment, tags: Any
+    ) -> _Buffered:
+        sent = item
         if type(item) not in (list, tuple, np.ndarray) and isinstance(item, Mapping):
             if absent := [label for label in self._labels if label not in item]:
                 raise InvalidInput(f"the item has no {shown(absent[0])}; its keys are {shown(list(item))}")
@@ -181,9 +193,28 @@ class AsyncWriter:
                 1.0 if weight is None else weight,
                 None if id is None else checked_id(0, id),
                 None if times is None else times[0],
+                self._check_tags(sent, tags) if self._tag_names or tags is not None else (),
             )
         except InvalidInput as error:
             raise error.shifted(self._taken) from None
+
+    def _check_tags(self, item: Any, tags: Any) -> tuple[TagValue, ...]:
+        if not (tags is None or isinstance(tags, Mapping)):
+            raise InvalidInput(f"tags is {shown(tags)}; it must map each of the stream's tags to one value")
+        given = (
+            {name: item[name] for name in self._tag_names if name in item}
+            if isinstance(item, Mapping)
+            else {}
+        )
+        given.update(tags or {})
+        check_tag_names(given, self._tag_names)
+        values = []
+        for name in self._tag_names:
+            try:
+                values.append(checked_value(given[name]))
+            except InvalidInput as error:
+                raise error.replace(path=("tags", name, 0)) from None
+        return tuple(values)
 
     def _as_batch(self, item: Any) -> Any:
         """An array stays one, which is checked several times faster than a list."""
@@ -206,12 +237,13 @@ class AsyncWriter:
         """A batch has ids, or times, for all its items or for none. So one ends wherever that changes."""
         batches = []
         for (named, timed), run in groupby(items, lambda item: (item[2] is not None, item[3] is not None)):
-            values, weights, ids, times = zip(*run, strict=True)
+            values, weights, ids, times, tags = zip(*run, strict=True)
             rows = Rows(
                 self._unpacked(values),
                 None if set(weights) == {1} else np.array(weights, float),
                 np.array(ids, object) if named else None,
                 np.array(times) if timed else None,
+                dict(zip(self._tag_names, map(Tag.of, zip(*tags, strict=True)), strict=True)),
             )
             batches.append(rows)
         return batches
@@ -229,7 +261,9 @@ def _items_of(rows: Rows) -> list[Item]:
     weights = [1.0] * len(rows) if rows.weights is None else rows.weights.tolist()
     ids = [None] * len(rows) if rows.ids is None else rows.ids.tolist()
     times = [None] * len(rows) if rows.times is None else rows.times.tolist()
-    return list(map(Item, rows.values, weights, ids, times))
+    columns = {name: tag.tolist() for name, tag in rows.tags.items()}
+    tags = [{name: values[row] for name, values in columns.items()} or None for row in range(len(rows))]
+    return list(map(Item, rows.values, weights, ids, times, tags))
 
 
 class Writer(Facade[AsyncWriter]):

@@ -22,11 +22,13 @@ from .queries import Fitted as Fitted
 from .results import Coreset as Coreset
 from .results import Deleted as Deleted
 from .results import Evaluation as Evaluation
+from .results import Group as Group
 from .results import Info as Info
 from .results import ModelInfo as ModelInfo
 from .results import Predictions as Predictions
 from .results import Receipt as Receipt
 from .results import Summary as Summary
+from .results import TagCount as TagCount
 from .results import Trend as Trend
 from .scikit_learn import from_sklearn as from_sklearn
 from .scikit_learn import to_sklearn as to_sklearn

@@ -5,12 +5,13 @@ Needs the extra `corestream[dask]`, also on the workers.
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import dask
 import dask.array
+import numpy as np
 
 from corestream.data.items import Batch
 from corestream.data.node import Node
@@ -42,40 +43,49 @@ def reduce(
     ids: Any = None,
     time: Any = None,
     *,
+    tags: Sequence[str] | Mapping[str, Any] | None = None,
     sets: str | None = None,
     client: Any = None,
     **settings: Any,
 ) -> Stream:
     """A stream of the items of a Dask array or frame, in their order.
 
-    For an array, `weights`, `ids` and `time` are arrays with one value per item. For a frame, they and `sets`
-    name columns, and a set must lie within one partition. By default, `dim` is the array's, and `columns` are
-    the frame's list column, or else its columns of numbers and booleans.
+    For an array, `weights`, `ids` and `time` are arrays with one value per item, and `tags` maps each name to
+    such an array. For a frame, they and `sets` name columns, and a set must lie within one partition. By
+    default, `dim` is the array's, and `columns` are the frame's list column, or else its columns of
+    numbers and booleans that have no other role.
     """
     has_shape = bool(settings.keys() & {"dim", "columns"})
     if isinstance(data, dask.array.Array):
         if sets is not None:
             raise InvalidInput("sets names a column of a frame; an array has an axis for each set's elements")
-        parts = _array_parts(data, weights, ids, time)
+        if tags is not None and not isinstance(tags, Mapping):
+            raise InvalidInput("for an array, tags must map each name to an array with one value per item")
+        parts = _array_parts(data, {"weights": weights, "ids": ids, "time": time}, tags or {})
         shape: dict[str, Any] = {"dim": data.shape[-1] if data.ndim > 1 else None}
     elif dask.is_dask_collection(data) and hasattr(data, "columns"):
         if not all(role is None or isinstance(role, str) for role in (weights, ids, time, sets)):
             raise InvalidInput("for a frame, weights, ids, time and sets must be names of its columns")
+        if isinstance(tags, Mapping | str):
+            raise InvalidInput("for a frame, tags must be a list of names of its columns")
         frames = data.to_delayed()
-        parts = [(frame, weights, ids, time) for frame in frames]
+        parts = [
+            {"items": frame, "weights": weights, "ids": ids, "time": time, "sets": sets} for frame in frames
+        ]
         roles = {"weight_column": weights, "id_column": ids, "time_column": time, "set_column": sets}
         shape = (
             {}
             if has_shape
-            else _frame_shape(frames, keyword_options(roles), settings.get("kind", "points"), client)
+            else _frame_shape(
+                frames, keyword_options(roles), settings.get("kind", "points"), list(tags or ()), client
+            )
         )
     else:
         raise InvalidInput(
             f"data is of type {type(data).__name__}", remedy="give a Dask array or frame, or use Stream"
         )
-    checked = parse_settings(settings if has_shape else settings | shape)
-    named = {} if sets is None else {"sets": sets}
-    filled = [dask.delayed(_from_data)(checked, number, *part, **named) for number, part in enumerate(parts)]
+    checked = parse_settings((settings if has_shape else settings | shape) | {"tags": list(tags or ())})
+    filled = [dask.delayed(_from_data)(checked, number, **part) for number, part in enumerate(parts)]
     return _gather(filled, checked, client)
 
 
@@ -102,33 +112,48 @@ class _Partial:
         return transaction.receipt(self.count)
 
 
-def _frame_shape(frames: Sequence[Any], options: TableOptions, kind: str, client: Any) -> dict[str, Any]:
+def _frame_shape(
+    frames: Sequence[Any], options: TableOptions, kind: str, tags: list[str], client: Any
+) -> dict[str, Any]:
     """The setting `columns`, from the first partition that has rows."""
     for frame in frames:
-        shape = dask.delayed(_partition_shape)(frame, options, kind, frame is frames[-1])
+        shape = dask.delayed(_partition_shape)(frame, options, kind, tags, frame is frames[-1])
         if found := shape.compute(scheduler=client):
             return dict(found)
     return {}
 
 
-def _partition_shape(frame: Any, options: TableOptions, kind: str, is_last: bool) -> dict[str, Any]:
-    return open_frame(frame, options).shape_settings(kind, booleans=True) if len(frame) or is_last else {}
+def _partition_shape(
+    frame: Any, options: TableOptions, kind: str, tags: list[str], is_last: bool
+) -> dict[str, Any]:
+    return (
+        open_frame(frame, options).shape_settings(kind, tags, booleans=True) if len(frame) or is_last else {}
+    )
 
 
-def _array_parts(data: Any, *columns: Any) -> list[tuple[Any, ...]]:
-    """For each block of whole items: its values, and its part of each column."""
+def _array_parts(data: Any, columns: Mapping[str, Any], tags: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """For each block of whole items, the arguments of `add`: its values, and its part of each column."""
     data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
-    blocks = [data.to_delayed().ravel().tolist()]
-    for name, column in zip(("weights", "ids", "time"), columns, strict=True):
+    parts = [{"items": block, "tags": {}} for block in data.to_delayed().ravel()]
+
+    def blocks_of(name: str, column: Any) -> list[Any]:
         if column is None or (
             name == "time" and getattr(column, "ndim", isinstance(column, list | tuple)) == 0
         ):
-            blocks.append([column] * len(blocks[0]))
-            continue
+            return [column] * len(parts)
         if (column := dask.array.asarray(column, chunks=-1)).shape != data.shape[:1]:
             raise InvalidInput(f"{name} has shape {column.shape}; the data has {data.shape[0]} items")
-        blocks.append(column.rechunk(data.chunks[:1]).to_delayed().tolist())
-    return list(zip(*blocks, strict=True))
+        return list(column.rechunk(data.chunks[:1]).to_delayed())
+
+    for name, column in columns.items():
+        for part, block in zip(parts, blocks_of(name, column), strict=True):
+            part[name] = block
+    for name, column in tags.items():
+        # As an array of objects, a list keeps its integers beside its texts.
+        values = np.array(column, object) if isinstance(column, list | tuple) else column
+        for part, block in zip(parts, blocks_of(f"tags.{name}", values), strict=True):
+            part["tags"][name] = block
+    return parts
 
 
 def _empty(settings: Settings) -> Stream:
@@ -140,10 +165,10 @@ def _needs_whole_trees(settings: Settings) -> bool:
     return settings.window is not None or settings.retain
 
 
-def _from_data(settings: Settings, number: int, *batch: Any, **named: Any) -> _Partial | bytes:
+def _from_data(settings: Settings, number: int, **batch: Any) -> _Partial | bytes:
     stream = _empty(settings)
     with reading(f"in partition {number}"):
-        stream.add(*batch, **named)
+        stream.add(**batch)
     return _result(stream)
 
 

@@ -22,6 +22,8 @@ MAX_TAGS = 16
 MAX_TAG_BYTES = 1024
 # A tag with more values is carried, but is neither counted nor protected in the sample.
 MAX_COUNTED_VALUES = 1000
+# In all the groups of one reply: a day of minutes for each of 75 values, under ten centres.
+MAX_GROUP_NUMBERS = 2_000_000
 
 # With these, weight × squared distance stays finite when summed over any stream.
 MAX_MAGNITUDE = 1e100

@@ -1,15 +1,18 @@
 """What a stream returns, in process and over HTTP."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Literal, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, runtime_checkable
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from corestream.arrays import Floats, Ints, Reals, widened
 from corestream.reprs import short_repr
 from corestream.settings import Settings
+
+if TYPE_CHECKING:
+    import pyarrow
 
 # A type of model may add fields of its own.
 _WITH_EXTRAS = ConfigDict(extra="allow")
@@ -95,6 +98,14 @@ class Update(Reply):
     """Items in the stream."""
 
 
+def _with_value(self, handler: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+    """Null is a value of a tag, so it stays where other nulls are left out.
+
+    The result has no annotation, as pydantic would show that as the schema.
+    """
+    return {"value": self.value, **handler(self)}
+
+
 class Ranged(Totals):
     """The totals are those of the range that was read."""
 
@@ -102,6 +113,39 @@ class Ranged(Totals):
     """On a stream with a window: the start of the first bucket that was covered."""
     until: datetime | None = None
     """The end of the last one."""
+    estimates: list[str] | None = None
+    """With `where` or `by`: the figures that are otherwise exact, and here come from the sample, such as
+    `count` or `groups.total_weight`."""
+
+
+class TagCount(Reply):
+    """One value of a tag, and its items of positive weight."""
+
+    value: str | int | bool | None
+    count: int
+    weight: float
+
+    _keep_null = model_serializer(mode="wrap")(_with_value)
+
+
+class Group(Reply):
+    """The items that have one value of a tag, under the model of the reply."""
+
+    model_config = _WITH_EXTRAS
+
+    value: str | int | bool | None
+    count: int
+    total_weight: float
+    cost: float
+    lower: float
+    upper: float
+    """The reply's `bound` says what kind of bounds these are."""
+    retained: int
+    """How many of the items are in the sample. With none, `cost` is only a guess from the other groups."""
+    shares: list[float] | None = None
+    """The part of its weight that each centre or component serves, unless it has no item in the sample."""
+
+    _keep_null = model_serializer(mode="wrap")(_with_value)
 
 
 class BucketCost(Reply):
@@ -114,6 +158,8 @@ class BucketCost(Reply):
     cost: float
     mean_log_likelihood: float | None = None
     """Mixtures: scikit-learn's `score`."""
+    groups: list[Group] | None = None
+    """With `by`: one for each value of that tag."""
 
 
 class Trend(Ranged):
@@ -121,6 +167,8 @@ class Trend(Ranged):
 
     buckets: list[BucketCost]
     """Those that have weight, oldest first."""
+    groups: list[Group] | None = None
+    """With `by`: one for each value of that tag, over the whole range."""
 
 
 class NodeInfo(Reply):
@@ -144,9 +192,11 @@ class Summary(Ranged):
     known: list[float] | None = None
     """Incomplete points: the share of the weight that has a value in each column. Where it is 0, the
     column's other statistics are null."""
+    tags: dict[str, list[TagCount] | None] | None = None
+    """Each value of each tag. Null for a tag with more than 1,000 values."""
     estimated: bool = False
-    """True if some of the statistics come from a sample, because a source deleted an item from a bucket
-    that this stream holds only reduced. `count` and `total_weight` are exact all the same."""
+    """True if some of the statistics come from a sample: those that `estimates` names after a `where`; or all
+    but `count` and `total_weight`, if a source deleted an item from a bucket that is held only reduced."""
     nodes: list[NodeInfo]
 
 
@@ -167,6 +217,8 @@ class Evaluation(Ranged):
     """Mixtures: the negative log-likelihood plus ln Z per unit of weight, which is never below the weight."""
     mean_log_likelihood: float | None = None
     """Mixtures: scikit-learn's `score`."""
+    groups: list[Group] | None = None
+    """With `by`: one for each value of that tag."""
 
 
 class SavedInfo(Reply):
@@ -232,7 +284,10 @@ class Coreset:
     """On a stream with a window, the range that was covered."""
     tags: dict[str, list[str | int | bool | None]] | None = None
     """On a stream with tags, each item's value of each."""
-
+    estimates: list[str] | None = None
+    """With `where`: those of `count` and `total_weight` that come from the sample."""
+    settings: Settings | None = field(default=None, kw_only=True)
+    """The stream's, which name the columns of `to_arrow`."""
     scores: Floats | None = None
     """Only from `outliers`, whose items come worst first: each one's cost, negated. There `exact` says that
     every item was searched, and the weights are only those of the items listed."""
@@ -245,6 +300,23 @@ class Coreset:
         return short_repr(
             "Coreset", [(self.key, self.values), *((name, getattr(self, name)) for name in totals)]
         )
+
+    def to_arrow(self) -> "pyarrow.Table":
+        """A row for each item, or for each element of a set: its coordinates, tags, weight, index and id."""
+        from corestream.io.arrow.writers import coreset_table
+
+        return coreset_table(self, self.settings or self._unnamed_settings())
+
+    def to_pandas(self) -> Any:
+        """`to_arrow` as a pandas frame."""
+        from corestream.io.arrow.writers import table_as_frame
+
+        return table_as_frame(self.to_arrow())
+
+    def _unnamed_settings(self) -> Settings:
+        """For a coreset that was made by hand, or pickled by release 0.1.0."""
+        shape = self.values.shape
+        return Settings(kind=self.key, dim=shape[-1], set_size=shape[1] if len(shape) > 2 else None)
 
     def _values_as(self, key: str) -> Floats:
         if key != self.key:

@@ -136,8 +136,14 @@ class Settings(Model):
     @field_validator("tags")
     @classmethod
     def _tags_distinct(cls, tags: list[str] | None, info: ValidationInfo) -> list[str] | None:
-        taken = {name.strip().casefold(): "a column" for name in info.data.get("columns") or ()}
-        for name in tags or ():
+        if not tags:
+            return None
+        # Tables of the stream's items also have these columns, under the names that io/tables gives them.
+        names = info.data.get("columns") or [f"x{position}" for position in range(info.data.get("dim") or 0)]
+        names = [*names, *(name.rpartition("[")[0] for name in names if name.endswith("]"))]
+        names += [f"direction_{name}" for name in names if info.data.get("kind") == "line_sets"]
+        taken = {name.strip().casefold(): "a column" for name in names}
+        for name in tags:
             if ":" in name:
                 raise ValueError(f"{shown(name)} has a colon, which in `where` ends a tag's name")
             if (key := name.strip().casefold()) in taken:
@@ -145,7 +151,7 @@ class Settings(Model):
                     f"{shown(name)} is already {taken[key]}; names must differ in more than case"
                 )
             taken[key] = "a tag"
-        return tags or None
+        return tags
 
     @model_validator(mode="before")
     @classmethod

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from corestream.cache import Cache, Scope
 from corestream.data.items import Batch
+from corestream.data.where import Filter, checked_where
 from corestream.errors import items_from
 from corestream.io.inputs import Input, is_input, refuse_options
 from corestream.io.rows import Rows
@@ -194,7 +195,8 @@ class Stream:
             weights: n numbers, each 0 or more. The default is 1.
             ids: n strings or integers, which a coreset gives back. They need not be unique.
             time: One time, or one for each item, for a stream with a window. The default is now.
-            tags: For each of the stream's tags, n values: text, integers, booleans or None.
+            tags: For each of the stream's tags, n values: text, integers, booleans or None. A table's
+                columns of those names give any that are left out.
             sets: For a table of points or lines: the column that tells which rows make one set.
             options: How to read a table, such as `columns=["x", "y"]`, `skip_bad_rows=True` or
                 `decimal="comma"`. They are the fields of `corestream.io.options.TableOptions`.
@@ -204,7 +206,7 @@ class Stream:
         if not is_input(items, self.settings):
             refuse_options(sets, options)
             return self._add_batch(self._scheme.batch(items, weights, ids, time, tags))
-        source = Input(items, self.settings, weights, ids, time, sets, options)
+        source = Input(items, self.settings, weights, ids, time, sets, options, tags)
         with closing(iter(source)) as chunks:
             batches = (rows.batch(self.settings) for rows in chunks)
             first = list(islice(batches, 2))
@@ -287,32 +289,42 @@ class Stream:
             settings=self.settings, version=head.version, count=head.count, total_weight=head.total_weight
         )
 
-    def coreset(self, size: int | None = None, *, since: Moment = None, until: Moment = None) -> Coreset:
+    def coreset(
+        self, size: int | None = None, *, since: Moment = None, until: Moment = None, where: Filter = None
+    ) -> Coreset:
         """At most `size` weighted items that stand for the stream.
 
         Args:
             size: At most the stream's `size`, which is the default.
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
         """
-        view = self._view(since, until)
+        view = self._view(since, until, where)
         last = self._last_coreset
-        wanted = (view.forest.head, view.span, checked_size(self._scheme, size))
+        wanted = (view.forest.head, view.span, view.where, checked_size(self._scheme, size))
         if last is None or last[0] != wanted:
             last = self._last_coreset = (wanted, view.snapshot().coreset(size))
         return deepcopy(last[1])
 
-    def summary(self, *, since: Moment = None, until: Moment = None) -> Summary:
+    def summary(self, *, since: Moment = None, until: Moment = None, where: Filter = None) -> Summary:
         """The exact mean, variance, covariance and range of the columns, and the nodes of the tree.
 
         Args:
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
         """
-        return self.snapshot(since=since, until=until).summary()
+        return self.snapshot(since=since, until=until, where=where).summary()
 
     def evaluate(
-        self, query: Query | Mapping[str, Any] | str, *, since: Moment = None, until: Moment = None
+        self,
+        query: Query | Mapping[str, Any] | str,
+        *,
+        since: Moment = None,
+        until: Moment = None,
+        where: Filter = None,
+        by: str | None = None,
     ) -> Evaluation:
         """The cost of a model on the whole stream, with a lower and an upper bound.
 
@@ -321,11 +333,19 @@ class Stream:
                 `KMeansQuery`, the `model` of a fit, or the name of a saved model.
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
+            by: A tag. The reply then has `groups`, one for each of its values.
         """
-        return self.snapshot(since=since, until=until).evaluate(query)
+        return self.snapshot(since=since, until=until, where=where).evaluate(query, by)
 
     def trend(
-        self, query: Query | Mapping[str, Any] | str, *, since: Moment = None, until: Moment = None
+        self,
+        query: Query | Mapping[str, Any] | str,
+        *,
+        since: Moment = None,
+        until: Moment = None,
+        where: Filter = None,
+        by: str | None = None,
     ) -> Trend:
         """The cost of a model on each bucket of the stream's window.
 
@@ -333,8 +353,10 @@ class Stream:
             query: As for `evaluate`, but not of type "kcenter".
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
+            by: A tag. The reply then has `groups`, one for each of its values.
         """
-        return self._view(since, until).trend(query)
+        return self._view(since, until, where).trend(query, by)
 
     def fit(
         self,
@@ -344,6 +366,8 @@ class Stream:
         save: str | None = None,
         since: Moment = None,
         until: Moment = None,
+        where: Filter = None,
+        by: str | None = None,
     ) -> Fitted:
         """Fits a model to the stream, and returns it with its cost. Other threads may add batches meanwhile.
 
@@ -354,17 +378,25 @@ class Stream:
             save: A name under which to save the model, as `save_model` does with the same range.
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
+            by: A tag. The reply then has `groups`, one for each of its values.
         """
         if save is not None:
             checked_name("model", save)
-        snapshot = self.snapshot(since=since, until=until)
-        fitted = snapshot.fit(request, stop)
+        snapshot = self.snapshot(since=since, until=until, where=where)
+        fitted = snapshot.fit(request, stop, by)
         if save is not None:
             self.apply(save_for(model_record(save, fitted.model, snapshot, self._clock())))
         return fitted
 
     def save_model(
-        self, name: str, model: Query | Mapping[str, Any] | str, *, since: Moment = None, until: Moment = None
+        self,
+        name: str,
+        model: Query | Mapping[str, Any] | str,
+        *,
+        since: Moment = None,
+        until: Moment = None,
+        where: Filter = None,
     ) -> ModelInfo:
         """Keeps a model with the stream, in place of any of that name. Exports and pickles have it.
 
@@ -373,8 +405,9 @@ class Stream:
             model: As for `evaluate`.
             since: The start of the range whose scores `predict` takes its percentiles from.
             until: The end of that range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
         """
-        snapshot = self.snapshot(since=since, until=until)
+        snapshot = self.snapshot(since=since, until=until, where=where)
         save = save_for(model_record(name, snapshot.saved.query(model), snapshot, self._clock()))
         self.apply(save)
         return info_of(save.entry)
@@ -418,6 +451,7 @@ class Stream:
         *,
         since: Moment = None,
         until: Moment = None,
+        where: Filter = None,
     ) -> Coreset:
         """The retained items that cost a model most, worst first, with their `scores`.
 
@@ -426,25 +460,28 @@ class Stream:
             top: How many to list, up to 10,000.
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
         """
-        return find_outliers(self._view(since, until), model, top)
+        return find_outliers(self._view(since, until, where), model, top)
 
     def export(self) -> bytes:
         """The stream's whole state, for `merge` and `restore`."""
         forest = self._view().forest
         return export_bytes(forest, kept_span(self.settings.window, forest.head, self._read_clock()))
 
-    def snapshot(self, *, since: Moment = None, until: Moment = None) -> Snapshot:
+    def snapshot(self, *, since: Moment = None, until: Moment = None, where: Filter = None) -> Snapshot:
         """The stream as it is now. Later batches do not change its reads.
 
         Args:
             since: On a stream with a window, the start of the range to read: a time, or text such as "-1h".
             until: The end of that range. A read covers every bucket that overlaps the range.
+            where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
         """
-        return self._view(since, until).snapshot()
+        return self._view(since, until, where).snapshot()
 
-    def _view(self, since: Moment = None, until: Moment = None) -> View:
+    def _view(self, since: Moment = None, until: Moment = None, where: Filter = None) -> View:
         span = span_of(self.settings.window, self._clock(), since, until)
+        checked = checked_where(where, self.settings)
         with self._lock:
             memory = self._memory.frozen()
-            return View(Forest(self._scheme, memory.head, memory), span, self._cache)
+            return View(Forest(self._scheme, memory.head, memory), span, self._cache, checked)

@@ -28,7 +28,7 @@ def test_one_late_row_costs_no_other(client, name):
         writer.close()
     assert isinstance(caught.value, InvalidInput)
     [item] = pickle.loads(pickle.dumps(caught.value)).items
-    assert (item.values.tolist(), *item[1:]) == ([1234], 2, 1234, 5.0)
+    assert (item.values.tolist(), *item[1:]) == ([1234], 2, 1234, 5.0, None)
     assert held(stream) == [i for i in range(10_000) if i != 1234]
     assert writer.unsent == []
     writer.close()

@@ -5,38 +5,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from tagged import ROWS, assert_own_tags, filled, tagged_rows
 
 from corestream import InvalidInput, Stream
 
-ROWS = 30_000
-
-
-def tagged_rows(count=ROWS, seed=0):
-    """Rows, and tags that follow from each row's position: one rare value, and one value for each row."""
-    rng = np.random.default_rng(seed)
-    shop = rng.choice(["north", "south", "east"], count, p=[0.8, 0.19, 0.01])
-    shop[rng.choice(count, 5, replace=False)] = "kiosk"
-    tags = {"shop": shop, "till": rng.integers(7, size=count), "title": [f"t{i}" for i in range(count)]}
-    return rng.normal(size=(count, 3)), tags
-
-
-def filled(rows, tags, batch=4000, **settings):
-    stream = Stream(**{"dim": rows.shape[-1], "size": 100, "k": 3, "tags": list(tags)} | settings)
-    for start in range(0, len(rows), batch):
-        part = slice(start, start + batch)
-        stream.add(rows[part], tags={name: values[part] for name, values in tags.items()})
-    return stream
-
-
-def assert_own_tags(coreset, tags):
-    assert coreset.tags == {
-        name: np.asarray(values)[coreset.indices].tolist() for name, values in tags.items()
-    }
-
 
 def counts_of(stream, name):
-    tally = stream.snapshot().tallies[name]
-    return dict(zip(tally.values, tally.counts, strict=True))
+    return {each.value: each.count for each in stream.summary().tags[name]}
 
 
 @pytest.mark.parametrize("method", ["cells", "uniform", "sensitivity", "projective"])
@@ -47,7 +22,7 @@ def test_items_keep_their_tags_and_a_rare_value_keeps_its_items(method):
         assert not copy.snapshot().exact
         assert_own_tags(copy.coreset(), tags)
         assert counts_of(copy, "shop") == Counter(tags["shop"].tolist())
-        assert "title" not in copy.snapshot().tallies
+        assert copy.summary().tags["title"] is None
         assert copy.snapshot().items().tags["shop"].tolist().count("kiosk") == 5
 
 
@@ -77,7 +52,7 @@ def test_equal_rows_with_different_tags_are_not_joined():
     ("values", "message"),
     [
         (["a", 1.5], r"tags.a\[1\] is 1.5; a tag must be text, an integer, a boolean or null"),
-        (np.array([np.nan, 2.0]), r"tags.a\[1\] is 2.0; .* convert it"),
+        (np.array([np.nan, 2.5]), r"tags.a\[1\] is 2.5; .* convert the column to text"),
         (["a", ["b"]], r"tags.a\[1\] is \['b'\]"),
         (np.array(["a", "é" * 513]), r"tags.a\[1\] has 1026 bytes of text; the limit for a tag is 1024"),
         (["a", "\ud800"], r"tags.a\[1\] is not valid Unicode"),

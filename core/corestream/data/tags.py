@@ -1,11 +1,12 @@
 """Tags: columns of labels that travel with the items. Two values are the same if their text is."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from corestream.arrays import Ints, Labels, Objects
 from corestream.limits import MAX_COUNTED_VALUES
@@ -23,11 +24,21 @@ def text_of(value: TagValue) -> str:
     return "" if value is None else str(value)
 
 
-def value_order(value: TagValue) -> tuple[bool, int, str]:
-    """A key that sorts by text, but with whole numbers first and in their own order."""
-    text = text_of(value)
-    is_number = text.isascii() and text.isdigit()
-    return not is_number, len(text) if is_number else 0, text
+def texts_of(values: Objects) -> list[str]:
+    """`text_of` each value."""
+    plain: list[Any] = values.tolist()
+    types = set(map(type, plain))
+    return plain if types <= {str} else list(map(str if types <= {str, int} else text_of, plain))
+
+
+def sorted_texts(texts: Collection[str]) -> list[str]:
+    """Whole numbers first, in their own order, and then the other texts."""
+    numbers = set(filter(str.isdecimal, texts))
+    return sorted(sorted(numbers), key=len) + sorted(set(texts) - numbers)
+
+
+def has_text(values: Objects, texts: frozenset[str]) -> NDArray[np.bool_]:
+    return np.fromiter(map(texts.__contains__, texts_of(values)), bool, len(values))
 
 
 def object_array(values: Iterable[Any]) -> Objects:
@@ -64,7 +75,7 @@ class Tag:
     def tolist(self) -> list[TagValue]:
         return list(self.values[self.codes].tolist())
 
-    def take(self, rows: Ints | slice) -> "Tag":
+    def take(self, rows: NDArray[Any] | slice) -> "Tag":
         """The result has no more values than items, or than a counted tag, so it keeps little alive."""
         codes = self.codes[rows]
         if len(self.values) <= max(len(codes), MAX_COUNTED_VALUES):
@@ -73,40 +84,39 @@ class Tag:
         return Tag(codes.astype(np.int32), self.values[used])
 
     def compacted(self) -> "Tag":
-        """The same tag with only the values that its items have, each once."""
-        used = self._used
+        """The same tag with only the values that its items have, each once and in order of arrival."""
+        firsts = np.full(len(self.values), len(self))
+        np.minimum.at(firsts, self.codes, np.arange(len(self)))
+        used = self.codes[np.sort(firsts[firsts < len(self)])]
         return self._recoded(used, Tag.of(self.values[used].tolist()))
 
     @cached_property
     def grouped(self) -> "Tag":
-        """The tag with one value for each text that occurs, in `value_order`. Its codes label the groups."""
-        used = self._used
-        values = self.values[used].tolist()
-        texts = list(map(text_of, values))
-        # Of 7 and "7" the number stands for both, and of null and "" the null, whichever came first.
-        value_of = dict(zip(texts, values, strict=True))
-        value_of.update((text_of(value), value) for value in values if not isinstance(value, str))
-        ordered = sorted(value_of, key=value_order)
+        """The tag with one value for each text that occurs, as `sorted_texts`. Its codes label the groups."""
+        values = self.values[self._used]
+        texts = texts_of(values)
+        value_of = dict(zip(texts, values.tolist(), strict=True))
+        if len(value_of) < len(texts) and len(set(map(type, values))) > 1:
+            # Of 7 and "7" the number stands for both, and of null and "" the null, whichever came first.
+            value_of.update((text_of(value), value) for value in values if not isinstance(value, str))
+        ordered = sorted_texts(value_of)
         label_of = dict(zip(ordered, range(len(ordered)), strict=True))
         labels = np.fromiter(map(label_of.__getitem__, texts), np.int32, len(texts))
-        return self._recoded(used, Tag(labels, object_array(map(value_of.__getitem__, ordered))))
+        return self._recoded(self._used, Tag(labels, object_array(map(value_of.__getitem__, ordered))))
 
     @cached_property
     def is_counted(self) -> bool:
         """Whether it has few enough values to be counted, and protected in a sample."""
         if len(self.values) <= MAX_COUNTED_VALUES:
             return True
-        texts = set()
-        for value in self.values[self._used]:
-            texts.add(text_of(value))
-            if len(texts) > MAX_COUNTED_VALUES:
-                return False
-        return True
+        first = self.values[self._used[: 2 * MAX_COUNTED_VALUES]]  # These spare sorting a million titles.
+        return (
+            len(set(texts_of(first))) <= MAX_COUNTED_VALUES and len(self.grouped.values) <= MAX_COUNTED_VALUES
+        )
 
-    def is_in(self, texts: frozenset[str]) -> np.ndarray[Any, np.dtype[np.bool_]]:
+    def is_in(self, texts: frozenset[str]) -> NDArray[np.bool_]:
         """Whether each item's value has one of these texts."""
-        found = map(texts.__contains__, map(text_of, self.values.tolist()))
-        return np.fromiter(found, bool, len(self.values)).take(self.codes)
+        return has_text(self.values, texts).take(self.codes)
 
     @property
     def nbytes(self) -> int:
@@ -117,7 +127,7 @@ class Tag:
     def _used(self) -> Ints:
         return np.flatnonzero(np.bincount(self.codes))
 
-    def _recoded(self, used: Ints, dictionary: "Tag") -> "Tag":
+    def _recoded(self, used: Ints | Labels, dictionary: "Tag") -> "Tag":
         """`dictionary` has an item for each of the `used` values."""
         codes = np.zeros(len(self.values), np.int32)
         codes[used] = dictionary.codes
@@ -128,7 +138,7 @@ Tags = Mapping[str, Tag]
 """By name. Empty for a stream without tags."""
 
 
-def take_tags(tags: Tags, rows: Ints | slice) -> Tags:
+def take_tags(tags: Tags, rows: NDArray[Any] | slice) -> Tags:
     return {name: tag.take(rows) for name, tag in tags.items()}
 
 

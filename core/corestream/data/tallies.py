@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
 from corestream.arrays import Floats, Ints, Objects, sums_by
 from corestream.data.items import Items
-from corestream.data.tags import Tag
+from corestream.data.tags import Tag, has_text, texts_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,9 +17,23 @@ class Tally:
     """Of items of positive weight."""
 
     values: Objects
-    """(v,) one for each text, in `value_order`."""
+    """(v,) one for each text, in the order of `sorted_texts`."""
     counts: Ints
     weights: Floats
+
+    def only(self, texts: frozenset[str]) -> "Tally":
+        kept = has_text(self.values, texts)
+        return Tally(self.values[kept], self.counts[kept], self.weights[kept])
+
+    def labels(self, tag: Tag) -> Ints:
+        """The position here of each item's value, or -1."""
+        groups = tag.grouped
+        positions = map(self._positions.get, texts_of(groups.values), repeat(-1))
+        return np.fromiter(positions, np.int64, len(groups.values)).take(groups.codes)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return dict(zip(texts_of(self.values), range(len(self.values)), strict=True))
 
 
 Tallies = Mapping[str, Tally]
@@ -37,6 +53,8 @@ def tallies_of(items: Items, counts: Floats | None = None) -> Tallies:
 
 def merged_tallies(parts: Sequence[Tallies]) -> Tallies:
     """The tallies of the union of one or more parts, none of which is empty."""
+    if len(parts) == 1:
+        return parts[0]
     merged = {}
     for name in parts[0]:
         if all(name in part for part in parts):

@@ -1,5 +1,6 @@
 """Views of a stored stream, and the queries and fits that they answer."""
 
+from corestream.data.where import Where, checked_where, parse_terms
 from corestream.models.gmm import ClusterRange, MixtureFit
 from corestream.models.kernel_kmeans import MAX_LANDMARKS, KernelKMeansFit
 from corestream.models.kmeans import KMeansFit
@@ -32,11 +33,14 @@ __all__ = [
     "SavedModels",
     "SumQuery",
     "View",
+    "Where",
     "checked_size",
+    "checked_where",
     "extent_of",
     "find_outliers",
     "model_record",
     "parse_fit",
+    "parse_terms",
     "refuse_skipping",
     "saved_name",
 ]

@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+from corestream.data.tag_input import check_tag_name, checked_tags
+from corestream.data.tags import Tags, take_tags
 from corestream.errors import InvalidInput, reading
 from corestream.io.options import TableOptions, keyword_options
 from corestream.io.rows import Dataset, Rows, no_rows, remarks_on
@@ -38,7 +40,8 @@ def is_input(data: object, settings: Settings) -> bool:
 
 
 def table_rows(table: Any, settings: Settings, sets: str | None = None) -> Rows:
-    """All items of a table, whose columns are matched to the settings as `add` matches them."""
+    """All items of a table, without tags. Its columns are matched to the settings as `add` matches them."""
+    settings = settings.model_copy(update={"tags": None})
     return open_frame(table, keyword_options({"set_column": sets})).whole(settings, limited=False)
 
 
@@ -59,7 +62,8 @@ def refuse_options(sets: str | None, options: Mapping[str, Any]) -> None:
 class Input:
     """The arguments of one `add`, as checked chunks. Iterating gives at least one, and can be done once.
 
-    `weights`, `ids` and `time` are names of columns, or values as for an array.
+    `weights`, `ids` and `time` are names of columns, or values as for an array. `tags` has the values of
+    those of the stream's tags that are not to be read from the table.
     """
 
     def __init__(
@@ -71,9 +75,15 @@ class Input:
         time: Any,
         sets: str | None,
         options: Mapping[str, Any],
+        tags: Any = None,
     ) -> None:
         self._items = items
-        self._settings = settings
+        lengths = map(_length, tags.values()) if isinstance(tags, Mapping) else ()
+        self._tags = checked_tags(tags, next(iter(lengths), 0) or 0)
+        for name in self._tags:
+            check_tag_name(name, settings.tags)
+        to_read = [name for name in settings.tags or () if name not in self._tags]
+        self._settings = settings.model_copy(update={"tags": to_read or None}) if tags else settings
         self._values = {"weights": weights, "ids": ids, "times": time}
         named = {"set_column": sets}
         for name, option in (("weights", "weight_column"), ("ids", "id_column"), ("times", "time_column")):
@@ -95,7 +105,8 @@ class Input:
             else:
                 chunks = _or_no_rows(dataset.chunks(self._settings), self._settings)
             yield from _with_values(
-                chunks, {name: each for name, each in self._values.items() if each is not None}
+                _with_tags(chunks, self._tags),
+                {name: each for name, each in self._values.items() if each is not None},
             )
             if isinstance(dataset, Table) or dataset.ignored_columns:
                 self.remarks = remarks_on(dataset, self._options)
@@ -135,6 +146,21 @@ def _or_no_rows(chunks: Iterator[Rows], settings: Settings) -> Iterator[Rows]:
     yield no_rows(settings) if first is None else first
     del first
     yield from chunks
+
+
+def _with_tags(chunks: Iterator[Rows], given: Tags) -> Iterator[Rows]:
+    """The chunks, each with its slice of the tags that were given as values."""
+    count = 0
+    for rows in chunks:
+        start = count
+        count += len(rows)
+        if any(len(tag) < count for tag in given.values()):
+            count += sum(map(len, chunks))
+            break
+        if rows.tags.keys() & given.keys():
+            raise InvalidInput("a tag is given both in the file and as an argument", remedy="leave one out")
+        yield replace(rows, tags={**rows.tags, **take_tags(given, slice(start, count))}) if given else rows
+    checked_tags(given, count)
 
 
 def _with_values(chunks: Iterator[Rows], given: dict[str, Any]) -> Iterator[Rows]:

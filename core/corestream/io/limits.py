@@ -13,6 +13,8 @@ MAX_BATCH_ITEMS = 10_000_000
 MAX_BATCH_NUMBERS = 2**25  # 256 MB of float64.
 MAX_COLUMNS = 20_000
 MAX_ROW_BYTES = 2**24
+# Of a batch's tags in memory: 4 bytes for each cell, and about 64 and its text for each distinct value.
+MAX_BATCH_TAG_BYTES = 2**28
 
 _PER_NUMBER = Demand(1e-8, 10)
 _PER_ITEM = Demand(2e-8, 48)
@@ -39,6 +41,15 @@ def check_table_size(rows: int, coordinates: int) -> None:
             f"the table has more than {most} rows, the most that this stream takes at once", remedy="split it"
         )
     reserve((_PER_ITEM + _PER_NUMBER * 2 * coordinates) * rows)
+
+
+def check_tag_size(size: int, items: int, numbers: int) -> None:
+    """`size` is the memory of the tags of this many items, which have this many numbers each."""
+    if size > MAX_BATCH_TAG_BYTES:
+        raise TooLarge(
+            f"the batch's tags take more than the limit of {MAX_BATCH_TAG_BYTES >> 20} MB", remedy="split it"
+        )
+    reserve((_PER_ITEM + _PER_NUMBER * 2 * numbers) * items + _PER_UNPACKED_BYTE * size)
 
 
 def check_unpacked(sizes: Iterable[int], most: int) -> None:

@@ -4,7 +4,7 @@ import io
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import Any
@@ -14,9 +14,11 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from corestream.data.tags import Tag, Tags
 from corestream.errors import InvalidInput
 from corestream.io.buffers import BufferFile, Bytes, Readable
 from corestream.io.json.structs import OPTIONAL_IDS
+from corestream.io.json.tags import read_tags
 from corestream.io.limits import check_batch_size, check_numbers, check_unpacked
 from corestream.io.rows import Rows, check_rows
 from corestream.io.tables.layout import listed
@@ -32,9 +34,12 @@ _HEADER_BYTES = 16_384  # NumPy itself refuses a header of more than 10,000.
 _HEADER_READERS = {1: npy.read_array_header_1_0, 2: npy.read_array_header_2_0, 3: npy.read_array_header_2_0}
 
 ITEM_KEYS = ("points", "point_sets", "line_sets")
-BESIDE_ITEMS = ("weights", "ids", "ids_json", "time", "times")
-_OF_A_CORESET = ("version", "count", "total_weight", "exact", "indices", "since", "until")
-_TYPES = {"ids": ("iuU", "strings or integers"), "time": ("fiuMU", "times")}
+BESIDE_ITEMS = ("weights", "ids", "ids_json", "time", "times", "tags_json", "tag_codes")
+_OF_A_CORESET = ("version", "count", "total_weight", "exact", "indices", "since", "until", "estimates")
+_TYPES = {"ids": ("iuU", "strings or integers"), "time": ("fiuMU", "times"), "tag_codes": ("iu", "integers")}
+_TAG_TYPE = ("fiubU", "text, integers or booleans")
+# An array that is named as one of the stream's tags is known by this and the name.
+TAG_PREFIX = "tags."
 
 _Header = tuple[tuple[int, ...], bool, np.dtype[Any], int]  # Shape, Fortran order, type, length.
 
@@ -47,7 +52,7 @@ def read_array(body: bytearray, settings: Settings) -> Rows:
 def read_archive(body: bytearray, settings: Settings, most_bytes: int) -> Rows:
     """A batch from an npz body, which may be a coreset as we write it."""
     with refusing_damaged_zip(), zipfile.ZipFile(io.BytesIO(body)) as archive, ExitStack() as stack:
-        found = batch_members(arrays_in(archive), kind_for(settings).key)
+        found = batch_members(arrays_in(archive), kind_for(settings).key, settings.tags or ())
         check_unpacked((member.file_size for member in found.values()), most_bytes)
         return _batch(open_members(archive, found, stack), settings)
 
@@ -57,7 +62,35 @@ def _batch(arrays: dict[str, "ArrayReader"], settings: Settings) -> Rows:
     read = {name: array.whole() for name, array in arrays.items()}
     check_batch_size(arrays["items"].length, kind.item_shape)
     ids = json_ids(read["ids_json"]) if "ids_json" in read else read.get("ids")
-    return check_rows(kind, read["items"], read.get("weights"), ids, read.get("time"), optional_ids=True)
+    tags = {**json_tags(read, settings, arrays["items"].length), **named_tags(read)}
+    return check_rows(kind, read["items"], read.get("weights"), ids, read.get("time"), True, tags)
+
+
+def named_tags(arrays: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name.removeprefix(TAG_PREFIX): each for name, each in arrays.items() if name.startswith(TAG_PREFIX)
+    }
+
+
+def json_tags(arrays: dict[str, Any], settings: Settings, count: int) -> Tags:
+    """`tags_json` has each item's values; or with `tag_codes` (tags, items), the values that those index."""
+    if "tags_json" not in arrays:
+        if "tag_codes" in arrays:
+            raise InvalidInput("the npz has tag_codes, which needs tags_json")
+        return {}
+    codes = arrays.get("tag_codes")
+    tags = read_tags(arrays["tags_json"].tobytes(), settings, count, exactly=codes is None)
+    if codes is None:
+        return tags
+    if codes.shape != (len(tags), count):
+        raise InvalidInput(f"tag_codes has the shape {codes.shape}; it must be ({len(tags)}, {count})")
+    for (name, tag), own in zip(tags.items(), codes, strict=True):
+        if count and not 0 <= own.min() <= own.max() < len(tag):
+            raise InvalidInput(f"tag_codes has a code for {shown(name)} that is not from 0 to {len(tag) - 1}")
+    return {
+        name: Tag(tag.codes.take(own), tag.values)
+        for (name, tag), own in zip(tags.items(), codes, strict=True)
+    }
 
 
 @contextmanager
@@ -81,16 +114,20 @@ def arrays_in(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
     return found
 
 
-def batch_members(found: dict[str, zipfile.ZipInfo], key: str) -> dict[str, zipfile.ZipInfo]:
+def batch_members(
+    found: dict[str, zipfile.ZipInfo], key: str, tags: Sequence[str] = ()
+) -> dict[str, zipfile.ZipInfo]:
     """The arrays that make a batch, with the items as `items`. An array that is alone may have any name."""
     if len(found) == 1 and not found.keys() & set(ITEM_KEYS):
         return {"items": found.popitem()[1]}
-    if key not in found or found.keys() - {key, *BESIDE_ITEMS, *_OF_A_CORESET}:
+    if key not in found or found.keys() - {key, *BESIDE_ITEMS, *_OF_A_CORESET, *tags}:
         raise InvalidInput(
             f"the npz has the arrays {listed(list(found))}; a batch has {key} and, optionally, "
-            "weights, ids and time"
+            "weights, ids, time and an array for each of the stream's tags"
         )
-    return {"items": found[key]} | {name: found[name] for name in BESIDE_ITEMS if name in found}
+    named = [name for name in tags if name in found and name != key and "tags_json" not in found]
+    beside = {name: found[name] for name in BESIDE_ITEMS if name in found and name not in named}
+    return {"items": found[key]} | beside | {TAG_PREFIX + name: found[name] for name in named}
 
 
 def json_ids(text: NDArray[Any]) -> list[Any]:
@@ -119,7 +156,9 @@ class ArrayReader:
         self._file = file
         self._name = name
         self._label = "the npy array" if name == "items" else name
-        kinds, needs = _TYPES.get(name, ("fiub", "real numbers"))
+        kinds, needs = (
+            _TAG_TYPE if name.startswith(TAG_PREFIX) else _TYPES.get(name, ("fiub", "real numbers"))
+        )
         if self._dtype.kind not in kinds or not self._dtype.itemsize:
             raise InvalidInput(f"{self._label} has the type {shown(self._dtype)}; it must hold {needs}")
 
@@ -161,7 +200,7 @@ class ArrayReader:
             raise InvalidInput(
                 f"{self._label} is cut off: it ends before its shape {shown(self.shape)} is filled"
             )
-        if self._name != "ids_json":
+        if self._name not in ("ids_json", "tags_json", "tag_codes"):
             check_numbers(count)
         return np.frombuffer(data, self._dtype)
 
@@ -211,6 +250,10 @@ def write_coreset(coreset: Coreset, settings: Settings) -> bytes:
         arrays["ids"] = _id_array(coreset.ids)
         if arrays["ids"].tolist() != coreset.ids:
             arrays["ids_json"] = np.frombuffer(msgspec.json.encode(coreset.ids), np.uint8)
+    if coreset.tags is not None:
+        arrays["tags_json"] = np.frombuffer(msgspec.json.encode(coreset.tags), np.uint8)
+    if coreset.estimates is not None:
+        arrays["estimates"] = np.array(coreset.estimates, np.str_)
     file = io.BytesIO()
     np.savez(file, **arrays)
     return file.getvalue()

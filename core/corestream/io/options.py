@@ -17,7 +17,7 @@ _MOST_ROWS_AROUND = 1000
 _ROLES = {"weight_column": "weights", "id_column": "ids", "set_column": "sets", "time_column": "time"}
 
 
-def _names(text: str) -> tuple[str, ...]:
+def parse_names(text: str) -> tuple[str, ...]:
     try:
         return tuple(name.strip() for name in next(csv.reader([text], skipinitialspace=True, strict=True)))
     except (csv.Error, StopIteration):
@@ -79,7 +79,7 @@ def _option(parse: Callable[[str], Any], value: str, help: str, default: Any = N
 @dataclass(frozen=True)
 class TableOptions:
     columns: tuple[str, ...] | None = _option(
-        _names, "A,B", "The table's columns that give the coordinates, in the stream's order."
+        parse_names, "A,B", "The table's columns that give the coordinates, in the stream's order."
     )
     weight_column: str | None = _option(str, "NAME", "The column of weights.")
     id_column: str | None = _option(str, "NAME", "The column of ids.")
@@ -87,7 +87,7 @@ class TableOptions:
         str, "NAME", "Rows with the same value here are the elements of one set."
     )
     time_column: str | None = _option(str, "NAME", "The column of times, for a stream with a window.")
-    missing: tuple[str, ...] = _option(_names, "A,B", "More marks of a missing value, such as -200.", ())
+    missing: tuple[str, ...] = _option(parse_names, "A,B", "More marks of a missing value, such as -200.", ())
     skip_bad_rows: bool = _option(
         _switch, "", "Leave out, and count, rows that lack a needed value or cannot be read.", False
     )

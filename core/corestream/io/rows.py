@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Reals
 from corestream.data.items import Batch, Items
+from corestream.data.tag_input import checked_tags
+from corestream.data.tags import Tags
 from corestream.errors import InvalidInput
 from corestream.io.options import TableOptions
 from corestream.kinds import Kind, as_stored, kind_for
@@ -31,6 +33,7 @@ class Rows:
     ids: Keys | None = None
     times: Floats | None = None
     """Unix seconds."""
+    tags: Tags = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -47,7 +50,7 @@ class Rows:
         count = len(self)
         weights = np.ones(count) if self.weights is None else self.weights
         ids = None if self.ids is None else self.ids.astype(object, copy=False)
-        items = Items(as_stored(self.values, settings), weights, np.arange(count), ids)
+        items = Items(as_stored(self.values, settings), weights, np.arange(count), ids, tags=self.tags)
         return Batch(items if settings.retain else items.with_positive_weight(), count, self.times)
 
 
@@ -60,15 +63,21 @@ class Dataset(Protocol):
     @property
     def skipped_rows(self) -> int: ...
 
-    def shape_settings(self, kind: str = "points") -> dict[str, Any]:
-        """`columns` or `dim` of a new stream for these items."""
+    def shape_settings(self, kind: str = "points", tags: Sequence[str] = ()) -> dict[str, Any]:
+        """`columns` or `dim` of a new stream for these items, which is to have these tags."""
 
     def chunks(self, settings: Settings) -> Iterator[Rows]:
         """The items, `chunk_items` at a time, so that every format gives the same batches."""
 
 
 def check_rows(
-    kind: Kind, items: Any, weights: Any = None, ids: Any = None, time: Any = None, optional_ids: bool = False
+    kind: Kind,
+    items: Any,
+    weights: Any = None,
+    ids: Any = None,
+    time: Any = None,
+    optional_ids: bool = False,
+    tags: Any = None,
 ) -> Rows:
     """With `optional_ids`, None stands for an item without an id, as in a coreset."""
     values = kind.values(items)
@@ -78,6 +87,7 @@ def check_rows(
         None if weights is None else checked_weights(weights, count),
         compact_ids(ids, count, optional_ids),
         checked_times(time, count),
+        checked_tags(tags, count),
     )
 
 

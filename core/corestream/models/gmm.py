@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, sums_by
 from corestream.data.items import Items, no_items
 from corestream.errors import InvalidInput, TooLarge
 from corestream.geometry.gaussians import (
@@ -36,6 +36,7 @@ from corestream.queries.base import (
 )
 from corestream.queries.columns import match_columns
 from corestream.queries.fit import OUT_OF_WORK, Clusters, Fit, Fitted, Score, SearchResult, too_few_items
+from corestream.queries.groups import Grouping
 from corestream.results import Evaluation
 from corestream.settings import Settings
 from corestream.solvers.job import Job
@@ -43,11 +44,14 @@ from corestream.solvers.mixtures.solver import MixtureSolver, Solution, Start
 from corestream.trees.retained import Retained
 from corestream.validation.checks import place, real_array
 from corestream.validation.schema import Finite, Model
+from corestream.work import checkpoint
 
 MAX_CHOICES = 50
 
 # These two tolerances leave room for a model that was fitted in float32.
 _SUM_TOLERANCE = 1e-6
+# Responsibilities are summed by group in blocks of this many numbers.
+_BLOCK_NUMBERS = 2**20
 _SYMMETRY_TOLERANCE = 1e-5
 _REFIT_STEPS = 30
 # The search ends after one round with no gain for each this many of `n_init`.
@@ -104,6 +108,21 @@ class MixtureQuery(SumQuery):
         with serial_blas():
             responsibilities = self.density().responsibilities(checked.widened().values, checked.weights)[1].T
         return np.where(np.isnan(responsibilities), self.weights, responsibilities)
+
+    def served_by_group(self, retained: Retained, grouping: Grouping, costs: list[Costs]) -> Floats:
+        match = match_columns(self.columns, retained.scheme.settings)
+        density = self.density()
+        items = replace(retained.items(), weights=grouping.weights, tags={})
+        served = np.zeros((len(grouping), len(self.means)))
+        step = math.ceil(_BLOCK_NUMBERS / (len(self.means) + items.values.shape[1]))
+        for start in range(0, len(items), step):
+            checkpoint()
+            rows = slice(start, start + step)
+            block = items.take(rows).widened()
+            block = block if match is None else match.select(block)
+            for component, weights in enumerate(density.responsibilities(block.values, block.weights)[1]):
+                served[:, component] += sums_by(grouping.labels[rows], weights, len(grouping))
+        return served
 
     def extras(self, cost: float, weight: float) -> dict[str, Any]:
         return {"mean_log_likelihood": -cost / weight if weight else None}

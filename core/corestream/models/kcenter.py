@@ -20,6 +20,7 @@ from corestream.queries import FITS, QUERIES
 from corestream.queries.base import Centers, CostFunction, center_array, check_query_size
 from corestream.queries.columns import match_columns
 from corestream.queries.fit import Fit, SearchResult, too_few_items
+from corestream.queries.groups import Grouping, Sums
 from corestream.results import Evaluation
 from corestream.solvers.job import Job
 from corestream.solvers.kcenter import KCenter, distinct_items
@@ -44,15 +45,15 @@ class KCenterQuery(CentersQuery):
         return self.nearest_center_costs(np.sqrt, scheme)
 
     def answer(self, retained: Retained, costs_of: CostFunction) -> Evaluation:
-        sites = self._stream_sites(retained)
+        sites = self._stream_sites(retained.whole)
         costs = [costs_of(part) for part in retained.parts]
         served = np.sum([part_costs.served for part_costs in costs], 0, float)
-        covers = [node.cover for node in retained.nodes if not node.exact]
-        costs += [costs_of(cover.items) for cover in covers]
+        covers = retained.covers
+        costs += [costs_of(node.cover.items) for node in retained.nodes if not node.exact]
         seen = max(part_costs.each.max(initial=0) for part_costs in costs)
         reach = max([seen, *(self._reach(retained, cover, sites) for cover in covers)])
         margin, slack = (
-            (_ROUNDING, _UNDERFLOW + _slack(retained, sites.points[served > 0])) if covers else (0, 0)
+            (_ROUNDING, _UNDERFLOW + _slack(retained.whole, sites.points[served > 0])) if covers else (0, 0)
         )
         return Evaluation(
             **retained.totals,
@@ -62,6 +63,27 @@ class KCenterQuery(CentersQuery):
             bound="certain" if covers else "exact",
             shares=shares(served).tolist(),
         )
+
+    def group_costs(self, retained: Retained, grouping: Grouping, by: str, costs_of: CostFunction) -> Sums:
+        """A group's upper bound is that of the nodes which may have dropped some of its items."""
+        seen = np.zeros(len(grouping))
+        np.maximum.at(seen, grouping.labels, np.concatenate([costs_of(part).each for part in retained.parts]))
+        if not retained.covers:
+            return Sums(seen, seen, seen)
+        sites = self._stream_sites(retained.whole)
+        reach = np.zeros(len(grouping))
+        for cover in retained.selection.unsampled if retained.selection else ():
+            reach = np.maximum(reach, self._reach(retained, cover, sites))
+        for node in retained.nodes:
+            if not node.exact:
+                labels = grouping.tally.labels(node.cover.items.tag(by))
+                np.maximum.at(seen, labels[labels >= 0], costs_of(node.cover.items).each[labels >= 0])
+                reach = np.maximum(
+                    reach, self._reach(retained, node.cover, sites) * grouping.may_lack(node, by)
+                )
+        slack = _UNDERFLOW + _slack(retained.whole, sites.points)
+        lower = np.maximum(seen * (1 - _ROUNDING) - slack, 0)
+        return Sums(seen, lower, np.maximum(seen, reach) * (1 + _ROUNDING) + slack)
 
     def _stream_sites(self, retained: Retained) -> Sites:
         """The centres in the stream's columns, at its mean in those that the model lacks.

@@ -6,11 +6,11 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, TypeAdapter, model_validator
 
 from corestream.arrays import Floats, Ints, sums_by, widened
 from corestream.data.items import Items
@@ -23,10 +23,11 @@ from corestream.methods.scheme import Scheme, scheme_for
 from corestream.numerics.blas import serial_blas
 from corestream.numerics.sampling import shares
 from corestream.queries.columns import match_columns
+from corestream.queries.groups import Grouping, Sums, check_by, check_group_numbers, group_by, one_group
 from corestream.queries.intervals import margins
 from corestream.queries.registry import Registry
 from corestream.reprs import short_repr
-from corestream.results import Evaluation
+from corestream.results import Evaluation, Group
 from corestream.settings import ColumnName, Settings, parse_settings
 from corestream.trees.head import Head
 from corestream.trees.retained import Retained
@@ -40,6 +41,8 @@ _COMPARISON_WORK = 4
 # Costs are worked out in multiples of the kernels' blocks, for about 0.1 s at a time.
 _BLOCK_ITEMS = 128
 _WORK_PER_CHECKPOINT = 2e8
+
+_GROUPS = TypeAdapter(list[Group])
 
 Centers = Annotated[list[list[Coordinate]], Field(min_length=1, max_length=MAX_QUERY_CENTERS)]
 ColumnNames = Annotated[list[ColumnName], Field(min_length=1, max_length=MAX_DIM)]
@@ -158,12 +161,45 @@ class Query(Model):
             _costs_in_blocks, costs_of if match is None else lambda some: costs_of(match.select(some)), step
         )
 
-    def evaluate(self, retained: Retained) -> Evaluation:
-        """The cost on the whole stream."""
+    def evaluate(self, retained: Retained, by: str | None = None) -> Evaluation:
+        """The cost on the whole stream, and with `by`, on each value of that tag."""
         items = sum(map(len, retained.parts)) + sum(len(node.cover) for node in retained.nodes)
-        return self.answer(
-            retained, self.bounded_cost_function(retained, items, "a stream with a lower size")
-        )
+        costs_of = self.bounded_cost_function(retained, items, "a stream with a lower size")
+        if by is None:
+            return self.answer(retained, costs_of)
+        costs_of = cache(costs_of)
+        return self.answer(retained, costs_of).model_copy(update=self.groups(retained, costs_of, by))
+
+    def groups(self, retained: Retained, costs_of: CostFunction, by: str) -> dict[str, Any]:
+        """The fields that `by` adds to a reply."""
+        check_by(retained, by)
+        if not any(map(len, retained.parts)):
+            return {"groups": [], "estimates": retained.estimates or []}
+        grouping = group_by(retained, by)
+        check_group_numbers(len(grouping), len(self.vectors), "choose some values with where")
+        costs = [costs_of(part) for part in retained.parts]
+        sums = self.group_costs(retained, grouping, by, costs_of)
+        fields = grouping.fields(sums, self.served_by_group(retained, grouping, costs))
+        if self.extras(1.0, 1.0):
+            fields = [each | self.extras(each["cost"], each["total_weight"]) for each in fields]
+        estimates = [] if grouping.is_known else ["groups.count", "groups.total_weight"]
+        return {
+            "groups": _GROUPS.validate_python(fields),
+            "estimates": [*(retained.estimates or ()), *estimates],
+        }
+
+    def group_costs(self, retained: Retained, grouping: Grouping, by: str, costs_of: CostFunction) -> Sums:
+        """The cost of each group, and its bounds."""
+        raise InvalidInput("this type of model does not take by; evaluate it on each value with where")
+
+    def served_by_group(self, retained: Retained, grouping: Grouping, costs: list[Costs]) -> Floats:
+        """(groups, k) the weight that each centre or component serves, from the costs of each part."""
+        labels = np.concatenate([each.labels for each in costs if each.labels is not None])
+        return grouping.served(labels, len(costs[0].served))
+
+    def extras(self, cost: float, weight: float) -> dict[str, Any]:
+        """Fields that this type adds to the reply, to a bucket and to a group, for this total weight."""
+        return {}
 
     def predict(self, items: Any, settings: Settings | None = None, *, sets: str | None = None) -> Ints:
         """The number of the centre or component that serves each item."""
@@ -214,9 +250,12 @@ class SumQuery(Query):
     """Set by a fit: how much lower, per unit of weight, the cost is on the items that the model was fitted
     to than on the stream. The interval makes room for it."""
 
-    def extras(self, cost: float, weight: float) -> dict[str, Any]:
-        """Fields that this type adds to the reply, and to each bucket of a trend, for this total weight."""
-        return {}
+    def group_costs(self, retained: Retained, grouping: Grouping, by: str, costs_of: CostFunction) -> Sums:
+        return self._group_sums(grouping, [costs_of(part) for part in retained.parts])
+
+    def _group_sums(self, grouping: Grouping, costs: list[Costs]) -> Sums:
+        each = np.concatenate([part_costs.each for part_costs in costs])
+        return grouping.sums(each, costs[0].least, self.confidence, _OPTIMISM_MARGIN * (self.optimism or 0))
 
     def answer(self, retained: Retained, costs_of: CostFunction) -> Evaluation:
         parts = retained.parts
@@ -241,6 +280,9 @@ class SumQuery(Query):
     def _interval(
         self, cost: float, costs: list[Costs], costs_of: CostFunction, retained: Retained
     ) -> tuple[float, float]:
+        if retained.selection:
+            sums = self._group_sums(one_group(retained), costs)
+            return min(cost, sums.lower.item()), max(cost, sums.upper.item())
         each = [part_costs.each for part_costs in costs]
         below, above = margins(retained, each, lambda items: costs_of(items).each, self.confidence)
         above += _OPTIMISM_MARGIN * (self.optimism or 0) * retained.head.total_weight

@@ -34,14 +34,15 @@ def find_outliers(view: View, query: object, top: object) -> Coreset:
     exact = True
     for part in view.stored_parts():
         exact &= not isinstance(part, Node) or part.exact
-        for items in (part.items, part.cover.items) if isinstance(part, Node) else (part,):
+        for found in (part.items, part.cover.items) if isinstance(part, Node) else (part,):
+            items = found.take(np.flatnonzero(view.where.matches(found))) if view.where else found
             new_scores = scores_of(costs_of(items).each)
             rows = np.flatnonzero(new_scores <= (scores[-1] if len(worst) == top else np.inf))
             if len(rows):
                 worst, scores = _lowest(
                     joined([worst, items.take(rows)]), np.append(scores, new_scores[rows]), top
                 )
-    return replace(coreset_of(outline, worst, exact), scores=scores)
+    return replace(coreset_of(view.snapshot() if view.where else outline, worst, exact), scores=scores)
 
 
 def _lowest(items: Items, scores: Floats, top: int) -> tuple[Items, Floats]:

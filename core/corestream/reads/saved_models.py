@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -78,7 +77,7 @@ class SavedModels:
 
 
 @serial_blas()
-def model_record(name: str, model: Query, retained: Retained, now: float, where: Any = None) -> Saved:
+def model_record(name: str, model: Query, retained: Retained, now: float) -> Saved:
     """The record that saves a model, with the percentiles of its scores on these items."""
     checked_name("model", name)
     parts = retained.parts
@@ -87,7 +86,8 @@ def model_record(name: str, model: Query, retained: Retained, now: float, where:
     weights = np.concatenate([part.weights for part in parts])
     totals = {field: value for field, value in retained.totals.items() if field in ModelInfo.model_fields}
     info = ModelInfo(
-        **totals | {"where": where},
+        **totals,
+        where=retained.selection and retained.selection.where.mapping(),
         name=name,
         type=model.model_dump(include={"type"})["type"],
         columns=None if model.columns == retained.scheme.settings.columns else model.columns,

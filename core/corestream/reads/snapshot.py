@@ -3,22 +3,27 @@
 import threading
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import cache
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
 from corestream.arrays import Floats
 from corestream.cache import Scope
 from corestream.data.items import Items
-from corestream.errors import InvalidInput
+from corestream.data.where import Filter, checked_where
+from corestream.errors import EmptyStream, InvalidInput
 from corestream.methods.scheme import Scheme
 from corestream.numerics.blas import serial_blas
 from corestream.queries import Fitted, parse_fit
+from corestream.queries.groups import check_by
 from corestream.reads.live import live_coreset
+from corestream.reads.narrowing import narrow
 from corestream.reads.pieces import cut_into_pieces
 from corestream.reads.saved_models import SavedModels
 from corestream.reprs import short_repr
-from corestream.results import Coreset, Evaluation, NodeInfo, Summary
+from corestream.results import Coreset, Evaluation, NodeInfo, Summary, TagCount
 from corestream.trees.head import Entry, Tree
 from corestream.trees.retained import Retained
 from corestream.trees.tree import epoch_of
@@ -49,6 +54,7 @@ def coreset_of(retained: Retained, kept: Items, exact: bool) -> Coreset:
         indices=kept.indices,
         ids=None if kept.ids is None else kept.ids.tolist(),
         tags={name: kept.tag(name).tolist() for name in retained.scheme.settings.tags or ()} or None,
+        settings=retained.scheme.settings,
     )
 
 
@@ -66,6 +72,10 @@ class Snapshot(Retained):
     def __repr__(self) -> str:
         return short_repr("Snapshot", self.totals.items())
 
+    def where(self, where: Filter) -> "Snapshot":
+        """The same version, with only the items whose tags match."""
+        return narrow(self, checked_where(where, self.scheme.settings))
+
     def coreset(self, size: int | None = None) -> Coreset:
         size = checked_size(self.scheme, size)
         is_whole = sum(map(len, self.parts)) <= size
@@ -82,7 +92,7 @@ class Snapshot(Retained):
     def summary(self) -> Summary:
         exact = self.statistics
         if exact is None:
-            return Summary(**self.totals, nodes=[])
+            return Summary(**self.totals | self._tag_fields(), estimated=not self.exact, nodes=[])
         covariance = exact.covariance
         known = exact.known
 
@@ -90,25 +100,60 @@ class Snapshot(Retained):
             return [value if known is None or known[c] else None for c, value in enumerate(values.tolist())]
 
         return Summary(
-            **self.totals,
+            **self.totals | self._tag_fields(),
             mean=columns(exact.mean),
             variance=columns(exact.variance),
             covariance=None if covariance is None else covariance.tolist(),
             min=columns(exact.low),
             max=columns(exact.high),
             known=None if known is None else (known / exact.weight).clip(0, 1).tolist(),
-            estimated=exact.removed > 0,
+            estimated=not self.exact if self.selection else exact.removed > 0,
             nodes=self._node_infos(),
         )
 
     @serial_blas()
-    def evaluate(self, query: object) -> Evaluation:
-        return self.saved.query(query).evaluate(self)
+    def evaluate(self, query: object, by: str | None = None) -> Evaluation:
+        model = self.saved.query(query)
+        if not self.exact:
+            self._require_matches()
+        return model.evaluate(self, by)
 
     @serial_blas()
-    def fit(self, request: object, stop: threading.Event | None = None) -> Fitted:
+    def fit(self, request: object, stop: threading.Event | None = None, by: str | None = None) -> Fitted:
         """Raises Stopped soon after `stop` is set."""
-        return parse_fit(self.saved.with_start(request)).run(self, Work(stop))
+        wanted = parse_fit(self.saved.with_start(request))
+        self._require_matches()
+        if by is None:
+            return wanted.run(self, Work(stop))
+        check_by(self, by)
+        fitted = wanted.run(self, Work(stop))
+        costs_of = cache(fitted.model.matched_cost_function(self.scheme))
+        return fitted.model_copy(update=fitted.model.groups(self, costs_of, by))
+
+    def _require_matches(self) -> None:
+        if self.selection is None or any(map(len, self.parts)):
+            return
+        if self.exact:
+            raise EmptyStream("no item matches where", remedy="the summary lists the values of each tag")
+        raise EmptyStream(
+            "no retained item matches where, though some of those that were summarised may",
+            remedy="choose more values, or fewer tags",
+        )
+
+    def _tag_fields(self) -> dict[str, Any]:
+        """The summary's `tags`, and with a `where` its `estimates`."""
+        names = self.scheme.settings.tags or ()
+        tags: dict[str, list[TagCount] | None] = {name: None if self.statistics else [] for name in names}
+        for name, tally in self.tallies.items():
+            columns = zip(tally.values, tally.counts.tolist(), tally.weights.tolist(), strict=True)
+            tags[name] = [
+                TagCount(value=value, count=count, weight=weight) for value, count, weight in columns
+            ]
+        if self.selection is None or self.exact:
+            return {"tags": tags or None}
+        estimates = [*(self.estimates or ()), "mean", "variance", "covariance", "min", "max", "known"]
+        estimates += [f"tags.{name}" for name in self.tallies if not self.has_exact_tally(name)]
+        return {"tags": tags, "estimates": estimates}
 
     def _node_infos(self) -> list[NodeInfo]:
         """A segment is listed as a leaf of its tree's current epoch, and the buffer at level -1."""

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
-from itertools import groupby
+from functools import cache, cached_property
+from itertools import groupby, islice
 
 import msgspec
 import numpy as np
@@ -14,9 +14,12 @@ import xxhash
 from corestream.cache import Scope
 from corestream.data.items import Items, by_bucket, joined, no_items
 from corestream.data.node import Node
+from corestream.data.where import EVERYTHING, Where
 from corestream.errors import InvalidInput
 from corestream.numerics.blas import serial_blas
 from corestream.queries.base import SumQuery, checked_cost
+from corestream.reads.group_trends import bucket_costs
+from corestream.reads.narrowing import narrow
 from corestream.reads.rollups import load_trees, with_indices_here
 from corestream.reads.saved_models import SavedModels
 from corestream.reads.snapshot import Snapshot
@@ -38,6 +41,8 @@ class View:
     span: Span
     cache: Scope
     """For roll-ups and costs that are derived from this stream's parts."""
+    where: Where = EVERYTHING
+    """Narrows `snapshot`, `buckets` and `trend`. `head` and `stored_parts` are those of the whole range."""
 
     @cached_property
     def head(self) -> Head:
@@ -51,7 +56,7 @@ class View:
     def snapshot(self) -> Snapshot:
         parts = load_trees(self.forest, self._trees, self.span, self.cache)
         buffered = replace(self._buffered(), buckets=None)
-        return Snapshot(
+        whole = Snapshot(
             self.forest.scheme,
             self.head,
             nodes=tuple(part for part in parts if isinstance(part, Node)),
@@ -64,6 +69,7 @@ class View:
             reader=self.span.begun - self.span.first if self.span.begun < self.span.stop else self.span,
             saved=self.saved,
         )
+        return narrow(whole, self.where) if self.where else whole
 
     @property
     def saved(self) -> SavedModels:
@@ -88,9 +94,29 @@ class View:
             for each, part in zip(group, fetch_readable(self.forest.source, group), strict=True):
                 yield with_indices_here(part, self.forest.origins.get(origins[each]))
 
+    def buckets(self) -> Iterator[Retained]:
+        """What is retained of each bucket of a window, newest first. Only a few are held at a time."""
+        parts = self.stored_parts()
+        next(parts)  # The buffer, without its buckets.
+        nothing = no_items(self.forest.scheme.kind.item_shape)
+        buffered = dict(by_bucket(self._buffered()))
+        for bucket, group in groupby(reversed(self._trees), lambda tree: tree.bucket):
+            trees = list(group)
+            own = list(islice(parts, sum(len(tree.readable) for tree in trees)))
+            count = sum(tree.count for tree in trees)
+            weight = math.fsum(tree.weight for tree in trees)
+            whole = Retained(
+                self.forest.scheme,
+                msgspec.structs.replace(self.forest.head, count=count, total_weight=weight),
+                tuple(part for part in own if isinstance(part, Node)),
+                joined([*(part for part in own if isinstance(part, Items)), buffered.get(bucket, nothing)]),
+                (self._start_of(bucket), self._start_of(bucket + 1)),
+            )
+            yield narrow(whole, self.where)
+
     @serial_blas()
-    def trend(self, query: object) -> Trend:
-        """A query's cost on each bucket that has weight."""
+    def trend(self, query: object, by: str | None = None) -> Trend:
+        """A query's cost on each bucket that has weight, and with `by`, on each value of that tag."""
         model = self.saved.query(query)
         scheme = self.forest.scheme
         if scheme.settings.window is None:
@@ -101,6 +127,10 @@ class View:
         stored = [each for tree in self._trees for each in tree.readable]
         empty = self.without_items()
         costs_of = model.bounded_cost_function(empty, self.stored_items, "a shorter range")
+        if self.where or by is not None:
+            overall = {} if by is None else model.groups(self.snapshot(), cache(costs_of), by)
+            fields = bucket_costs(model, costs_of, self.buckets(), by)
+            return Trend(**empty.totals | fields, groups=overall.get("groups"))
 
         def cost_of(items: Items) -> float:
             with np.errstate(over="ignore", invalid="ignore"):

@@ -15,6 +15,8 @@ import numpy as np
 from corestream.arrays import Ints
 from corestream.data.items import Items
 from corestream.data.node import Node
+from corestream.data.tag_input import check_tag_names, checked_tag
+from corestream.data.tags import texts_of
 from corestream.errors import DamagedData, InvalidInput, TooLarge
 from corestream.limits import MAX_MAGNITUDE, MAX_OUTLINE_BYTES, MAX_SAVED, MAX_WEIGHT
 from corestream.methods.scheme import Scheme
@@ -241,6 +243,10 @@ def _check_items(scheme: Scheme, origin: Origin, items: Items, least_weight: flo
     if items.ids is not None:
         texts = [each for each in items.ids.tolist() if isinstance(each, str)]
         checked_ids([max(texts, key=len, default="")], 1)
+    if len(items):
+        check_tag_names(items.tags, scheme.settings.tags)
+    for name, tag in items.tags.items():
+        checked_tag(name, tag.values, len(tag.values))
     _require(bool(origin.has_indices(items.indices).all()), "an index is out of range")
 
 
@@ -269,6 +275,7 @@ def _check_node(scheme: Scheme, origin: Origin, node: Node) -> None:
         statistics.count >= len(items) and abs(statistics.weight - weight) <= 1e-6 * weight,
         "a node's totals are wrong",
     )
+    _require(all(_is_sound_tally(node, name) for name in node.tallies), "a node's tallies are wrong")
     if statistics.known is not None:
         check_range("known", statistics.known, 0, 2 * weight)
     seen = slice(None) if statistics.known is None else statistics.known > 0
@@ -277,6 +284,21 @@ def _check_node(scheme: Scheme, origin: Origin, node: Node) -> None:
     )
     check_range("statistics", columns, -4 * MAX_MAGNITUDE, 4 * MAX_MAGNITUDE)
     check_range("spread", statistics.spread, -16 * MAX_MAGNITUDE**2, 16 * MAX_MAGNITUDE**2)
+
+
+def _is_sound_tally(node: Node, name: str) -> bool:
+    tally = node.tallies[name]
+    statistics = node.statistics
+    texts = frozenset(texts_of(checked_tag(name, tally.values, len(tally.values)).values))
+    return bool(
+        len(texts) == len(tally.values)
+        and name in node.items.tags
+        and node.items.tags[name].is_in(texts).all()
+        and (statistics.removed or sum(tally.counts.tolist()) == statistics.count)
+        and 0 < tally.counts.min() <= tally.counts.max() <= statistics.count
+        and tally.weights.min() > 0
+        and abs(tally.weights.sum() - statistics.weight) <= 1e-6 * statistics.weight
+    )
 
 
 def _require(condition: bool, fault: str) -> None:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from corestream.data.items import Batch, Items, by_bucket
+from corestream.data.tag_input import check_tag_names
 from corestream.methods.schedule import WeightedBudget
 from corestream.methods.scheme import Scheme
 from corestream.numerics.threads import together
@@ -83,6 +84,8 @@ def _leaf_sizes(scheme: Scheme, tree: Tree, leaves: Sequence[Leaf]) -> list[int 
 
 def prepare(scheme: Scheme, batch: Batch, head: Head, now: float) -> Prepared:
     """Reduces a large batch's leaves. `head` may be stale: that can cost time, but changes no result."""
+    if batch.count:
+        check_tag_names(batch.items.tags, scheme.settings.tags)
     items, counts = assign_buckets(scheme.settings.window, batch, now)
     is_small = len(items) < scheme.schedule.leaf
     shares = {bucket: _Share(bucket, count) for bucket, count in counts.items()}

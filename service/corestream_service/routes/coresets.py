@@ -12,7 +12,7 @@ from corestream_service.context import context_of
 from corestream_service.routes.answers import answer_to
 from corestream_service.routes.common import Name, json_bytes, stream_router
 from corestream_service.routes.formats import CORESET_CONTENT, Format
-from corestream_service.routes.ranges import Since, Until
+from corestream_service.routes.ranges import Since, Terms, Until, where_of
 from corestream_service.scheduling.reads import Question
 from corestream_service.store.demands import ReadSize
 from corestream_service.store.state import State
@@ -34,6 +34,7 @@ async def get_coreset(
     format: Format = None,
     since: Since = None,
     until: Until = None,
+    where: Terms = None,
 ) -> Response:
     """Real items of the stream, with weights that sum to its total weight."""
     format = output_name(request, format)
@@ -50,7 +51,11 @@ async def get_coreset(
     key = f"{size or 'all'}.{format}{'.gz' * packed}"
     question = Question(key, compute, lambda read: read.coreset(size, format))
     response = await _conditional_read(
-        request, state, state.span(since, until), question, MEDIA_TYPES[format]
+        request,
+        state,
+        state.span(since, until),
+        question.narrowed(where_of(state, where)),
+        MEDIA_TYPES[format],
     )
     if packed and response.status_code == 200:
         response.headers["Content-Encoding"] = "gzip"
@@ -58,7 +63,9 @@ async def get_coreset(
 
 
 @router.get("/{name}/summary", response_model=Summary, responses=_UNCHANGED)
-async def get_summary(request: Request, name: Name, since: Since = None, until: Until = None) -> Response:
+async def get_summary(
+    request: Request, name: Name, since: Since = None, until: Until = None, where: Terms = None
+) -> Response:
     """Exact statistics of the whole stream, and the nodes of its tree."""
 
     def compute(view: View) -> bytes:
@@ -66,7 +73,9 @@ async def get_summary(request: Request, name: Name, since: Since = None, until: 
 
     state = await context_of(request).state(name)
     question = Question("summary", compute, ReadSize.summary)
-    return await _conditional_read(request, state, state.span(since, until), question, JSON)
+    return await _conditional_read(
+        request, state, state.span(since, until), question.narrowed(where_of(state, where)), JSON
+    )
 
 
 async def _conditional_read(

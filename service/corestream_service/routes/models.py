@@ -26,7 +26,7 @@ from corestream_service.context import context_of
 from corestream_service.routes.answers import answer_to
 from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router
 from corestream_service.routes.queries import QUERY_BODY, QUERY_EXAMPLES, QUERY_SCHEMA, read_query, scan
-from corestream_service.routes.ranges import Since, Until
+from corestream_service.routes.ranges import By, Since, Terms, Until, where_of
 from corestream_service.routes.saved_models import save_with_scores
 from corestream_service.scheduling.reads import Question
 from corestream_service.store import demands
@@ -44,30 +44,40 @@ _FITS = {name: {"type": name, "k": 2} for name in FITS.classes}
 
 
 @router.post("/{name}/evaluate", response_model=Evaluation, openapi_extra=QUERY_BODY)
-async def evaluate(request: Request, name: Name, since: Since = None, until: Until = None) -> Response:
+async def evaluate(
+    request: Request, name: Name, since: Since = None, until: Until = None, where: Terms = None, by: By = None
+) -> Response:
     """The cost of a model on the whole stream, from every retained node."""
-    return await _evaluate(request, name, since, until, _evaluation)
+    return await _evaluate(request, name, since, until, where, by, _evaluation)
 
 
 @router.post("/{name}/trend", response_model=Trend, openapi_extra=request_body(QUERY_SCHEMA, _SUMS))
-async def trend(request: Request, name: Name, since: Since = None, until: Until = None) -> Response:
+async def trend(
+    request: Request, name: Name, since: Since = None, until: Until = None, where: Terms = None, by: By = None
+) -> Response:
     """The cost of one model on each bucket of the stream's window, which shows drift."""
-    return await _evaluate(request, name, since, until, View.trend)
+    return await _evaluate(request, name, since, until, where, by, View.trend)
 
 
-def _evaluation(view: View, query: object) -> Evaluation:
-    return view.snapshot().evaluate(query)
+def _evaluation(view: View, query: object, by: str | None) -> Evaluation:
+    return view.snapshot().evaluate(query, by)
 
 
 async def _evaluate(
-    request: Request, name: str, since: Since, until: Until, read: Callable[[View, object], Reply]
+    request: Request,
+    name: str,
+    since: Since,
+    until: Until,
+    where: Terms,
+    by: By,
+    read: Callable[[View, object, By], Reply],
 ) -> Response:
     query = await read_query(request, name)
     question = Question(
-        key=(read, query.digest),
-        compute=lambda view: json_bytes(read(view, read_document(query.body))),
-        demand=lambda size: size.evaluation(query.values, by_bucket=read is View.trend),
-    )
+        key=(read, query.digest, by),
+        compute=lambda view: json_bytes(read(view, read_document(query.body), by)),
+        demand=lambda size: size.evaluation(query.values, by_bucket=read is View.trend and by is None),
+    ).narrowed(where_of(query.state, where))
     return json_response(
         (await answer_to(request, query.state, query.state.span(since, until), question)).body
     )
@@ -79,6 +89,8 @@ async def fit(
     name: Name,
     since: Since = None,
     until: Until = None,
+    where: Terms = None,
+    by: By = None,
     save: Annotated[NameText | None, Query(description="A name under which to save the model.")] = None,
 ) -> Response:
     """The best of several starts, with its cost. Evaluate takes the `model` as it is.
@@ -92,6 +104,7 @@ async def fit(
     body = await read_body(request)
     state = await context.state(name)
     digest, values = await scan(request, body)
+    matching = where_of(state, where)
     parsing = demands.document(values)
 
     def parse(saved: SavedModels) -> Fit:
@@ -103,14 +116,16 @@ async def fit(
         request, context.pools.reads.run(context.trees.with_saved_models, state, parse)
     )
     question = Question(
-        key=("fit", digest, state.head.saved),  # `init` may have named a saved model.
-        compute=lambda view: json_bytes(view.snapshot().fit(wanted)),
+        key=("fit", digest, by, state.head.saved),  # `init` may have named a saved model.
+        compute=lambda view: json_bytes(view.snapshot().fit(wanted, by=by)),
         demand=lambda size: size.fit(wanted),
-    )
+    ).narrowed(matching)
     span = state.span(since, until)
     with context.budget.holding(int(parsing.memory)):
         fitted = (await answer_to(request, state, span, question)).body
     if save is not None:
         values = demands.values_in(len(fitted))
-        await save_with_scores(request, state, save, lambda: from_json(fitted)["model"], values, span)
+        await save_with_scores(
+            request, state, save, lambda: from_json(fitted)["model"], values, span, matching
+        )
     return json_response(fitted)

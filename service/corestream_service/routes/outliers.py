@@ -11,7 +11,7 @@ from corestream_service.routes.answers import answer_to
 from corestream_service.routes.common import Name, stream_router
 from corestream_service.routes.formats import CORESET_CONTENT, Format
 from corestream_service.routes.queries import QUERY_BODY, read_query
-from corestream_service.routes.ranges import Since, Until
+from corestream_service.routes.ranges import Since, Terms, Until, where_of
 from corestream_service.scheduling.reads import Question
 from corestream_service.web.media import output_name
 
@@ -26,6 +26,7 @@ async def outliers(
     format: Format = None,
     since: Since = None,
     until: Until = None,
+    where: Terms = None,
 ) -> Response:
     """The retained items that cost the model most, worst first, as a coreset has them and with `scores`."""
     format = output_name(request, format)
@@ -37,5 +38,7 @@ async def outliers(
 
     key = ("outliers", query.digest, top, format)
     question = Question(key, compute, lambda size: size.outliers(query.values, top, format))
-    answer = await answer_to(request, query.state, query.state.span(since, until), question)
+    answer = await answer_to(
+        request, query.state, query.state.span(since, until), question.narrowed(where_of(query.state, where))
+    )
     return Response(answer.body, media_type=MEDIA_TYPES[format])

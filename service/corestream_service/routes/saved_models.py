@@ -6,14 +6,14 @@ from collections.abc import Callable
 from fastapi import Request, Response
 
 from corestream.engine.formats import read_document
-from corestream.engine.reads import AnyQuery, SavedModels, View, model_record
+from corestream.engine.reads import AnyQuery, SavedModels, View, Where, model_record
 from corestream.engine.runtime import reserve
 from corestream.engine.storage import Save, Span, Unsave, save_for
 from corestream.results import ModelInfo, ModelList
 from corestream_service.context import context_of
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router
 from corestream_service.routes.queries import QUERY_BODY, read_query
-from corestream_service.routes.ranges import Since, Until
+from corestream_service.routes.ranges import Since, Terms, Until, where_of
 from corestream_service.routes.saving import ModelName, commit_removal, commit_save
 from corestream_service.store import demands
 from corestream_service.store.state import State
@@ -32,26 +32,46 @@ router = stream_router("Saved models")
     openapi_extra=QUERY_BODY,
 )
 async def save_model(
-    request: Request, name: Name, model: ModelName, since: Since = None, until: Until = None
+    request: Request,
+    name: Name,
+    model: ModelName,
+    since: Since = None,
+    until: Until = None,
+    where: Terms = None,
 ) -> Response:
     """Keeps a model for as long as the stream. Its percentiles are from the scores of the range."""
     query = await read_query(request, name)
     span = query.state.span(since, until)
     saved, is_new = await save_with_scores(
-        request, query.state, model, lambda: read_document(query.body), query.values, span
+        request,
+        query.state,
+        model,
+        lambda: read_document(query.body),
+        query.values,
+        span,
+        where_of(query.state, where),
     )
     return json_response(saved.entry.description, 201 if is_new else 200)
 
 
 async def save_with_scores(
-    request: Request, state: State, name: str, query: Callable[[], object], values: int, span: Span
+    request: Request,
+    state: State,
+    name: str,
+    query: Callable[[], object],
+    values: int,
+    span: Span,
+    where: Where,
 ) -> tuple[Save, bool]:
     """Scores the range with a query of this many values, and commits. Says whether the name was free."""
     context = context_of(request)
 
     def prepare(_: State, view: View) -> Save:
-        reserve(demands.ReadSize.of(view).evaluation(values) + demands.document(values))
-        return save_for(model_record(name, view.saved.query(query()), view.snapshot(), time.time()))
+        size = demands.ReadSize.of(view)
+        reserve(size.evaluation(values) + demands.document(values) + size.narrowing() * bool(where))
+        return save_for(
+            model_record(name, view.saved.query(query()), view.snapshot().where(where), time.time())
+        )
 
     prepared = await while_connected(
         request, context.pools.reads.run(context.trees.read, state.name, span, prepare)

@@ -8,9 +8,9 @@ import asyncio
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from corestream.engine.reads import View
+from corestream.engine.reads import View, Where
 from corestream.engine.runtime import Cache, Demand, reserve
 from corestream.engine.storage import Span
 from corestream_service.scheduling.pools import Pool
@@ -30,6 +30,16 @@ class Question:
     """Questions with equal keys must have equal answers."""
     compute: Callable[[View], bytes]
     demand: Callable[[ReadSize], Demand]
+
+    def narrowed(self, where: Where) -> "Question":
+        """The same question about the items that match. A key that is text stays text, for an ETag."""
+        if not where:
+            return self
+        return Question(
+            f"{self.key}.{where.digest}" if isinstance(self.key, str) else (self.key, where.digest),
+            lambda view: self.compute(replace(view, where=where)),
+            lambda size: self.demand(size) + size.narrowing(),
+        )
 
 
 @dataclass(frozen=True)

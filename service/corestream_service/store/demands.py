@@ -193,6 +193,10 @@ class ReadSize:
         )
         return cls(scheme, head.count, sum(sizes) + head.buffered, held, resident, loading)
 
+    def narrowing(self) -> Demand:
+        """What a `where` adds to any read: a copy of the matching items, and their statistics."""
+        return _COPY.of(3 * self.held, self.scheme)
+
     def summary(self) -> Demand:
         dim = self.scheme.settings.dim
         reply = document(dim**2 if self.scheme.settings.covariance else dim)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints, Reals
+from corestream.data.tag_input import parse_tag
 from corestream.errors import InvalidInput
 from corestream.io.rows import Keys
 from corestream.io.tables.blocks import Block
@@ -107,7 +108,7 @@ def count_lists(counts: CellCounts, column: Any) -> None:
 def make_block(
     cells: Cells, numbers: Ints, layout: Layout, omitted: Omitted, keys: Cells | None = None
 ) -> Block:
-    """`numbers` are the rows' numbers. Ids, sets and times come from `keys`, if that is given."""
+    """`numbers` are the rows' numbers. Ids, sets, times and tags come from `keys`, if that is given."""
 
     def convert(function: Callable[[Any], Any], position: int | None, needs: str, source: Cells) -> Any:
         if position is None:
@@ -131,17 +132,25 @@ def make_block(
             raise layout.error(numbers[bad.position], position, bad.reason) from None
 
     arrays = {}
-    wrong_length = np.zeros(len(numbers), bool)
+    refused = np.zeros(len(numbers), bool)
     for position in layout.numeric:
         if (length := layout.lengths.get(position)) is None or position == layout.weight:
             arrays[position] = convert(_reals, position, "numbers", cells)
             continue
         lengths = convert(_list_lengths, position, "lists of numbers", cells)
-        if (wrong := (lengths != length) & (lengths >= 0) & ~wrong_length).any():
+        if (wrong := (lengths != length) & (lengths >= 0) & ~refused).any():
             reason = f"has {lengths[wrong.argmax()]} values; each of its lists must have {length}"
             omitted.skip(layout.error(numbers[wrong.argmax()], position, reason), int(wrong.sum()))
-            wrong_length |= wrong
+            refused |= wrong
         arrays[position] = _matrix(cells[position], lengths == length, length)
+    tags = {}
+    for name, position in layout.tags.items():
+        column = convert(_flat, position, "text, integers or booleans, as it is a tag", keys or cells)
+        tags[name], faults = parse_tag(column)
+        if faults and (wrong := faults.items & ~refused).any():
+            error = layout.error(numbers[faults.first], position, faults.error.reason, faults.error.remedy)
+            omitted.skip(error, int(wrong.sum()))
+            refused |= wrong
     block = Block(
         numbers,
         _coordinates(arrays, layout.coordinates),
@@ -149,8 +158,9 @@ def make_block(
         convert(_keys, layout.id, "strings or integers", keys or cells),
         convert(_keys, layout.set, "strings or integers", keys or cells),
         convert(_seconds, layout.time, "times", keys or cells),
+        tags=tags,
     )
-    return block.take(~wrong_length) if wrong_length.any() else block
+    return block.take(~refused) if refused.any() else block
 
 
 def floats(column: Any) -> Floats:
@@ -265,6 +275,13 @@ def _keys(column: Any) -> Keys:
         except InvalidInput as error:
             raise _BadCell(row, error.reason) from None
     return keys
+
+
+def _flat(column: Any) -> Any:
+    """The column, unless its cells are nested, which raises TypeError."""
+    if plain_type(column.type).num_fields:
+        raise TypeError
+    return column
 
 
 def _is_text(type: pa.DataType) -> bool:

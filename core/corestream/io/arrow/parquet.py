@@ -71,7 +71,11 @@ class ParquetReader:
         inner = plain_type(type).value_type if position in layout.lengths and is_list(type) else type
         sound = not inner.num_fields and column_type(inner, ()).holds in ("numbers", "booleans", "nothing")
         if position in layout.keys:
-            needs = "numbers or text"
+            needs = (
+                "text, integers or booleans, as it is a tag"
+                if position in layout.tags.values()
+                else "numbers or text"
+            )
             sound = is_uuid(type) or not (plain_type(type).num_fields or "binary" in str(plain_type(type)))
         if not sound:
             raise InvalidInput(f"has the type {type}; it must hold {needs}", column=layout.label(position))

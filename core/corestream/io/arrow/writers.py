@@ -4,8 +4,9 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
 from corestream.arrays import widened
+from corestream.data.tags import TagValue, text_of
 from corestream.io.npy import time_range
 from corestream.io.tables.layout import coordinate_names, folded, split_element
 from corestream.results import Coreset
@@ -20,14 +22,16 @@ from corestream.settings import Settings
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 _NEGATIVE_INTEGER = re.compile("-[0-9]+")
+_NULLABLE_TYPES = {pa.int64(): "Int64", pa.uint64(): "UInt64", pa.bool_(): "boolean"}
 
 
 def write_csv(coreset: Coreset, settings: Settings) -> bytes:
     # The digits of float64, since those that suffice for float32 would be read back as other numbers.
     table = coreset_table(replace(coreset, values=widened(coreset.values)), settings, lists=False)
-    if coreset.ids is not None and table.schema.types[-1] == pa.string():
-        ids = pa.array([text and _inert(text) for text in table.columns[-1].to_pylist()], pa.string())
-        table = table.set_column(table.num_columns - 1, table.column_names[-1], ids)
+    for position, (field, column) in enumerate(zip(table.schema, table.columns, strict=True)):
+        if field.type == pa.string():
+            texts = pa.array([text and _inert(text) for text in column.to_pylist()], pa.string())
+            table = table.set_column(position, field, texts)
     header = io.StringIO()
     csv.writer(header).writerow(map(_inert, table.column_names))
     sink = pa.BufferOutputStream()
@@ -69,17 +73,36 @@ def coreset_table(coreset: Coreset, settings: Settings, lists: bool = True) -> p
         if isinstance(part, slice):
             values = pa.ListArray.from_arrays(np.arange(len(rows) + 1) * (part.stop - part.start), values)
         columns[name] = values
+    for name, tag in (coreset.tags or {}).items():
+        columns[name] = _labels(tag).take(rows // size)
     extras = {} if coreset.scores is None else {"score": pa.array(coreset.scores)}
     extras |= {"weight": pa.array(coreset.weights), "index": pa.array(coreset.indices)}
     if coreset.ids is not None:
-        extras["id"] = _ids(coreset.ids)
+        extras["id"] = _labels(coreset.ids)
     for name, column in extras.items():
         while name in map(folded, columns):
             name = f"coreset_{name}"
         columns[name] = column.take(rows // size)
     totals = {"version": coreset.version, "count": coreset.count, "total_weight": coreset.total_weight}
     metadata = {name: str(value).lower() for name, value in (totals | {"exact": coreset.exact}).items()}
+    if coreset.estimates is not None:
+        metadata["estimates"] = ",".join(coreset.estimates)
     return pa.table(columns, metadata=metadata | time_range(coreset))
+
+
+def table_as_frame(table: pa.Table) -> Any:
+    """Integers and booleans that have nulls keep their type, where pyarrow would make floats or objects."""
+    frame = table.to_pandas()
+    for field, column in zip(table.schema, table.columns, strict=True):
+        if column.null_count and field.type in _NULLABLE_TYPES:
+            frame[field.name] = column.to_pandas(types_mapper=_pandas_type)
+    return frame
+
+
+def _pandas_type(type: pa.DataType) -> Any:
+    import pandas
+
+    return pandas.api.types.pandas_dtype(_NULLABLE_TYPES[type])
 
 
 def _list_columns(names: list[str]) -> Iterator[tuple[str, int | slice]]:
@@ -98,10 +121,12 @@ def _list_columns(names: list[str]) -> Iterator[tuple[str, int | slice]]:
             start += 1
 
 
-def _ids(ids: list[str | int | None]) -> pa.Array:
-    """Integers if all fit one integer type, or else text."""
-    given = [each for each in ids if each is not None]
-    numbers = [each for each in given if isinstance(each, int)]
-    if numbers and len(numbers) == len(given) and (max(numbers) < 2**63 or min(numbers) >= 0):
-        return pa.array(ids, pa.int64() if max(numbers) < 2**63 else pa.uint64())
-    return pa.array([None if each is None else str(each) for each in ids], pa.string())
+def _labels(labels: Sequence[TagValue]) -> pa.Array:
+    """Ids, or a tag. They are booleans or integers if all fit one such type, or else text."""
+    given: list[Any] = [each for each in labels if each is not None]
+    types = set(map(type, given))
+    if types == {bool}:
+        return pa.array(labels, pa.bool_())
+    if types == {int} and (max(given) < 2**63 or min(given) >= 0):
+        return pa.array(labels, pa.int64() if max(given) < 2**63 else pa.uint64())
+    return pa.array([None if each is None else text_of(each) for each in labels], pa.string())

@@ -18,6 +18,7 @@ from corestream.io.json.documents import DECODE_ERRORS, json_text, repeated_fiel
 from corestream.io.json.messages import is_cut_off, syntax_error, type_error
 from corestream.io.json.outline import PIECE_BYTES, Outline, outline_of
 from corestream.io.json.structs import BESIDE_ITEMS, OPTIONAL_IDS, batch_type, outline_type
+from corestream.io.json.tags import read_tags
 from corestream.io.limits import MAX_BATCH_ITEMS, check_batch_size
 from corestream.io.rows import Rows, check_rows
 from corestream.kinds import Kind, kind_for
@@ -39,7 +40,8 @@ def read_batch(body: bytearray, settings: Settings) -> Rows:
     document = _parse_document(text, outline_type(kind.key), settings, kind, locate)
     items = _parse_items(bytes(document.items), settings, kind, locate)
     check_batch_size(len(items), kind.item_shape)
-    return check_rows(kind, items, document.weights, document.ids, document.time)
+    tags = read_tags(document.tags, settings, len(items))
+    return check_rows(kind, items, document.weights, document.ids, document.time, tags=tags)
 
 
 class LongBatch:
@@ -65,6 +67,7 @@ class LongBatch:
         """Of the fields that are lists, with the items as `items`."""
         self.time = None if "time" in self._lists else document.time
         """The one time of all items, if they have one."""
+        self.tags = read_tags(document.tags, settings, self.lengths["items"])
 
     def whole(self) -> Rows:
         """All items, within the limits of one batch."""
@@ -81,7 +84,9 @@ class LongBatch:
                     values = np.empty((length, *part.shape[1:]))
                 values[start : (start := start + len(part))] = part
             fields[name] = values
-        return check_rows(self._kind, fields["items"], fields["weights"], fields["ids"], fields["time"])
+        return check_rows(
+            self._kind, fields["items"], fields["weights"], fields["ids"], fields["time"], tags=self.tags
+        )
 
     def parts(self, name: str) -> Iterator[Any]:
         """A list's values, a piece at a time: arrays of items or weights, and otherwise lists."""
@@ -124,7 +129,9 @@ class LongBatch:
 def _parse_document(text: bytearray, struct: Any, settings: Settings, kind: Kind, locate: _Locator) -> Any:
     document = _parse(text, struct, settings, "", locate, batch_type(kind.key, kind.json_type))
     given = sum(value is not None for value in msgspec.structs.astuple(document))
-    if text.count(b":") > given + bytes(document.items).count(b":"):
+    if text.count(b":") > given + sum(
+        bytes(each or b"").count(b":") for each in (document.items, document.tags)
+    ):
         for name in repeated_fields(text):
             raise InvalidInput(f"the field {name} is given more than once; join its lists")
     return document

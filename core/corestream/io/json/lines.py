@@ -190,7 +190,11 @@ class JsonLinesReader:
             elif position in layout.numeric:
                 types[each.path] = pa.bool_() if position in booleans else pa.float64()
             elif each.type == pa.float64():
-                types[each.path] = pa.int64() if position in (layout.id, layout.set) else pa.float64()
+                types[each.path] = (
+                    pa.int64() if position in (layout.id, layout.set, *layout.tags.values()) else pa.float64()
+                )
+            elif each.type == pa.bool_() and position in layout.tags.values():
+                types[each.path] = pa.bool_()
             else:
                 types[each.path] = pa.string()
         table = parse_block(text, types, "ignore") if irregular else None
@@ -238,11 +242,12 @@ def _object_block(
 ) -> Block:
     numbers = []
     rows = []
+    keys = [at for at in (layout.id, layout.set, layout.time) if at is not None]
     for number, row in numbered:
         cells = pick.cells(row, {})
         if twice := [position for position, value in cells.items() if value is TWICE]:
             omitted.skip(layout.error(number, twice[0], "is given twice"))
-        elif wrong := [at for at in layout.keys if not _is_key(cells.get(at), at in (layout.id, layout.set))]:
+        elif wrong := [at for at in keys if not _is_key(cells.get(at), at in (layout.id, layout.set))]:
             needs = "a string or an integer" if wrong[0] in (layout.id, layout.set) else "a time"
             omitted.skip(layout.error(number, wrong[0], f"is {_as_json(cells[wrong[0]])}, not {needs}"))
         else:

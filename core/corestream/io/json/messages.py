@@ -35,7 +35,7 @@ def type_error(error: msgspec.ValidationError, settings: Settings, within: str) 
     return InvalidInput(
         f"the JSON {text}",
         remedy=f"the stream's kind is {settings.kind}, so a batch is an object with "
-        f'"{kind_for(settings).key}" and, optionally, "weights", "ids" and "time"',
+        f'"{kind_for(settings).key}" and, optionally, "weights", "ids", "time" and "tags"',
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from corestream.arrays import Reals
+from corestream.data.tags import TagValue
 from corestream.kinds import Kind, kind_for
 from corestream.results import Coreset
 from corestream.settings import Settings
@@ -18,26 +19,32 @@ _NUMBERS_PER_BLOCK = 2**15
 BESIDE_ITEMS: dict[str, Any] = {"weights": list[float], "ids": list[str | int], "time": list[str | float]}
 OPTIONAL_IDS = list[str | int | None]
 """As a coreset has them, with null for an item that was sent without one."""
+TAGS = dict[str, list[TagValue]]
 
 
 @cache
 def batch_type(key: str, item: Any) -> Any:
-    return _batch_struct(key, list[item])
+    return _batch_struct(key, list[item], TAGS | None)
 
 
 @cache
 def outline_type(key: str, of_coreset: bool = False) -> Any:
-    """A batch whose items stay text. One that is a saved coreset has more fields, which mean nothing here."""
-    others = set(coreset_type(key, float).__struct_fields__) - {"items", *BESIDE_ITEMS} if of_coreset else ()
-    return _batch_struct(key, msgspec.Raw, *((name, Any, None) for name in others))
+    """A batch whose items and tags stay text. A saved coreset has more fields, which mean nothing here."""
+    others = (
+        set(coreset_type(key, float).__struct_fields__) - {"items", "tags", *BESIDE_ITEMS}
+        if of_coreset
+        else ()
+    )
+    return _batch_struct(key, msgspec.Raw, msgspec.Raw, *((name, Any, None) for name in others))
 
 
-def _batch_struct(key: str, items: Any, *more: Any) -> Any:
+def _batch_struct(key: str, items: Any, tags: Any, *more: Any) -> Any:
     fields: list[Any] = [
         ("items", items),
         ("weights", BESIDE_ITEMS["weights"] | None, None),
         ("ids", BESIDE_ITEMS["ids"] | None, None),
         ("time", str | float | BESIDE_ITEMS["time"] | None, None),
+        ("tags", tags, None),
         *more,
     ]
     return msgspec.defstruct("Batch", fields, rename={"items": key}, forbid_unknown_fields=True)
@@ -55,6 +62,8 @@ def coreset_type(key: str, item: Any) -> Any:
         ("indices", list[int]),
         ("ids", OPTIONAL_IDS | None, None),
         ("scores", list[float] | None, None),
+        ("tags", TAGS | None, None),
+        ("estimates", list[str] | None, None),
         ("since", datetime | None, None),
         ("until", datetime | None, None),
     ]
@@ -72,6 +81,8 @@ def write_coreset(coreset: Coreset, settings: Settings) -> bytes:
         weights=coreset.weights.tolist(),
         indices=coreset.indices.tolist(),
         ids=coreset.ids,
+        tags=coreset.tags,
+        estimates=coreset.estimates,
         scores=None if coreset.scores is None else coreset.scores.tolist(),
         since=coreset.since,
         until=coreset.until,

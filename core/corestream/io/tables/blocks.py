@@ -1,13 +1,14 @@
 """From a table's cells to checked items."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Ints, Reals
+from corestream.data.tags import Tags, joined_tags, take_tags
 from corestream.errors import InvalidInput, TooLarge, shown
 from corestream.io.rows import Keys, Rows, check_rows, concatenated
 from corestream.io.tables.layout import Layout
@@ -27,16 +28,17 @@ class Block:
     sets: Keys | None = None
     times: Keys | None = None
     """Unix seconds, or objects that are yet to be checked."""
+    tags: Tags = field(default_factory=dict, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def _parts(self) -> list[Any]:
-        return [getattr(self, each.name) for each in fields(self)]
+        return [getattr(self, each.name) for each in fields(self) if not each.kw_only]
 
     def take(self, rows: NDArray[Any] | slice) -> Self:
         parts: list[Any] = [None if part is None else part[rows] for part in self._parts()]
-        return type(self)(*parts)
+        return type(self)(*parts, tags=take_tags(self.tags, rows))
 
     @classmethod
     def joined(cls, blocks: Sequence[Self]) -> Self:
@@ -44,7 +46,7 @@ class Block:
             return blocks[0]
         columns = zip(*(block._parts() for block in blocks), strict=True)
         parts: list[Any] = list(map(concatenated, columns))
-        return cls(*parts)
+        return cls(*parts, tags=joined_tags([block.tags for block in blocks]))
 
 
 def missing_cells(block: Block, layout: Layout) -> dict[str | int, NDArray[np.bool_]]:
@@ -72,7 +74,13 @@ def block_items(block: Block, layout: Layout) -> Rows:
         values = values.reshape(len(values), *kind.item_shape)
     try:
         return check_rows(
-            kind, values, first_rows.weights, first_rows.ids, first_rows.times, layout.ids_optional
+            kind,
+            values,
+            first_rows.weights,
+            first_rows.ids,
+            first_rows.times,
+            layout.ids_optional,
+            first_rows.tags,
         )
     except InvalidInput as error:
         raise _in_table(error, numbers, layout) from None
@@ -106,7 +114,9 @@ def _group_sets(block: Block, layout: Layout) -> tuple[Reals, Ints, Block]:
             f"is element {size + 1} of the set {_key(block.sets, row)}; the stream's set_size is {size}",
             row=block.numbers[row],
         )
-    for column, cells in ((layout.weight, block.weights), (layout.id, block.ids), (layout.time, block.times)):
+    shared = [(layout.weight, block.weights), (layout.id, block.ids), (layout.time, block.times)]
+    shared += [(layout.tags[name], tag.grouped.codes) for name, tag in block.tags.items()]
+    for column, cells in shared:
         if column is not None and cells is not None and (differs := cells != cells[firsts[labels]]).any():
             row = differs.argmax()
             raise layout.error(

@@ -1,10 +1,10 @@
-"""Which of a table's columns gives each coordinate, and which the weight, id, set and time."""
+"""Which of a table's columns gives each coordinate, and which the weight, id, set, time and tags."""
 
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -46,6 +46,7 @@ class Layout:
     time: int | None = None
     ids_optional: bool = False
     """True for a coreset that we wrote, in which items that were sent without an id have none."""
+    tags: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -58,8 +59,8 @@ class Layout:
 
     @cached_property
     def keys(self) -> list[int]:
-        """The columns of ids, sets and times."""
-        return _distinct([self.id, self.set, self.time])
+        """The columns of ids, sets, times and tags."""
+        return _distinct([self.id, self.set, self.time, *self.tags.values()])
 
     @cached_property
     def used(self) -> list[int]:
@@ -129,20 +130,29 @@ def match_columns(settings: Settings, columns: Columns, options: TableOptions) -
             f"a table of {settings.kind} has one row per element",
             remedy=f"name the column that tells each row's set, with {spell('set_column', 'NAME')}",
         )
-    matcher = _Matcher(columns, options)
+    matcher = _Matcher(columns, options, settings.tags or ())
     coordinates = matcher.for_stream(settings)
     roles = {
         option.removesuffix("_column"): matcher.position(name, f"{spell(option, name)} names")
         for option, name in options.roles().items()
     }
+    tags = {name: matcher.position(name, "the stream needs as a tag") for name in settings.tags or ()}
     return Layout(
-        settings, matcher.columns, coordinates, matcher.lengths, **roles, ids_optional=matcher.is_coreset()
+        settings,
+        matcher.columns,
+        coordinates,
+        matcher.lengths,
+        **roles,
+        ids_optional=matcher.is_coreset(),
+        tags=tags,
     )
 
 
-def new_stream_columns(columns: Columns, options: TableOptions, kind: str, booleans: bool) -> list[str]:
+def new_stream_columns(
+    columns: Columns, options: TableOptions, kind: str, booleans: bool, tags: Sequence[str]
+) -> list[str]:
     """The names of the coordinates of a new stream for this table. Without a header they are empty."""
-    matcher = _Matcher(columns, options)
+    matcher = _Matcher(columns, options, tags)
     chosen = matcher.chosen() if options.columns is not None else matcher.for_new_stream(kind, booleans)
     names = [matcher.name(each) for each in chosen]
     if kind != "line_sets":
@@ -160,8 +170,9 @@ def new_stream_columns(columns: Columns, options: TableOptions, kind: str, boole
 class _Matcher:
     """Finds columns by name or by type, and records the lengths of the lists among them."""
 
-    def __init__(self, columns: Columns, options: TableOptions) -> None:
+    def __init__(self, columns: Columns, options: TableOptions, tags: Sequence[str]) -> None:
         self._options = options
+        self._tags = tags
         self._choose = f"choose them with {options.spell('columns', 'A,B,…')}"
         self.lengths: dict[int, int] = {}
         self._index(columns)
@@ -259,7 +270,7 @@ class _Matcher:
     def _free(self, *types: str) -> list[int]:
         """The columns of these types, or of any, that are not row labels and have no other role."""
         names = self.columns.names
-        taken = set(map(folded, [*self._options.roles().values(), *self.columns.row_labels]))
+        taken = set(map(folded, [*self._options.roles().values(), *self._tags, *self.columns.row_labels]))
         taken |= {""} if any(names) else set()
         if self.is_coreset():
             taken |= set(names[-2:])

@@ -1,6 +1,6 @@
 """From the blocks of any table reader to checked items."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 from corestream.errors import InvalidInput, shown
-from corestream.io.limits import check_table_size
+from corestream.io.limits import check_table_size, check_tag_size
 from corestream.io.options import TableOptions
 from corestream.io.rows import Rows, chunk_items, no_rows
 from corestream.io.tables.blocks import Block, block_items, missing_cells, set_labels
@@ -35,10 +35,14 @@ class Table:
     def skipped_rows(self) -> int:
         return self._omitted.bad_rows + self._omitted.total_rows
 
-    def shape_settings(self, kind: str = "points", booleans: bool = False) -> dict[str, Any]:
+    def shape_settings(
+        self, kind: str = "points", tags: Sequence[str] = (), booleans: bool = False
+    ) -> dict[str, Any]:
         """`columns` or `dim` of a new stream. With `booleans`, such columns count as numeric."""
-        columns = self._reader.columns([*(self._options.columns or ()), *self._options.roles().values()])
-        names = new_stream_columns(columns, self._options, kind, booleans)
+        columns = self._reader.columns(
+            [*(self._options.columns or ()), *self._options.roles().values(), *tags]
+        )
+        names = new_stream_columns(columns, self._options, kind, booleans, tags)
         return {"columns": names} if any(columns.names) else {"dim": len(names)}
 
     def whole(self, settings: Settings, limited: bool = True) -> Rows:
@@ -46,10 +50,13 @@ class Table:
         layout = self._layout(settings)
         blocks = []
         count = 0
+        tag_bytes = 0
         for block in self._blocks(layout):
             count += len(block)
             if limited:
                 check_table_size(count + self.skipped_rows, len(layout.coordinates))
+                tag_bytes += sum(tag.nbytes for tag in block.tags.values())
+                check_tag_size(tag_bytes, count, len(layout.coordinates))
             blocks.append(block)
         if not count:
             return no_rows(settings)
@@ -72,7 +79,9 @@ class Table:
             )
         coordinates = options.columns or (coordinate_names(settings) if settings.columns else ())
         layout = match_columns(
-            settings, self._reader.columns([*coordinates, *options.roles().values()]), options
+            settings,
+            self._reader.columns([*coordinates, *options.roles().values(), *(settings.tags or ())]),
+            options,
         )
         self._ignored = layout.ignored
         return layout
