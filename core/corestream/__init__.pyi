@@ -1,5 +1,7 @@
 # The public names. Type checkers and editors read this file, and so does `__init__.py` when it runs.
 
+from .drift.messages import Drift as Drift
+from .drift.messages import DriftRequest as DriftRequest
 from .errors import CorestreamError as CorestreamError
 from .errors import DamagedData as DamagedData
 from .errors import EmptyStream as EmptyStream

@@ -15,12 +15,14 @@ from msgspec.structs import replace
 from corestream.cache import Cache, Scope
 from corestream.data.items import Batch
 from corestream.data.where import Filter, checked_where
+from corestream.drift.messages import Drift, Selection
 from corestream.errors import items_from
 from corestream.io.inputs import Input, is_input, refuse_options
 from corestream.io.rows import Rows
 from corestream.limits import DEFAULT_TOP
 from corestream.methods.scheme import scheme_for
 from corestream.queries import Fit, Fitted, Query
+from corestream.reads.drift import read_drift
 from corestream.reads.outliers import find_outliers
 from corestream.reads.saved_models import info_of, model_record
 from corestream.reads.snapshot import Snapshot, checked_size
@@ -463,6 +465,23 @@ class Stream:
             where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
         """
         return find_outliers(self._view(since, until, where), model, top)
+
+    def drift(
+        self,
+        reference: Selection | Mapping[str, Any] | None = None,
+        current: Selection | Mapping[str, Any] | None = None,
+        by: str | None = None,
+    ) -> Drift:
+        """Whether one part of the stream differs from another by more than that one varies within itself.
+
+        Args:
+            reference: What counts as normal, such as `{"since": "-7d", "until": "-3d"}`. A side may have
+                `since`, `until` and `where`. The default is the rest of the window.
+            current: What is judged, such as `{"since": "-1d"}` or `{"where": {"device": "pump-7"}}`.
+            by: A tag whose values are each judged too.
+        """
+        request = {"reference": reference or {}, "current": current or {}, "by": by}
+        return read_drift(self._view(), request, self._clock())
 
     def export(self) -> bytes:
         """The stream's whole state, for `merge` and `restore`."""

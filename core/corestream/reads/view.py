@@ -157,6 +157,32 @@ class View:
                 )
         return Trend(**empty.totals, buckets=buckets)
 
+    @property
+    def buckets(self) -> list[int]:
+        """Those of the range that have weight, oldest first."""
+        return sorted({tree.bucket for tree in self._trees if tree.weight})
+
+    @property
+    def stored_items(self) -> int:
+        return sum(tree.buffered + sum(each.items for each in tree.readable) for tree in self._trees)
+
+    def items_by_bucket(self, buckets: Sequence[int]) -> Iterator[tuple[int, Items]]:
+        """The retained items of each of these `buckets`, of which only a few are in memory at a time."""
+        wanted = set(buckets)
+        trees = [tree for tree in self._trees if tree.bucket in wanted]
+        fetched = (
+            part.items if isinstance(part, Node) else part
+            for group in _groups_to_fetch([each for tree in trees for each in tree.readable])
+            for part in fetch_readable(self.forest.source, group)
+        )
+        buffered = dict(by_bucket(self._buffered()))
+        for bucket, own in groupby(trees, lambda tree: tree.bucket):
+            parts = [next(fetched) for tree in own for _ in tree.readable]
+            if bucket in buffered:
+                parts.append(buffered[bucket])
+            if parts:
+                yield bucket, joined(parts)
+
     def _costs_by_key(
         self, stored: Sequence[Entry | Segment], query_name: str, cost_of: Callable[[Items], float]
     ) -> dict[str, float]:
