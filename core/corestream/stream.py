@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from corestream.cache import Cache, Scope
 from corestream.data.items import Batch
 from corestream.data.where import Filter, checked_where
-from corestream.drift.messages import Drift, Selection
+from corestream.drift.messages import Drift, DriftSide
 from corestream.errors import items_from
 from corestream.io.inputs import Input, is_input, refuse_options
 from corestream.io.rows import Rows
@@ -468,8 +468,8 @@ class Stream:
 
     def drift(
         self,
-        reference: Selection | Mapping[str, Any] | None = None,
-        current: Selection | Mapping[str, Any] | None = None,
+        reference: DriftSide | Mapping[str, Any] | None = None,
+        current: DriftSide | Mapping[str, Any] | None = None,
         by: str | None = None,
     ) -> Drift:
         """Whether one part of the stream differs from another by more than that one varies within itself.

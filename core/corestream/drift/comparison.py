@@ -9,7 +9,7 @@ from corestream.drift.cycles import cycle_designs
 from corestream.drift.measures import Measure, Measured, measure_step
 from corestream.drift.pilot import MOST_PAIRED_COLUMNS, fit_pilot, subsample
 from corestream.drift.scan import Scan, Timeline, scan_measures
-from corestream.drift.steps import Side, load_steps, require_reference, step_width
+from corestream.drift.steps import StoredSide, load_steps, require_reference, step_width
 from corestream.errors import EmptyStream
 
 # A bucket that has the part f of its usual weight counts as at most _SENDERS / (1 - f)² rows.
@@ -34,7 +34,7 @@ class Comparison:
 
 
 def compare(
-    reference: Side, current: Side, bucket_seconds: int, has_gaps: bool, has_groups: bool
+    reference: StoredSide, current: StoredSide, bucket_seconds: int, has_gaps: bool, has_groups: bool
 ) -> Comparison:
     """`bucket_seconds` is 0 if the buckets are no times."""
     if not len(current.buckets):
@@ -50,7 +50,7 @@ def compare(
         [
             (first, stop, measure_step(rows, pilot, has_gaps, has_groups))
             for first, stop, rows in load_steps(side, width)
-        ]
+        ][::-1]
         for side in (reference, current)
     )
     require_reference(len(before), reference_rows)

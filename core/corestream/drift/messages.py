@@ -15,7 +15,7 @@ from corestream.validation.times import time_text
 Change = Literal["level", "spread", "correlation", "missing", "outliers", "shape", "share"]
 
 
-class Selection(Model):
+class DriftSide(Model):
     """A part of a stream. Left empty, it is all of it."""
 
     since: str | Finite | None = None
@@ -44,9 +44,9 @@ class Selection(Model):
 class DriftRequest(Model):
     """Two parts of a stream to compare: two ranges of time, two groups, or both."""
 
-    reference: Selection = Field(default_factory=Selection)
+    reference: DriftSide = Field(default_factory=DriftSide)
     """What counts as normal. If both sides have one `where`, the current side's buckets are left out."""
-    current: Selection
+    current: DriftSide
     """What is judged."""
     by: str | None = None
     """A tag whose values are each judged too."""

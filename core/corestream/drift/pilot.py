@@ -6,7 +6,7 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints
 from corestream.drift.rows import Rows, joined_rows
-from corestream.drift.steps import Side, require_reference
+from corestream.drift.steps import StoredSide, require_reference
 from corestream.numerics.seeding import fit_pilot_kmeans
 
 # Up to this many columns, every pair's correlation is measured. Past it, those of _AXES principal axes.
@@ -55,7 +55,7 @@ class Pilot:
         return _nearest(rows, self.regions, self.whitening)
 
 
-def subsample(reference: Side, rng: np.random.Generator) -> tuple[Rows, float]:
+def subsample(reference: StoredSide, rng: np.random.Generator) -> tuple[Rows, float]:
     """Rows from buckets all over the reference, and an estimate of how many it has in all."""
     order = rng.permutation(reference.buckets)
     parts: list[Rows] = []

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Ints
 from corestream.drift.rows import Rows, joined_rows
 from corestream.errors import InvalidInput
 from corestream.work import checkpoint
@@ -22,34 +22,15 @@ _MOST_CELLS = 500_000
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class StoredSide:
     """The reference or the current side, as it is stored."""
 
     buckets: Ints
     """Those that may have rows, in order."""
     load: Callable[[Sequence[int]], Iterator[tuple[int, Rows]]]
-    """Gives the rows of the wanted buckets in their order, and leaves out those that have none."""
+    """Gives the rows of the wanted buckets from the last to the first, and leaves out those that have none."""
     open_bucket: int | None = None
     """The bucket that is still being filled."""
-
-
-@dataclass(frozen=True, eq=False)
-class Steps:
-    """The steps of one side that have rows."""
-
-    first: Ints
-    """Each one's first bucket."""
-    stop: Ints
-    """The bucket after its last."""
-    width: int
-    """The buckets of a whole step. The first step of a side may have fewer."""
-
-    def __len__(self) -> int:
-        return len(self.first)
-
-    @property
-    def coverage(self) -> Floats:
-        return (self.stop - self.first) / self.width
 
 
 def require_reference(steps: int, rows: float) -> None:
@@ -62,7 +43,7 @@ def require_reference(steps: int, rows: float) -> None:
         )
 
 
-def step_width(reference: Side, current: Side, reference_rows: float, cells_per_step: int) -> int:
+def step_width(reference: StoredSide, current: StoredSide, reference_rows: float, cells_per_step: int) -> int:
     """The fewest buckets that give steps enough rows and bound their number, if the reference allows."""
     most = min(_MOST_STEPS, _MOST_CELLS // cells_per_step)
     width = 1
@@ -77,8 +58,8 @@ def step_width(reference: Side, current: Side, reference_rows: float, cells_per_
         width = wider
 
 
-def load_steps(side: Side, width: int) -> Iterator[tuple[int, int, Rows]]:
-    """Each step's first bucket, the bucket after its last, and its rows. Steps count back from the end."""
+def load_steps(side: StoredSide, width: int) -> Iterator[tuple[int, int, Rows]]:
+    """Each step's first bucket, the bucket after its last, and its rows, from the last step back."""
     first = int(side.buckets[0])
     stop = int(side.buckets[-1]) + 1
     for step, parts in groupby(side.load(side.buckets.tolist()), lambda part: (part[0] - stop) // width):
@@ -87,5 +68,5 @@ def load_steps(side: Side, width: int) -> Iterator[tuple[int, int, Rows]]:
         yield max(start, first), start + width, joined_rows([rows for _, rows in parts])
 
 
-def _count_steps(side: Side, width: int) -> int:
+def _count_steps(side: StoredSide, width: int) -> int:
     return len(np.unique((side.buckets - side.buckets[-1] - 1) // width))

@@ -12,10 +12,10 @@ from corestream.data.tag_input import check_tag_name
 from corestream.data.tags import TagValue, text_of
 from corestream.data.where import checked_where
 from corestream.drift.comparison import compare
-from corestream.drift.messages import Drift, DriftRequest, Selection, parse_drift
+from corestream.drift.messages import Drift, DriftRequest, DriftSide, parse_drift
 from corestream.drift.report import write_report
 from corestream.drift.rows import Rows, column_names, rows_of
-from corestream.drift.steps import Side
+from corestream.drift.steps import StoredSide
 from corestream.errors import InvalidInput, TooLarge, shown
 from corestream.limits import MAX_COUNTED_VALUES
 from corestream.numerics.blas import serial_blas
@@ -99,24 +99,31 @@ class _Groups:
         return number
 
 
-def _read_side(view: View, selection: Selection, groups: _Groups, now: float) -> Side:
+def _read_side(view: View, side: DriftSide, groups: _Groups, now: float) -> StoredSide:
     scheme = view.forest.scheme
     window = scheme.settings.window
-    view = replace(view, span=span_of(window, now, selection.since, selection.until))
-    where = checked_where(selection.where, scheme.settings)
+    view = replace(
+        view,
+        span=span_of(window, now, side.since, side.until),
+        where=checked_where(side.where, scheme.settings),
+    )
     work = _WORK_PER_NUMBER * view.stored_items * math.prod(scheme.kind.item_shape)
     require_work("report", work, MAX_QUERY_WORK, "use shorter ranges")
 
-    def load(buckets: Sequence[int]) -> Iterator[tuple[int, Rows]]:
-        for bucket, stored in view.items_by_bucket(buckets):
-            items = stored.take(np.flatnonzero(where.matches(stored))) if where else stored
-            if len(items):
-                yield bucket, rows_of(scheme.kind.geometry, items, groups.numbers(items))
+    def as_rows(items: Items) -> Rows:
+        return rows_of(scheme.kind.geometry, items, groups.numbers(items))
 
-    if window is not None:
-        return Side(np.array(view.buckets, np.int64), load, bucket_at(window, now))
-    parts = [part for _, rows in load(view.buckets) for part in _parts_by_arrival(rows)]
-    return Side(np.arange(len(parts)), lambda numbers: ((number, parts[number]) for number in numbers))
+    if window is None:
+        items = view.snapshot().items()
+        parts = _parts_by_arrival(as_rows(items)) if len(items) else []
+        return StoredSide(np.arange(len(parts)), lambda wanted: ((i, parts[i]) for i in reversed(wanted)))
+
+    def load(wanted: Sequence[int]) -> Iterator[tuple[int, Rows]]:
+        for bucket, retained in zip(reversed(wanted), view.buckets(set(wanted)), strict=True):
+            if len(items := retained.items()):
+                yield bucket, as_rows(items)
+
+    return StoredSide(np.array(view.bucket_numbers, np.int64), load, bucket_at(window, now))
 
 
 def _parts_by_arrival(rows: Rows) -> list[Rows]:

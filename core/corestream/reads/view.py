@@ -1,7 +1,7 @@
 """One state of a stream over a range of buckets: where every read starts."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache, cached_property
@@ -88,19 +88,20 @@ class View:
     def stored_parts(self) -> Iterator[Node | Items]:
         """The buffer, and then every node and segment, with no roll-ups. Only a few are held at a time."""
         yield replace(self._buffered(), buckets=None)
-        # Newest first, as writers replace those parts soonest.
-        origins = {each: tree.origin for tree in reversed(self._trees) for each in reversed(tree.readable)}
-        for group in _groups_to_fetch(list(origins)):
-            for each, part in zip(group, fetch_readable(self.forest.source, group), strict=True):
-                yield with_indices_here(part, self.forest.origins.get(origins[each]))
+        yield from self._parts_of(self._trees)
 
-    def buckets(self) -> Iterator[Retained]:
+    @property
+    def bucket_numbers(self) -> list[int]:
+        """The buckets of the range that have weight, oldest first."""
+        return sorted({tree.bucket for tree in self._trees if tree.weight})
+
+    def buckets(self, only: Container[int] | None = None) -> Iterator[Retained]:
         """What is retained of each bucket of a window, newest first. Only a few are held at a time."""
-        parts = self.stored_parts()
-        next(parts)  # The buffer, without its buckets.
+        wanted = [tree for tree in self._trees if only is None or tree.bucket in only]
+        parts = self._parts_of(wanted)
         nothing = no_items(self.forest.scheme.kind.item_shape)
         buffered = dict(by_bucket(self._buffered()))
-        for bucket, group in groupby(reversed(self._trees), lambda tree: tree.bucket):
+        for bucket, group in groupby(reversed(wanted), lambda tree: tree.bucket):
             trees = list(group)
             own = list(islice(parts, sum(len(tree.readable) for tree in trees)))
             count = sum(tree.count for tree in trees)
@@ -157,31 +158,12 @@ class View:
                 )
         return Trend(**empty.totals, buckets=buckets)
 
-    @property
-    def buckets(self) -> list[int]:
-        """Those of the range that have weight, oldest first."""
-        return sorted({tree.bucket for tree in self._trees if tree.weight})
-
-    @property
-    def stored_items(self) -> int:
-        return sum(tree.buffered + sum(each.items for each in tree.readable) for tree in self._trees)
-
-    def items_by_bucket(self, buckets: Sequence[int]) -> Iterator[tuple[int, Items]]:
-        """The retained items of each of these `buckets`, of which only a few are in memory at a time."""
-        wanted = set(buckets)
-        trees = [tree for tree in self._trees if tree.bucket in wanted]
-        fetched = (
-            part.items if isinstance(part, Node) else part
-            for group in _groups_to_fetch([each for tree in trees for each in tree.readable])
-            for part in fetch_readable(self.forest.source, group)
-        )
-        buffered = dict(by_bucket(self._buffered()))
-        for bucket, own in groupby(trees, lambda tree: tree.bucket):
-            parts = [next(fetched) for tree in own for _ in tree.readable]
-            if bucket in buffered:
-                parts.append(buffered[bucket])
-            if parts:
-                yield bucket, joined(parts)
+    def _parts_of(self, trees: Sequence[Tree]) -> Iterator[Node | Items]:
+        """Newest first, as writers replace those parts soonest."""
+        origins = {each: tree.origin for tree in reversed(trees) for each in reversed(tree.readable)}
+        for group in _groups_to_fetch(list(origins)):
+            for each, part in zip(group, fetch_readable(self.forest.source, group), strict=True):
+                yield with_indices_here(part, self.forest.origins.get(origins[each]))
 
     def _costs_by_key(
         self, stored: Sequence[Entry | Segment], query_name: str, cost_of: Callable[[Items], float]
