@@ -40,6 +40,11 @@ _OPTIONS = {
     "maxmemory-policy": "noeviction",
     "loglevel": "warning",
 }
+# Redis 8 exits if the user's locale is not installed.
+_LOCALE = {"LC_ALL": "C"}
+# Redis copies a large value several times, and would spend most of that on faulting in fresh pages. So
+# jemalloc is told to reuse large blocks, and to ask for huge pages. The one in Redis's source has the prefix.
+_ALLOCATOR = dict.fromkeys(("MALLOC_CONF", "JE_MALLOC_CONF"), "oversize_threshold:0,thp:always")
 _LONGEST_SOCKET_PATH = 103  # On macOS; Linux allows 107 bytes.
 _STOP_SECONDS = 30
 _RESTART_SECONDS = 0.5
@@ -122,7 +127,7 @@ class _RedisProcess:
             self._process = subprocess.Popen(
                 [os.path.abspath(self._binary.path), *options],
                 cwd=self._directory,
-                env=os.environ | {"LC_ALL": "C"},  # Redis 8 exits if the user's locale is not installed.
+                env=_ALLOCATOR | dict(os.environ) | _LOCALE,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

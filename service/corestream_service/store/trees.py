@@ -143,8 +143,11 @@ class Trees:
         scope = self._scope(before.name)
         for key in change.dropped:
             scope.pop(key)
+        settings = before.scheme.settings
         for key, new in change.made.items():
             _cache_part(scope, key, new.part, new.encoded.size)
+            if isinstance(new.part, Items) and not (settings.retain or settings.window):
+                scope.put(key, new.part, bytes_in_memory(new.part))  # A later write will reduce it.
         starts_empty = change.flushed or not before.head.buffered
         buffer = _CachedBuffer() if starts_empty else scope.get(_BUFFER) or _CachedBuffer()
         if starts_empty or buffer.revision == before.revision:

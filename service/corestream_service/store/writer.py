@@ -238,7 +238,7 @@ class Writer:
         frees = group.only_frees
         deletes = change.head.deletions != state.head.deletions
         chunk = b"" if change.appended is None else encode_items(change.appended)
-        made = {key.encode(): each.encoded.joined() for key, each in change.made.items()}
+        made = {key.encode(): each.encoded.view() for key, each in change.made.items()}
         commands: list[Command] = []
         # Only a script can write to a full Redis, ask for a rewrite, or notice that a staged part is gone.
         needs_script = frees or deletes or change.adopted
@@ -289,10 +289,10 @@ def _counted(values: Iterable[Value]) -> list[Value]:
     return [len(listed), *listed]
 
 
-def _plain_writes(name: str, made: dict[bytes, bytes], chunk: bytes, revision: bytes) -> list[Command]:
+def _plain_writes(name: str, made: dict[bytes, memoryview], chunk: bytes, revision: bytes) -> list[Command]:
     """What the commit script would do with these. redis-py sends a memoryview without copying it."""
     keys = keys_of(name)
-    commands: list[Command] = [("HSET", keys.parts, key, memoryview(data)) for key, data in made.items()]
+    commands: list[Command] = [("HSET", keys.parts, key, data) for key, data in made.items()]
     if chunk:
         commands += [("RPUSH", keys.pending, memoryview(chunk)), ("RPUSH", keys.marks, revision)]
     return commands

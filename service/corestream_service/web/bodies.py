@@ -14,6 +14,7 @@ from corestream.engine.formats import GZIP_MAGIC, Gunzipped
 from corestream_service.config import MEGABYTE
 from corestream_service.web.admission import BODIES_AT_ONCE, claim_of
 from corestream_service.web.media import is_gzipped
+from corestream_service.web.protocol import BODY_SINK
 from corestream_service.web.stalls import CHECK_SECONDS, PROGRESS_BYTES, SILENCE_SECONDS, STALL_SECONDS
 
 _UNPACKED_AT_ONCE = 4 * MEGABYTE
@@ -43,9 +44,14 @@ class _Receiver:
         """A body that declares too great a length is refused before the rest of it is read."""
         gzipped = is_gzipped(self._request)
         self._hold(self.declared_length)
-        while self.more:
-            await self._receive()
-            self._hold(len(self.buffer))
+        if self.declared_length:  # The parser passes on no more than that, so the reservation holds.
+            self._request.scope[BODY_SINK] = self.buffer
+        try:
+            while self.more:
+                await self._receive()
+                self._hold(len(self.buffer))
+        finally:
+            self._request.scope.pop(BODY_SINK, None)
         packed = self.take(len(self.buffer))
         if not gzipped and not packed.startswith(GZIP_MAGIC):  # A .gz file may be posted with no header.
             return packed
@@ -80,7 +86,8 @@ class _Receiver:
     async def _receive(self) -> None:
         silent_seconds = 0.0
         message = None
-        while message is None:
+        before = len(self.buffer)
+        while message is None and len(self.buffer) == before:
             self._check_progress(silent_seconds)
             started = time.monotonic()
             with suppress(TimeoutError):
@@ -89,12 +96,12 @@ class _Receiver:
             waited = time.monotonic() - started
             silent_seconds += waited
             self._waited_seconds += waited
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        chunk = message.get("body", b"")
-        self.buffer += chunk
-        self.more = message.get("more_body", False)
-        self._received_bytes += len(chunk)
+        if message is not None:
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            self.buffer += message.get("body", b"")
+            self.more = message.get("more_body", False)
+        self._received_bytes += len(self.buffer) - before
         if self._received_bytes >= PROGRESS_BYTES:
             self._waited_seconds = 0.0
             self._received_bytes = 0

@@ -5,6 +5,7 @@
 - After an early reply to `Connection: close`, which urllib sends, it resets the connection under the client.
 - It waits for ever for a client that has stopped reading.
 - At shutdown it waits for endless responses without telling them.
+- It copies each piece of a body twice, and pauses reading until the application has taken it.
 """
 
 import asyncio
@@ -20,6 +21,9 @@ from corestream_service.web.stalls import BUDGET, abort_stalled_reader
 MAX_HEAD_BYTES = 65_536
 ON_SHUTDOWN = "on_shutdown"
 """In the lifespan's state: what to call before the server waits for the requests in flight."""
+BODY_SINK = "corestream.body_sink"
+"""In a request's scope. The application may put a bytearray there, to which the rest of the body is then
+appended as it arrives. `receive` tells only of its end."""
 
 
 @dataclass
@@ -93,7 +97,11 @@ class HttpProtocol(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._in_head = False
-        super().on_body(body)
+        sink = self.scope.get(BODY_SINK)
+        if sink is None or self.cycle.body:
+            super().on_body(body)
+        else:
+            sink += body
 
     def on_message_complete(self) -> None:
         self._in_head = self._in_body = False

@@ -1,6 +1,7 @@
 import asyncio
 import http.client
 import socket
+import time
 from contextlib import closing, suppress
 
 import numpy as np
@@ -77,3 +78,17 @@ def test_a_connection_that_falls_silent_outside_a_request_is_closed(pieces):
                 return reader.at_eof()
 
     assert asyncio.run(closed())
+
+
+def test_a_body_that_trickles_in_is_read_whole_and_in_order(new_stream):
+    stream, rows = new_stream(dim=200), np.random.default_rng(0).random((1500, 200), np.float32)
+    body = npy(rows)
+
+    def pieces():
+        for start in range(0, len(body), 100_000):
+            yield body[start : start + 100_000]
+            time.sleep(0.1)  # In all, longer than the service waits between its checks for a stall.
+
+    headers = {"Content-Type": "application/x-npy", "Content-Length": str(len(body))}
+    assert stream.http.post(f"{stream.path}/batches", content=pieces(), headers=headers).is_success
+    assert stream.get("/coreset")["points"] == rows.tolist()
