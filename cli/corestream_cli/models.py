@@ -3,7 +3,7 @@
 import argparse
 import json
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from corestream_cli import inputs, outputs
 from corestream_cli.exits import UsageError
@@ -19,6 +19,7 @@ from corestream_cli.options import (
     named_stream,
     range_from,
 )
+from corestream_cli.queries import add_query_argument, query_from, read_json
 from corestream_cli.terminal import print_fields, print_json, print_table, progress, tell, text_of
 
 if TYPE_CHECKING:
@@ -33,9 +34,7 @@ _FIT_FLAGS = ("type", "k", "n_init", "seed", "covariance_type", "loss", "scale",
 def add_to(commands: Commands) -> None:
     parser = add_remote_command(commands, "evaluate", evaluate, "the cost of a model on a whole stream")
     add_stream_name(parser)
-    parser.add_argument(
-        "query", metavar="QUERY.json", help="a query, or what `fit` wrote; - is standard input"
-    )
+    add_query_argument(parser)
     parser.add_argument("--trend", action="store_true", help="the cost in each bucket of the stream's window")
     add_by_flag(parser)
     add_range_flags(parser)
@@ -60,7 +59,8 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--scale", type=float, metavar="X", help="kmeans: of the huber or tukey loss")
     parser.add_argument("--outliers", type=float, metavar="WEIGHT", help="kcenter: the weight to ignore")
     parser.add_argument("--request", metavar="FILE.json", help="any other fields of the request")
-    parser.add_argument("-o", "--output", metavar="MODEL.json", help="save the model, for `evaluate`")
+    parser.add_argument("-o", "--output", metavar="MODEL.json", help="write the model to a file")
+    parser.add_argument("--save", metavar="MODEL", help="keep the model with the stream, under this name")
     add_by_flag(parser)
     add_range_flags(parser)
 
@@ -75,12 +75,10 @@ def _clusters(text: str) -> int | list[int] | dict[str, int]:
 
 
 def evaluate(arguments: Arguments) -> None:
-    from corestream.queries import parse_query
-
-    with inputs.blamed(arguments.query):
-        document = _document(arguments.query)
-        query = parse_query(document.get("model", document))
+    query = query_from(arguments)
     with named_stream(arguments) as stream:
+        if isinstance(query, str):  # The table that is printed needs the model itself.
+            query = stream.model(query)
         result = (stream.trend if arguments.trend else stream.evaluate)(
             query, by=arguments.by, **range_from(arguments)
         )
@@ -102,13 +100,13 @@ def evaluate(arguments: Arguments) -> None:
 
 def fit(arguments: Arguments) -> None:
     with inputs.blamed(arguments.request):
-        request = (_document(arguments.request) if arguments.request else {}) | given(arguments, *_FIT_FLAGS)
+        request = (read_json(arguments.request) if arguments.request else {}) | given(arguments, *_FIT_FLAGS)
     if arguments.output == inputs.STANDARD:
         raise UsageError("-o needs a file; --json prints the model")
     outputs.check_output(arguments.output or inputs.STANDARD)
     with named_stream(arguments) as stream, progress("Fitting"):
         request.setdefault("type", "gmm" if stream.settings.kind == "points" else "kmeans")
-        fitted = stream.fit(request, by=arguments.by, **range_from(arguments))
+        fitted = stream.fit(request, save=arguments.save, by=arguments.by, **range_from(arguments))
     if arguments.output:
         model = fitted.model.model_dump(mode="json", exclude_none=True)
         outputs.write(arguments.output, json.dumps(model).encode() + b"\n")
@@ -117,12 +115,6 @@ def fit(arguments: Arguments) -> None:
     _print_result(fitted, fitted.model, stream.settings.labels)
     _print_groups(fitted, arguments.by)
     return tell(*(f"Note: {note}." for note in fitted.notes))
-
-
-def _document(path: str) -> dict[str, Any]:
-    from corestream.io.json.documents import read_document
-
-    return read_document(bytearray(inputs.read_bytes(path)))
 
 
 def _print_result(result: "Evaluation", model: "Query", labels: list[str]) -> None:

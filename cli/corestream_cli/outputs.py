@@ -6,10 +6,11 @@ import errno
 import io
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from corestream_cli.exits import UsageError
 from corestream_cli.inputs import STANDARD
@@ -17,6 +18,8 @@ from corestream_cli.options import Arguments
 from corestream_cli.terminal import counted, print_json, print_table, say, text_of
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from corestream import Coreset, Settings
 
 FORMATS = ("csv", "json", "npz", "arrow", "parquet")
@@ -78,6 +81,24 @@ def write(path: str, data: bytes) -> None:
         Path(path).write_bytes(data)
 
 
+@contextmanager
+def table_output(path: str, schema: "pa.Schema", format: str) -> "Iterator[Callable[[pa.Table], object]]":
+    """A function that appends rows. A file is replaced only once the last of them is written."""
+    from isal import igzip
+
+    from corestream.io.arrow.table_writer import table_writer
+    from corestream.io.outputs import is_arrow_file
+    from corestream_client.exports import whole_or_not_at_all
+
+    with ExitStack() as stack:
+        file: Any = sys.stdout.buffer if path == STANDARD else stack.enter_context(whole_or_not_at_all(path))
+        if path.lower().endswith(".gz"):
+            file = stack.enter_context(igzip.open(file, "wb", 1))  # type: ignore[no-untyped-call]
+        yield stack.enter_context(
+            table_writer(file, schema, format, path != STANDARD and is_arrow_file(path))
+        )
+
+
 def deliver(
     coreset: "Coreset", settings: "Settings", format: str | None, arguments: Arguments, **more: object
 ) -> None:
@@ -92,11 +113,14 @@ def deliver(
         if coreset.exact
         else f"{len(coreset):,} weighted items that stand for {about}{coreset.count:,}"
     )
+    if coreset.scores is not None:
+        searched = "" if coreset.exact else "that are retained "
+        described = f"the worst {counted(len(coreset), 'item')} {searched}of {about}{coreset.count:,}"
     if coreset.since is not None:
         described += f", from {text_of(coreset.since)} to {text_of(coreset.until)}"
     if format is None:
         _preview(data, ["id", *(settings.tags or ())])
-        say(f"The coreset has {described}. -o FILE saves it.")
+        say(f"{'The coreset' if coreset.scores is None else 'The list'} has {described}. -o FILE saves it.")
         return
     write(arguments.output, data)
     if arguments.output != STANDARD and arguments.json:

@@ -93,7 +93,9 @@ def model_path(link: StreamLink, model: str) -> str:
 
 
 def _has_width(items: Any, settings: Settings) -> bool:
-    """Whether this is plainly an array, or a list of rows, with all the stream's columns."""
+    """Whether this is plainly an array, or a list of rows, with all the stream's columns; or is checked."""
+    if isinstance(items, Rows):
+        return True
     if isinstance(items, list | tuple) and items and settings.set_size is None:
         return isinstance(items[0], list | tuple) and len(items[0]) == settings.dim
     return bool(getattr(items, "shape", ())[-1:] == (settings.dim,))

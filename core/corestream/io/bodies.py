@@ -1,6 +1,6 @@
 """A request's body as a batch."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol
 
 from corestream.data.items import Batch
@@ -51,14 +51,14 @@ class BodyReader:
         return TableBatch(**parts, remarks=remarks_on(table, self.options))
 
     def rows(self, body: bytearray, settings: Settings) -> Rows:
-        """Every item of the body, with those of weight 0."""
+        """Every item of the body, with those of weight 0. A table need not have the stream's tags."""
         if self.format == "json":
             return read_batch(body, settings)
         if self.format == "npy":
             return npy.read_array(body, settings)
         if self.format == "npz":
             return npy.read_archive(body, settings, self.most_bytes)
-        return self._table(body).whole(settings)
+        return replace(self, options=replace(self.options, reads_tags=False))._table(body).whole(settings)
 
     def _table(self, body: bytearray) -> Table:
         import pyarrow as pa

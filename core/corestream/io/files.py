@@ -47,7 +47,7 @@ def open_table(
 
 
 def refuse_table_options(options: TableOptions, what: str) -> None:
-    if options != TableOptions(interface=options.interface):
+    if options != TableOptions(interface=options.interface, reads_tags=options.reads_tags):
         raise InvalidInput(f"{what} has no named columns, so the options for tables do not apply")
 
 

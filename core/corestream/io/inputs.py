@@ -76,6 +76,7 @@ class Input:
         sets: str | None,
         options: Mapping[str, Any],
         tags: Any = None,
+        reads_tags: bool = True,
     ) -> None:
         self._items = items
         lengths = map(_length, tags.values()) if isinstance(tags, Mapping) else ()
@@ -94,6 +95,7 @@ class Input:
         self._options = keyword_options(
             {**options, **{name: each for name, each in named.items() if each is not None}}
         )
+        self._options = replace(self._options, reads_tags=reads_tags)
         self.remarks: dict[str, Any] = {}
         """Fields for the receipt. They are set once the last chunk has been read."""
 

@@ -112,6 +112,8 @@ class TableOptions:
     )
     interface: Interface = "http"
     """Where the options came from, so that messages spell them in the same way."""
+    reads_tags: bool = True
+    """False for items that are only scored. Their table may have the stream's tags, and need not."""
 
     def spell(self, option: str, value: str = "") -> str:
         """An option and its value, as the user would give them."""

@@ -22,8 +22,12 @@ def write_coreset(coreset: Coreset, settings: Settings, format: str, path: str |
     from corestream.io.arrow import writers
 
     if format == "arrow":
-        return writers.write_arrow(coreset, settings, as_file=path is not None and _suffix(path) != "arrows")
+        return writers.write_arrow(coreset, settings, as_file=is_arrow_file(path))
     return (writers.write_csv if format == "csv" else writers.write_parquet)(coreset, settings)
+
+
+def is_arrow_file(path: str | None) -> bool:
+    return path is not None and _suffix(path) != "arrows"
 
 
 def output_for(path: str | os.PathLike[str]) -> str:

@@ -8,6 +8,7 @@ from corestream.arrays import Reals
 from corestream.errors import InvalidInput
 from corestream.io.inputs import Input, is_input, refuse_options
 from corestream.io.options import TableOptions, keyword_options
+from corestream.io.rows import Rows
 from corestream.kinds import kind_for
 from corestream.queries.columns import match_columns
 from corestream.settings import Settings
@@ -16,15 +17,10 @@ T = TypeVar("T")
 
 
 def table_settings(settings: Settings, columns: list[str] | None) -> Settings:
-    """How to read a table for a model with these columns: it needs only those, and no tags.
-
-    With the cosine metric it needs all the stream's, as they make up a row's length.
-    """
-    settings = settings.model_copy(update={"tags": None, "columns": settings.columns or columns})
+    """How to read a table for a model with these columns: it needs only those."""
+    settings = settings.model_copy(update={"columns": settings.columns or columns})
     match = match_columns(columns, settings)
-    if match is None or match.settings.dim == settings.dim or getattr(settings, "metric", "") == "cosine":
-        return settings
-    return match.settings
+    return settings if match is None or match.settings.dim == settings.dim else match.settings
 
 
 def in_either_width(read: Callable[[Settings], T], first: Settings, second: Settings) -> T:
@@ -52,6 +48,9 @@ def chunks_to_predict(
     items: Any, stream: Settings, model: Settings, sets: str | None, options: Mapping[str, Any]
 ) -> Iterator[Reals]:
     """Checked values of whatever `add` takes, in one or more chunks. `model` is from `table_settings`."""
+    if isinstance(items, Rows):  # A chunk from a reader, which is already checked.
+        yield items.values
+        return
     if not is_input(items, stream):
         refuse_options(sets, options)
         yield in_either_width(lambda settings: kind_for(settings).values(items), stream, model)
@@ -59,11 +58,11 @@ def chunks_to_predict(
     refuse_skipping(keyword_options(options))
 
     def start(settings: Settings) -> tuple[Reals, Iterator[Any]]:
-        chunks = iter(Input(items, settings, None, None, None, sets, options))
+        chunks = iter(Input(items, settings, None, None, None, sets, options, reads_tags=False))
         return next(chunks).values, chunks
 
     # Only a file of arrays can have the wrong width, and that can be opened again.
-    first, chunks = in_either_width(start, model, stream.model_copy(update={"tags": None}))
+    first, chunks = in_either_width(start, model, stream)
     with closing(chunks):
         yield first
         yield from (rows.values for rows in chunks)

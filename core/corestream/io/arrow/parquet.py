@@ -18,9 +18,11 @@ from corestream.io.tables.blocks import Block
 from corestream.io.tables.columns import Columns, ColumnType
 from corestream.io.tables.layout import Layout
 from corestream.io.tables.reader import Omitted
+from corestream.io.tables.records import Records, batch_records
 
 _BUFFER_BYTES = 2**20
 _PREVIEW_ROWS = 128
+_RECORD_CELLS = 2**22
 
 
 class ParquetReader:
@@ -58,6 +60,15 @@ class ParquetReader:
                 check_table_size(rows, len(layout.coordinates))
             batches = self._batches(layout.used, block_rows(layout))
             yield from batch_blocks(batches, layout, omitted, 1, self._most_bytes)
+
+    def records(self) -> Iterator[Records]:
+        with refusing_damage("Parquet"):
+            reader = parquet.ParquetFile(
+                self._file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+            )
+            widths = (self._columns.type_of(at).length or 1 for at in range(len(self._types)))
+            rows = max(1, _RECORD_CELLS // sum(widths))
+            yield from batch_records(reader.schema_arrow, reader.iter_batches(rows), 1)
 
     def _type_of(self, position: int) -> ColumnType:
         parts = (cells[position] for cells in self._batches([position], _PREVIEW_ROWS))

@@ -18,6 +18,7 @@ from corestream.io.tables.blocks import Block
 from corestream.io.tables.columns import Columns, ColumnType
 from corestream.io.tables.layout import Layout
 from corestream.io.tables.reader import LookAhead, Omitted
+from corestream.io.tables.records import Records, batch_records
 
 _BLOCK_CELLS = 2**19
 
@@ -33,6 +34,7 @@ class BatchReader:
         most_bytes: int | None = None,
     ) -> None:
         self._batches = LookAhead(batches, lambda batch: batch.get_total_buffer_size() + 1024)
+        self._schema = schema
         self._first_row = first_row
         self._most_bytes = most_bytes
         self._leaves = [
@@ -48,6 +50,10 @@ class BatchReader:
         parts = ({at: self._leaf(batch, at) for at in layout.used} for batch in self._batches)
         with refusing_damage("Arrow"):
             yield from batch_blocks(parts, layout, omitted, self._first_row, self._most_bytes)
+
+    def records(self) -> Iterator[Records]:
+        with refusing_damage("Arrow"):
+            yield from batch_records(self._schema, self._batches, self._first_row)
 
     def _type_of(self, position: int) -> ColumnType:
         parts = (self._leaf(batch, position) for batch in self._batches.preview())

@@ -28,8 +28,14 @@ def table_writer(
         file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
         yield lambda table: file.write(_csv_rows(table))
     elif format == "arrow":
+        if as_file:  # This format cannot replace a dictionary from one part to the next.
+            fields = [
+                each.with_type(each.type.value_type) if pa.types.is_dictionary(each.type) else each
+                for each in schema
+            ]
+            schema = pa.schema(fields, schema.metadata)
         with (pa.ipc.new_file if as_file else pa.ipc.new_stream)(file, schema) as writer:
-            yield writer.write_table
+            yield lambda table: writer.write_table(table.cast(schema))
     else:
         texts = [
             field.name for field in schema if not (pa.types.is_floating(field.type) or field.type.num_fields)
@@ -39,10 +45,17 @@ def table_writer(
 
 
 def _csv_rows(table: pa.Table) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
     cells = pa.table(list(map(_csv_cells, table.columns)), table.column_names)
-    arrow_csv.write_csv(cells, sink, arrow_csv.WriteOptions(include_header=False))
-    return sink.getvalue()
+
+    def written(quoting: str) -> pa.Buffer:
+        sink = pa.BufferOutputStream()
+        arrow_csv.write_csv(cells, sink, arrow_csv.WriteOptions(include_header=False, quoting_style=quoting))
+        return sink.getvalue()
+
+    try:
+        return written("none")
+    except pa.ArrowInvalid:  # Some cell needs quotes. pyarrow can only give them to all text.
+        return written("needed")
 
 
 def _csv_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -22,6 +22,7 @@ from corestream.io.arrow.cells import make_block
 from corestream.io.buffers import Readable, count_lines, limit_cells
 from corestream.io.csv.header import Header, find_header
 from corestream.io.csv.numbers import OTHER_MARK, Numbers
+from corestream.io.csv.records import distinct_names, typed_cells
 from corestream.io.csv.text import (
     FIRST_BYTES,
     TextError,
@@ -42,6 +43,7 @@ from corestream.io.tables.blocks import Block
 from corestream.io.tables.columns import CellCounts, Columns, ColumnType
 from corestream.io.tables.layout import Layout
 from corestream.io.tables.reader import LookAhead, Omitted
+from corestream.io.tables.records import Records
 
 _MARK_NAMES = {".": "point", ",": "comma"}
 _SHARE_BYTES = 2**19  # What one of pyarrow's threads parses at a time.
@@ -110,6 +112,19 @@ class CsvReader:
             raise error.at(row) from None
         if totals and self._options.footer_rows is None:
             totals.check_last(header.delimiter)
+
+    def records(self) -> Iterator[Records]:
+        names = distinct_names(self._header.names)
+        convert = partial(typed_cells, self._numbers, self._header.delimiter, self._options.decimal)
+        yield Records(np.arange(0), names, [pa.array([], pa.string())] * len(names), convert)
+        row = 1 + self._header.rows
+        try:
+            for text in self._row_texts(iter(self._pieces)):
+                cells, numbers = self._labels(text, row, list(range(len(names))))
+                yield Records(numbers, names, cells, convert)
+                row += len(numbers)
+        except TextError as error:
+            raise error.at(row) from None
 
     def _row_texts(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         """The text between the header and the footer, in parts of whole rows."""

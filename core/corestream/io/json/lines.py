@@ -19,12 +19,14 @@ from corestream.errors import InvalidInput, shown
 from corestream.io.arrow.cells import column_type, count_lists, leaf_of, make_block
 from corestream.io.arrow.objects import object_block
 from corestream.io.buffers import limit_cells, occurrences
+from corestream.io.json.columns import object_records
 from corestream.io.json.line_parsers import ONE_OBJECT_A_LINE, TWICE, Path, Row, parse_block, parse_lines
 from corestream.io.limits import check_width
 from corestream.io.tables.blocks import Block
 from corestream.io.tables.columns import MISSING, NESTED, CellCounts, Columns
 from corestream.io.tables.layout import Layout, folded, split_element
 from corestream.io.tables.reader import LookAhead, Omitted
+from corestream.io.tables.records import Records
 
 _SAMPLE_ROWS = 100
 _SAMPLE_BYTES = 2**16
@@ -109,6 +111,12 @@ class JsonLinesReader:
             row += count
         if self._unseen:
             raise InvalidInput(f"no row has the field {shown(next(iter(self._unseen.values())))}")
+
+    def records(self) -> Iterator[Records]:
+        row = 1
+        for text in self._texts:
+            yield object_records(list(parse_lines(text.split(b"\n"), row, lambda error: None)))
+            row += occurrences(text, b"\n")
 
     def _columns(self) -> Columns:
         fields = [*self._leaves().values(), *(_Field((name,)) for name in self._unseen.values())]

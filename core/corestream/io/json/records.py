@@ -23,6 +23,7 @@ from corestream.io.tables.blocks import Block
 from corestream.io.tables.columns import Columns
 from corestream.io.tables.layout import Layout, folded, listed, split_element
 from corestream.io.tables.reader import Omitted
+from corestream.io.tables.records import Records
 
 _ROWS = msgspec.json.Decoder(list[msgspec.Raw])
 _ROWS_AT_ONCE = 1000
@@ -60,6 +61,10 @@ class JsonObjectReader:
     def blocks(self, layout: Layout, omitted: Omitted) -> Iterator[Block]:
         assert self._lines, "the layout was made from the columns"
         return self._lines.blocks(layout, omitted)
+
+    def records(self) -> Iterator[Records]:
+        assert self._lines, "the columns are read first"
+        return self._lines.records()
 
     def _texts(self, expected: Sequence[str]) -> Iterator[bytes]:
         outline = self._outline

@@ -136,7 +136,8 @@ def match_columns(settings: Settings, columns: Columns, options: TableOptions) -
         option.removesuffix("_column"): matcher.position(name, f"{spell(option, name)} names")
         for option, name in options.roles().items()
     }
-    tags = {name: matcher.position(name, "the stream needs as a tag") for name in settings.tags or ()}
+    names = (options.reads_tags and settings.tags) or ()
+    tags = {name: matcher.position(name, "the stream needs as a tag") for name in names}
     return Layout(
         settings,
         matcher.columns,

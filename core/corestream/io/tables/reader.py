@@ -9,6 +9,7 @@ from corestream.io.options import TableOptions
 from corestream.io.tables.blocks import Block
 from corestream.io.tables.columns import Columns
 from corestream.io.tables.layout import Layout
+from corestream.io.tables.records import Records
 
 T = TypeVar("T")
 
@@ -52,6 +53,9 @@ class TableReader(Protocol):
 
     def blocks(self, layout: Layout, omitted: Omitted) -> Iterator[Block]:
         """The rows, for a layout of the last answer of `columns`."""
+
+    def records(self) -> Iterator[Records]:
+        """In place of `blocks`: the same rows and any that it would skip, with all their columns."""
 
 
 class LookAhead(Generic[T]):

@@ -15,6 +15,7 @@ from corestream.io.rows import Rows, chunk_items, no_rows
 from corestream.io.tables.blocks import Block, block_items, missing_cells, set_labels
 from corestream.io.tables.layout import Layout, coordinate_names, match_columns, new_stream_columns
 from corestream.io.tables.reader import Omitted, TableReader
+from corestream.io.tables.records import Records
 from corestream.settings import Settings
 
 
@@ -65,11 +66,19 @@ class Table:
         return block_items(block, layout)
 
     def chunks(self, settings: Settings) -> Iterator[Rows]:
+        return (rows for rows, _ in self.chunks_with_blocks(settings))
+
+    def chunks_with_blocks(self, settings: Settings) -> Iterator[tuple[Rows, Block]]:
         layout = self._layout(settings)
         finished = _FinishedSets(layout)
         for chunk in _regrouped(self._blocks(layout), chunk_items(settings), settings.set_size or 1):
             finished.add(chunk)
-            yield block_items(chunk, layout)
+            yield block_items(chunk, layout), chunk
+
+    def records(self, settings: Settings) -> Iterator[Records]:
+        """The rows with all their columns, numbered as in the blocks that these settings would give."""
+        self._layout(settings)
+        return self._reader.records()
 
     def _layout(self, settings: Settings) -> Layout:
         options = self._options
@@ -78,9 +87,10 @@ class Table:
                 f"{options.spell('skip_bad_rows')} would change the colours of a set's later points"
             )
         coordinates = options.columns or (coordinate_names(settings) if settings.columns else ())
+        tags = (options.reads_tags and settings.tags) or ()
         layout = match_columns(
             settings,
-            self._reader.columns([*coordinates, *options.roles().values(), *(settings.tags or ())]),
+            self._reader.columns([*coordinates, *options.roles().values(), *tags]),
             options,
         )
         self._ignored = layout.ignored
