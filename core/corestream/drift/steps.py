@@ -28,7 +28,7 @@ class StoredSide:
     buckets: Ints
     """Those that may have rows, in order."""
     load: Callable[[Sequence[int]], Iterator[tuple[int, Rows]]]
-    """Gives the rows of the wanted buckets from the last to the first, and leaves out those that have none."""
+    """Gives the rows of the wanted buckets, last first, and leaves out those that have none."""
     open_bucket: int | None = None
     """The bucket that is still being filled."""
 
