@@ -4,7 +4,8 @@ For `cells`, the first choice fits a pool of queries and is balanced against it.
 that same pool, and get their share of the places from rows that are dropped. The picks and the drops are
 balanced against the errors so far, and the weights are raked once, at the end.
 
-Any other method extends a choice by reducing it together with the later items.
+Later items that the pool does not suit are reduced together with the chosen ones, under a new pool. Other
+methods have no pool, and always reduce them together.
 """
 
 import math
@@ -111,14 +112,20 @@ def first_choice(scheme: Scheme, items: Items, size: int) -> Choice:
     return Choice(_sampled(items, rows, probabilities), total, balance)
 
 
+def refitted_choice(scheme: Scheme, choice: Choice, later: Items, size: int) -> Choice:
+    """A first choice among the chosen and the later items. The chosen are heavier, so most of them stay."""
+    chosen = served_items(choice)
+    if scheme.settings.method == "cells":
+        chosen, fresh = _with_copies(chosen, later)
+        later = later.take(fresh)
+    return first_choice(scheme, joined([chosen, later]), size)
+
+
 def extended_choice(scheme: Scheme, choice: Choice, later: Items, size: int) -> Choice | None:
-    """The choice for its items and the later ones, or None if those need a pool of their own."""
+    """The choice for its items and the later ones, or None if those need a new pool."""
     old = choice.balance
     if old is None:
-        if scheme.settings.method == "cells":  # It stays exact while the later items add few distinct ones.
-            chosen, fresh = _with_copies(choice.items, later)
-            return first_choice(scheme, joined([chosen, later.take(fresh)]), size)
-        return first_choice(scheme, joined([choice.items, later]), size)
+        return refitted_choice(scheme, choice, later, size)
     weight = float(later.weights.sum())
     total = choice.total + weight
     most = max(FEWEST_CANDIDATES, int(_most_candidates(size) * weight / total))
