@@ -12,7 +12,6 @@ from corestream_service.scheduling.memory import MemoryBudget, Places
 from corestream_service.scheduling.pools import Pools
 from corestream_service.scheduling.reads import Reads
 from corestream_service.scheduling.scheduler import Scheduler
-from corestream_service.scheduling.throttle import ReadThrottle
 from corestream_service.store import demands
 from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection
@@ -43,8 +42,7 @@ class Context:
         self.catalog = Catalog(self.redis, config.max_streams)
         self.trees = Trees(self.redis, cache - replies)
         self.writer = Writer(self.redis, self.trees, config.max_keys)
-        self._throttle = ReadThrottle(usable_cores())
-        self.reads = Reads(self.trees, self.pools.reads, self._throttle, replies)
+        self.reads = Reads(self.trees, self.pools.reads, replies)
         budget.add_cache(self.reads.cache)
         budget.add_cache(self.trees.cache)
         self._deletions: Cache[str, tuple[bytes, int]] = Cache(MEGABYTE)
@@ -60,13 +58,12 @@ class Context:
 
     async def add(self, name: str, write: WriteRequest, heavy: bool = False) -> Receipt:
         """Returns once the write is on disk. `heavy` says that a small body stands for much work."""
-        with self._throttle.writing():
-            if heavy or write.size > _SMALL_BODY_BYTES:
-                earlier = await self.pools.commits.run(self._prepare, name, write)
-                if earlier is not None:
-                    return earlier
-            with self.budget.holding(write.parsed_bytes):
-                return await self._commits.run(name, write)
+        if heavy or write.size > _SMALL_BODY_BYTES:
+            earlier = await self.pools.commits.run(self._prepare, name, write)
+            if earlier is not None:
+                return earlier
+        with self.budget.holding(write.parsed_bytes):
+            return await self._commits.run(name, write)
 
     async def delete(self, name: str, preconditions: Preconditions) -> None:
         await self.pools.commits.run(self.catalog.delete, name, preconditions)

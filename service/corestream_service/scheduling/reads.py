@@ -5,7 +5,6 @@ wait for the next run, so each sees every batch that was acknowledged before it 
 """
 
 import asyncio
-import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,8 +13,6 @@ from corestream.engine.reads import View, Where
 from corestream.engine.runtime import Cache, Demand, reserve
 from corestream.engine.storage import Span
 from corestream_service.scheduling.pools import Pool
-from corestream_service.scheduling.scheduler import LIGHT
-from corestream_service.scheduling.throttle import ReadThrottle
 from corestream_service.store.demands import ReadSize
 from corestream_service.store.state import State
 from corestream_service.store.trees import Outdated, Trees
@@ -46,8 +43,6 @@ class Question:
 class Answer:
     revision: bytes
     body: bytes
-    next_start: float
-    """Before this time, the question is not computed again while writes keep coming."""
 
 
 @dataclass(eq=False)
@@ -70,10 +65,9 @@ class _Flight:
 
 
 class Reads:
-    def __init__(self, trees: Trees, pool: Pool, throttle: ReadThrottle, cache_bytes: int) -> None:
+    def __init__(self, trees: Trees, pool: Pool, cache_bytes: int) -> None:
         self._trees = trees
         self._pool = pool
-        self._throttle = throttle
         self._flights: dict[_Key, _Flight] = {}
         self.cache: Cache[_Key, Answer] = Cache(cache_bytes)
 
@@ -111,8 +105,6 @@ class Reads:
     async def _run(self, flight: _Flight, run: _Run, state: State, key: _Key, question: Question) -> Answer:
         async with flight.lock:
             answer = self.cache.get(key)
-            if answer is not None and run.revisions != {answer.revision}:
-                await self._throttle.wait_until(answer.next_start)
             run.begun = True
             if answer is None or run.revisions != {answer.revision}:
                 answer = await self._pool.run(self._compute, state, key, question)
@@ -124,17 +116,13 @@ class Reads:
         name, span, _ = key
         with suppress(Outdated):  # Reserving first keeps a read that has to wait from holding any items.
             reserve(question.demand(ReadSize.of(self._trees.view(seen, span))))
-        started = time.monotonic()
-        cpu_before = time.thread_time()
 
         def answer_from(state: State, view: View) -> Answer:
             if (answer := self.cached(state, span, question)) is None:
                 if state.revision != seen.revision:
                     reserve(question.demand(ReadSize.of(view)))
                 body = question.compute(view)
-                is_light = time.thread_time() - cpu_before <= LIGHT.seconds
-                next_start = started if is_light else self._throttle.next_start(started, len(self._flights))
-                answer = Answer(state.revision, body, next_start)
+                answer = Answer(state.revision, body)
                 self.cache.put(key, answer, len(body))
             return answer
 

@@ -1,9 +1,8 @@
-"""Single flight and the read throttle, on a stream whose revision the test moves."""
+"""Single flight, on a stream whose revision the test moves."""
 
 import asyncio
 import threading
 import time
-from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -20,8 +19,7 @@ from corestream.work import checkpoint
 from corestream_service.scheduling.memory import MemoryBudget
 from corestream_service.scheduling.pools import Pools
 from corestream_service.scheduling.reads import Question, Reads
-from corestream_service.scheduling.scheduler import LIGHT, Scheduler
-from corestream_service.scheduling.throttle import ReadThrottle
+from corestream_service.scheduling.scheduler import Scheduler
 from corestream_service.store.demands import ReadSize
 
 SCHEME = scheme_for(Settings(dim=1))
@@ -29,10 +27,9 @@ SPAN = span_of(None, 0, None, None)
 
 
 class Bench:
-    def __init__(self, cores=1000):
+    def __init__(self):
         self.version, self.computed, self.work = 0, [], lambda: None
-        self.throttle = ReadThrottle(cores)
-        self.reads = Reads(self, Pools(Scheduler(MemoryBudget(2**30)), 4).reads, self.throttle, 2**20)
+        self.reads = Reads(self, Pools(Scheduler(MemoryBudget(2**30)), 4).reads, 2**20)
 
     def state(self):
         return SimpleNamespace(name="s", revision=b"%d" % self.version)
@@ -122,32 +119,5 @@ def test_a_shared_computation_stops_only_when_its_last_reader_has_gone():
             assert await asyncio.to_thread(checks.acquire, timeout=30)
         second.cancel()
         assert await asyncio.to_thread(stopped.wait, 30)
-
-    asyncio.run(run())
-
-
-def compute_for(seconds):
-    end = time.thread_time() + seconds
-    while time.thread_time() < end:
-        pass
-
-
-@pytest.mark.parametrize(("written", "seconds"), [(True, 0.06), (False, 0.06), (True, 0.001)])
-def test_a_repeated_read_is_delayed_only_beside_writes_and_if_it_is_not_light(written, seconds):
-    delayed = written and seconds > LIGHT.seconds
-
-    async def run():
-        bench = Bench(cores=1e-6)
-        bench.work = lambda: compute_for(seconds)
-        with bench.throttle.writing() if written else nullcontext():
-            first = await (await bench.ask())
-        assert (first.next_start > time.monotonic()) == delayed
-        bench.version = 1
-        with bench.throttle.writing():
-            second = await bench.ask()
-            await asyncio.wait([second], timeout=0.2 if delayed else 30)
-            assert second.done() != delayed
-            bench.version = 2
-        assert int((await second).body) == (2 if delayed else 1)
 
     asyncio.run(run())

@@ -56,7 +56,7 @@ def test_every_batch_counts_once_and_no_reader_sees_half_a_commit(services, wind
 
     with ThreadPoolExecutor(6) as pool:
         writes, seen = [], []
-        for start in range(0, 120, 20):  # In waves, since a throttled read may outlast all the writes of one.
+        for start in range(0, 120, 20):  # In waves, since a read may outlast all the writes of one.
             writes += [pool.submit(write, number) for number in range(start, start + 20)]
             seen += [stream.get("/summary") for stream in streams]
             while not all(each.done() for each in writes):
