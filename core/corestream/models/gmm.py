@@ -90,15 +90,13 @@ class MixtureQuery(SumQuery):
         center_array("means", self.means, scheme)
         density = self.density()
         least = -float(scipy.special.logsumexp(density.log_peaks))
+        heaviest = np.argmax(self.weights)
 
         def costs_of(items: Items) -> Costs:
-            log_densities, served = density.log_densities(items.values, items.weights)
-            return Costs(-log_densities, served, least=least)
+            log_densities, served, labels = density.log_densities(items.values, items.weights)
+            return Costs(-log_densities, served, np.where(labels < 0, heaviest, labels), least)
 
         return costs_of
-
-    def predict(self, items: Any, settings: Settings | None = None, *, sets: str | None = None) -> Ints:
-        return np.asarray(self.predict_proba(items, settings, sets=sets).argmax(1))
 
     def predict_proba(
         self, items: Any, settings: Settings | None = None, *, sets: str | None = None

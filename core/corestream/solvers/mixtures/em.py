@@ -1,7 +1,8 @@
 """Weighted EM for Gaussian mixtures."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from corestream.arrays import Floats, Ints
 from corestream.geometry.gaussians import Mixture, density_work, mixture
 from corestream.numerics.allocation import empty
 from corestream.numerics.compiled import vector_kernel
+from corestream.numerics.threads import together
 from corestream.solvers.mixtures.evidence import Observations
-from corestream.solvers.mixtures.widths import Widths, blend, pooled
+from corestream.solvers.mixtures.widths import Widths, blend
 from corestream.work import Work
 
 _BLOCK = 128
@@ -25,9 +27,12 @@ _MOST_REPEATS = 12
 _LEAST_WEIGHT = 1e-250
 # What Python adds to a step, in units of work.
 _OVERHEAD = 1e5
+# From _SHARED_WORK, two threads share a step, in turns of about _TURN_WORK.
+_SHARED_WORK = 4e6
+_TURN_WORK = 4e8
 
-# A stretch of rows, their log-densities (m,), and their weights × responsibilities (k, m).
-Expectation = tuple[slice, Floats, Floats]
+# From a stretch of rows to their log-densities (m,), and their weights × responsibilities (k, m).
+Expectation = Callable[[slice], tuple[Floats, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +78,7 @@ class _Moments:
     offsets: Floats
     """(k, d) the mean, less the anchor that the sums were taken about."""
     scatters: Floats
+    """A stack, as `Widths` takes it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,39 +116,54 @@ class EM:
         """The cost that the run's mixture is expected to have on rows that it has not seen."""
         return run.cost + float(self.widths.optimism(run.components.weights, run.components.items).sum())
 
-    def e_step(self, density: Mixture) -> Iterator[Expectation]:
-        k, d = density.means.shape
-        stride = _BLOCK * max(1, _RESPONSIBILITIES // max(k, d // 8) // _BLOCK)
-        for start in range(0, len(self.data), stride):
-            stretch = slice(start, start + stride)
-            weights = self.data.weights[stretch]
-            self.work.spend(density_work(len(weights), k, d, self.widths.covariance_type) + _OVERHEAD)
-            yield stretch, *density.responsibilities(self.data.rows[stretch], weights)
+    def e_step(self, density: Mixture, stretch: slice) -> tuple[Floats, Floats]:
+        return density.responsibilities(self.data.rows[stretch], self.data.weights[stretch])
+
+    def visit_rows(self, k: int, visit: Callable[[int, slice], None]) -> None:
+        """Calls `visit(lane, stretch)` on all the rows, for k components. Lanes 0 and 1 may run at once."""
+        n, d = self.data.rows.shape
+        stride = _BLOCK * max(1, _RESPONSIBILITIES // max(k, d // 8) // _BLOCK, d // _BLOCK)
+        each = density_work(1, k, d, self.widths.covariance_type)
+
+        def run_lane(lane: int, start: int, end: int) -> None:
+            for first in range(start, end, stride):
+                visit(lane, slice(first, min(first + stride, end)))
+
+        turn = stride * max(2, int(_TURN_WORK / each / stride))
+        for start in range(0, n, turn):
+            end = min(start + turn, n)
+            self.work.spend((end - start) * each + _OVERHEAD * -((start - end) // stride))
+            if n * each < _SHARED_WORK:
+                run_lane(0, start, end)
+            else:
+                middle = (start + end) // 2
+                together([partial(run_lane, 0, start, middle), partial(run_lane, 1, middle, end)])
 
     def fit_groups(self, groups: Floats) -> Components:
         """A component for each row of `groups` (k, n), which marks its members. None may be empty."""
         weighted = groups * self.data.weights
         anchors = weighted / weighted.sum(1, keepdims=True) @ self.data.rows
-        return self._m_step(lambda: [(slice(None), np.zeros(len(self.data)), weighted)], anchors).components
+        zeros = np.zeros(len(self.data))
+        return self._m_step(lambda stretch: (zeros[stretch], weighted[:, stretch].copy()), anchors).components
 
     def _step(self, density: Mixture) -> Run:
-        return self._m_step(lambda: self.e_step(density), density.means)
+        return self._m_step(partial(self.e_step, density), density.means)
 
-    def _m_step(self, expectations: Callable[[], Iterable[Expectation]], anchors: Floats) -> Run:
+    def _m_step(self, expect: Expectation, anchors: Floats) -> Run:
         widths = self.widths
-        moments = self._moments(expectations(), anchors)
+        moments = self._moments(expect, anchors)
         for _ in range(_MOST_REPEATS):
             variances = widths.diagonals(moments.scatters) + widths.row_variances
             if (moments.offsets**2 <= _LARGEST_MOVE**2 * variances).all():
                 break
             anchors = anchors + moments.offsets
-            moments = self._moments(expectations(), anchors)
+            moments = self._moments(expect, anchors)
         mass = moments.mass
         items = np.divide(
             mass**2, moments.squared_mass, out=np.zeros(len(mass)), where=moments.squared_mass > 0
         )
         if widths.covariance_type == "tied":
-            covariances = pooled(mass, moments.scatters)
+            covariances = moments.scatters
             if self.outside is not None:
                 share, others = self.outside
                 covariances = blend(covariances, others, share)
@@ -150,31 +171,33 @@ class EM:
             covariances = widths.regularize(widths.constrain(moments.scatters), items, moments.distinct)
         return Run(Components(mass / mass.sum(), anchors + moments.offsets, covariances, items), moments.cost)
 
-    def _moments(self, expectations: Iterable[Expectation], anchors: Floats) -> _Moments:
+    def _moments(self, expect: Expectation, anchors: Floats) -> _Moments:
         k, d = anchors.shape
         data = self.data
-        totals = np.zeros((3, k))
-        sums = np.zeros((k, d))
-        products = np.zeros((k, d if self.widths.matrices else 1, d))
-        cost = 0.0
-        for stretch, log_densities, weighted in expectations:
+        tied = self.widths.covariance_type == "tied"
+        costs = np.zeros(2)
+        totals = np.zeros((2, 3, k))
+        sums = np.zeros((2, k, d))
+        products = np.zeros((2, 1 if tied else k, d if self.widths.matrices else 1, d))
+
+        def add(lane: int, stretch: slice) -> None:
+            log_densities, weighted = expect(stretch)
             weights = data.weights[stretch]
-            cost -= float(weights @ log_densities)
-            _add_moments(
-                data.rows[stretch],
-                weights,
-                data.item_weights[stretch],
-                weighted,
-                anchors,
-                totals,
-                sums,
-                products,
-            )
-        distinct, mass, squared_mass = totals
+            costs[lane] -= weights @ log_densities
+            rows = (data.rows[stretch], weights, data.item_weights[stretch])
+            _add_moments(*rows, weighted, anchors, totals[lane], sums[lane], products[lane])
+
+        self.visit_rows(k, add)
+        distinct, mass, squared_mass = totals[0] + totals[1]
         divisor = np.where(mass > 0, mass, 1)[:, None]
-        offsets = sums / divisor
-        squares = offsets[:, None] * (offsets[:, :, None] if self.widths.matrices else offsets[:, None])
-        return _Moments(cost, distinct, mass, squared_mass, offsets, products / divisor[:, None] - squares)
+        offsets = (sums[0] + sums[1]) / divisor
+        scatters = products[0] + products[1]
+        if tied:
+            scatters = (scatters - offsets.T * mass @ offsets) / mass.sum()
+        else:
+            scatters /= divisor[:, None]
+            scatters -= offsets[:, None] * (offsets[:, :, None] if self.widths.matrices else offsets[:, None])
+        return _Moments(float(costs[0] + costs[1]), distinct, mass, squared_mass, offsets, scatters)
 
 
 @vector_kernel
@@ -189,11 +212,13 @@ def _add_moments(
     products: Floats,
 ) -> None:
     """Adds to each component's `totals` (distinct rows, mass, squared mass), and to its `sums` and `products`
-    of offsets from its anchor. `weighted` (k, n) holds weight × responsibility."""
+    of offsets from its anchor. `weighted` (k, n) holds weight × responsibility. Tied components share their
+    `products`."""
     n, d = rows.shape
     members = empty(n + 1, np.int64)
-    roots = empty(n)
-    scaled = empty((n, d))
+    # Offsets × √weight wait here for one product: a component's, or if they are tied, those of several.
+    waiting = empty((2 * n, d))
+    count = 0
     product = empty((products.shape[1], d))
     for j in range(len(anchors)):
         parts = weighted[j]
@@ -210,24 +235,24 @@ def _add_moments(
         for i in range(n):
             members[found] = i
             found += parts[i] > _NEGLIGIBLE * weights[i]
-        if not found:
-            continue
+        total = sums[j]
+        summed = products[j % len(products)]
         for m in range(found):
-            i = members[m]
-            root = roots[m] = np.sqrt(parts[i])
-            for c in range(d):
-                scaled[m, c] = root * (rows[i, c] - anchor[c])
-        offset = np.dot(roots[:found], scaled[:found])
-        if len(product) > 1:
-            np.dot(scaled[:found].T, scaled[:found], product)
-        else:
-            for c in range(d):
-                product[0, c] = 0.0
-            for m in range(found):
+            row = rows[members[m]]
+            part = parts[members[m]]
+            if len(product) > 1:
+                root = np.sqrt(part)
                 for c in range(d):
-                    product[0, c] += scaled[m, c] ** 2
-        for c in range(d):
-            sums[j, c] += offset[c]
-        for r in range(len(product)):
-            for c in range(d):
-                products[j, r, c] += product[r, c]
+                    waiting[count, c] = root * (row[c] - anchor[c])
+                    total[c] += part * (row[c] - anchor[c])
+                count += 1
+            else:
+                for c in range(d):
+                    total[c] += part * (row[c] - anchor[c])
+                    summed[0, c] += part * (row[c] - anchor[c]) ** 2
+        if count and (len(products) > 1 or count > n or j == len(anchors) - 1):
+            np.dot(waiting[:count].T, waiting[:count], product)
+            count = 0
+            for r in range(d):
+                for c in range(d):
+                    summed[r, c] += product[r, c]

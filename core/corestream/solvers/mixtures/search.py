@@ -208,8 +208,12 @@ def _assign(em: EM, components: Components, rng: np.random.Generator) -> tuple[I
     draws = rng.random(len(em.data)) * em.data.weights
     labels = np.empty(len(draws), np.int64)
     log_densities = np.empty(len(draws))
-    for stretch, log_densities[stretch], weighted in em.e_step(density):
+
+    def draw(_: int, stretch: slice) -> None:
+        log_densities[stretch], weighted = em.e_step(density, stretch)
         labels[stretch] = (weighted[:-1].cumsum(0) < draws[stretch]).sum(0)
+
+    em.visit_rows(len(components), draw)
     return labels, np.nan_to_num(density.log_peaks[labels] - log_densities).clip(0)
 
 
