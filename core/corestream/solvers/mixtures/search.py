@@ -39,8 +39,12 @@ _PROMISING = 0.03
 # A round succeeds if its gain is above max(_TOLERANCE, _NOISE × the mixture's optimism).
 _NOISE = 0.1
 _MOST_SUCCESSES = 12
-# A mixture with more components than this starts from k-means.
+# A mixture with more components than this starts from k-means, in the metric of half as many.
 _MOST_GROWN = 32
+# So does one with more components × columns than this, in the metric of _FEW_GROWN. Its local optima differ
+# little, so its rounds fall in proportion.
+_SMALL = 8192
+_FEW_GROWN = 4
 # The `power` of `Observations.evened` where items are scarce.
 _EVENING_POWER = 0.75
 
@@ -82,6 +86,9 @@ def _split_and_merge(whole: EM, k: int, patience: int, rng: np.random.Generator)
         # never leaves it. Evener weights bring more rows to bear.
         em = replace(em, data=em.data.evened(_EVENING_POWER))
     grown = k if k <= _MOST_GROWN else _MOST_GROWN // 2
+    if (effort := _SMALL / (k * len(em.widths.floor))) < 1:
+        grown = min(k, _FEW_GROWN)
+        patience = int(patience * effort)
     best = _grow(_sample(em, best, grown, rng), best, grown, rng)
     if grown < k:
         best = _kmeans_start(_sample(em, best, k, rng), best, k, rng)
