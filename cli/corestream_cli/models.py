@@ -23,7 +23,7 @@ from corestream_cli.queries import add_query_argument, query_from, read_json
 from corestream_cli.terminal import print_fields, print_json, print_table, progress, tell, text_of
 
 if TYPE_CHECKING:
-    from corestream import Evaluation
+    from corestream import Evaluation, Progress
     from corestream.queries import Query
 
 # The fields of a reply that get no line of their own.
@@ -104,9 +104,15 @@ def fit(arguments: Arguments) -> None:
     if arguments.output == inputs.STANDARD:
         raise UsageError("-o needs a file; --json prints the model")
     outputs.check_output(arguments.output or inputs.STANDARD)
-    with named_stream(arguments) as stream, progress("Fitting"):
+    with named_stream(arguments) as stream, progress("Fitting") as show:
         request.setdefault("type", "gmm" if stream.settings.kind == "points" else "kmeans")
-        fitted = stream.fit(request, save=arguments.save, by=arguments.by, **range_from(arguments))
+        fitted = stream.fit(
+            request,
+            progress=lambda now: show(0, _stage_text(now)),
+            save=arguments.save,
+            by=arguments.by,
+            **range_from(arguments),
+        )
     if arguments.output:
         model = fitted.model.model_dump(mode="json", exclude_none=True)
         outputs.write(arguments.output, json.dumps(model).encode() + b"\n")
@@ -115,6 +121,12 @@ def fit(arguments: Arguments) -> None:
     _print_result(fitted, fitted.model, stream.settings.labels)
     _print_groups(fitted, arguments.by)
     return tell(*(f"Note: {note}." for note in fitted.notes))
+
+
+def _stage_text(now: "Progress") -> str:
+    if now.total is not None:
+        return f"{now.stage}: {now.done:,} of {now.total:,}"
+    return f"{now.stage}: {now.done:,}" if now.done else now.stage
 
 
 def _print_result(result: "Evaluation", model: "Query", labels: list[str]) -> None:

@@ -33,6 +33,7 @@ from corestream.limits import DEFAULT_TOP
 from corestream.reprs import short_repr
 from corestream.results import Bookmark, Exportable, ModelList, StreamInfo, Update
 from corestream.validation.times import Moment, time_text
+from corestream.work import Watcher
 from corestream_client.bodies import checked_rows, read_coreset
 from corestream_client.deliveries import Delivery
 from corestream_client.errors import Unavailable
@@ -41,6 +42,7 @@ from corestream_client.exports import mapped, whole_or_not_at_all
 from corestream_client.links import StreamLink, path_step
 from corestream_client.predictions import model_path, predict
 from corestream_client.producers import release_ticket, take_ticket
+from corestream_client.progress import ask_with_progress
 from corestream_client.runtimes import Asyncio, Facade, blocking, finish
 from corestream_client.session import JSON, Buffer, Call, Model, Session, json_body
 from corestream_client.writers import AsyncWriter, Writer
@@ -249,6 +251,7 @@ class AsyncRemoteStream:
         until: Moment = None,
         where: Filter = None,
         by: str | None = None,
+        progress: Watcher | None = None,
     ) -> "Fitted":
         """Fits a model to the stream, and returns it with its cost. Cancelling the task ends the fit.
 
@@ -260,6 +263,7 @@ class AsyncRemoteStream:
             until: The end of that range. A read covers every bucket that overlaps the range.
             where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
             by: A tag. The reply then has `groups`, one for each of its values.
+            progress: Called with a `Progress` as the fit goes on.
         """
         from corestream.queries import Fitted, parse_fit
         from corestream.queries.references import saved_name
@@ -271,8 +275,8 @@ class AsyncRemoteStream:
         path = f"{self._path}/fit"
         call = Call("POST", path, parameters, body=body, timeout=_FIT_TIMEOUT, conflict=EmptyStream)
         if stop is None:
-            return await self._link.ask(call, Fitted)
-        fitting = asyncio.ensure_future(self._link.ask(call, Fitted))
+            return await ask_with_progress(self._link, call, Fitted, progress)
+        fitting = asyncio.ensure_future(ask_with_progress(self._link, call, Fitted, progress))
         try:
             while not stop.is_set():
                 if (await asyncio.wait([fitting], timeout=_STOP_POLL_SECONDS))[0]:
@@ -532,6 +536,7 @@ class RemoteStream(Facade[AsyncRemoteStream]):
         until: Moment = None,
         where: Filter = None,
         by: str | None = None,
+        progress: Watcher | None = None,
     ) -> "Fitted":
         """Fits a model to the stream, and returns it with its cost.
 
@@ -543,15 +548,17 @@ class RemoteStream(Facade[AsyncRemoteStream]):
             until: The end of that range. A read covers every bucket that overlaps the range.
             where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
             by: A tag. The reply then has `groups`, one for each of its values.
+            progress: Called with a `Progress` as the fit goes on.
         """
+        options: dict[str, Any] = {"save": save, "since": since, "until": until, "where": where, "by": by}
         if stop is None:
-            return finish(self._inner.fit(request, save=save, since=since, until=until, where=where, by=by))
+            return finish(self._inner.fit(request, progress=progress, **options))
 
         async def stoppable() -> "Fitted":
             link = self._inner._link
             async with aclosing(Session(link.session.options, Asyncio)) as session:
                 twin = AsyncRemoteStream(StreamLink(session, link.name, link.settings, link.identity))
-                return await twin.fit(request, stop, save=save, since=since, until=until, where=where, by=by)
+                return await twin.fit(request, stop, progress=progress, **options)
 
         # A blocking read cannot be cancelled. The loop gets a thread, as this one may be running a loop.
         with ThreadPoolExecutor(1) as pool:

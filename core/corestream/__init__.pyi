@@ -37,5 +37,6 @@ from .scikit_learn import to_sklearn as to_sklearn
 from .settings import Settings as Settings
 from .settings import Window as Window
 from .stream import Stream as Stream
+from .work import Progress as Progress
 
 __version__: str

@@ -58,6 +58,7 @@ from corestream.trees.transaction import Change
 from corestream.trees.windows import kept_span, span_of
 from corestream.validation.names import checked_name
 from corestream.validation.times import Moment
+from corestream.work import Watcher, watched_by
 
 Clock = Callable[[], float]
 _Pickled = tuple[bytes, bytes, dict[str, bytes], list[bytes], Clock]
@@ -370,6 +371,7 @@ class Stream:
         until: Moment = None,
         where: Filter = None,
         by: str | None = None,
+        progress: Watcher | None = None,
     ) -> Fitted:
         """Fits a model to the stream, and returns it with its cost. Other threads may add batches meanwhile.
 
@@ -382,11 +384,13 @@ class Stream:
             until: The end of that range. A read covers every bucket that overlaps the range.
             where: Only the items whose tags match, such as `{"carrier": ["UA", "DL"], "origin": "JFK"}`.
             by: A tag. The reply then has `groups`, one for each of its values.
+            progress: Called with a `Progress` as the fit goes on.
         """
         if save is not None:
             checked_name("model", save)
         snapshot = self.snapshot(since=since, until=until, where=where)
-        fitted = snapshot.fit(request, stop, by)
+        with watched_by(progress):
+            fitted = snapshot.fit(request, stop, by)
         if save is not None:
             self.apply(save_for(model_record(save, fitted.model, snapshot, self._clock())))
         return fitted

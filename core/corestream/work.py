@@ -1,7 +1,7 @@
 """Limits on the work of queries and fits, and the hooks by which a scheduler controls a computation."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from corestream.errors import Stopped, TooLarge
 # Work is counted, not timed, so that a result does not depend on the machine or its load.
 SECONDS_PER_WORK = 0.5e-9  # Roughly, of one core.
 MAX_FIT_WORK = 1e11
+# With more centres than this, a fit's limit grows in proportion.
+CENTERS_PER_FIT_WORK = 500
 MAX_QUERY_WORK = 5e11
 
 
@@ -65,6 +67,35 @@ def reserve(demand: Demand) -> None:
     """
     if (supervisor := _supervisor.get()) is not None:
         supervisor.reserve(demand)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a fit is: `done` steps of its `stage`, of a `total` that may not be known."""
+
+    stage: str
+    done: int = 0
+    total: int | None = None
+
+
+Watcher = Callable[[Progress], object]
+
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watched_by(watcher: Watcher | None) -> Iterator[None]:
+    """Sends the calls of `report` to the watcher. None hides them, as for a search within a stage."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+def report(stage: str, done: int = 0, total: int | None = None) -> None:
+    if (watcher := _watcher.get()) is not None:
+        watcher(Progress(stage, done, total))
 
 
 def require_work(task: str, operations: float, limit: float, remedy: str) -> None:

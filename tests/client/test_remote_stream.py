@@ -274,6 +274,27 @@ def test_setting_stop_ends_a_fit(client, name):
         stream.fit({"type": "kmeans", "k": 1000, "n_init": 100, "tol": 0}, stop)
 
 
+def test_a_watched_fit_reports_its_stages_and_gives_the_same_reply(client, name):
+    request = {"type": "kmeans", "k": 60, "n_init": 40}
+    rows = np.random.default_rng(0).normal(size=(3000, 3))
+    replies = []
+    for stream in (Stream(dim=3), client.create(name, dim=3)):
+        stream.add(rows, ids=[f"a\u2028{number}" for number in range(len(rows))])
+        seen = []
+        replies.append(stream.fit(request, progress=seen.append).model_dump())
+        assert any(now.stage == "starts" and 0 <= now.done < now.total == 40 for now in seen)
+    assert replies[0] == replies[1]
+
+
+def test_a_watched_fit_is_refused_and_stopped_as_any_other(client, name):
+    stream, stop = client.create(name, dim=3), threading.Event()
+    with pytest.raises(EmptyStream):
+        stream.fit({"type": "kmeans"}, progress=print)
+    stream.add(ROWS)
+    with pytest.raises(Stopped):
+        stream.fit({"type": "kmeans", "k": 500, "n_init": 100}, stop, progress=lambda _: stop.set())
+
+
 def test_watch_gives_each_version_and_ends_with_the_stream(client, name):
     stream = client.create(name, dim=3)
     updates = stream.watch()

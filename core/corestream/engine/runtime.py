@@ -4,13 +4,14 @@ from corestream.cache import Cache, Scope
 from corestream.machine import share_cores_among, usable_cores, usable_memory
 from corestream.numerics.threads import parallelism
 from corestream.warmup import warm_up
-from corestream.work import SECONDS_PER_WORK, Demand, checkpoint, reserve, supervised_by
+from corestream.work import SECONDS_PER_WORK, Demand, Watcher, checkpoint, reserve, supervised_by, watched_by
 
 __all__ = [
     "SECONDS_PER_WORK",
     "Cache",
     "Demand",
     "Scope",
+    "Watcher",
     "checkpoint",
     "parallelism",
     "reserve",
@@ -19,4 +20,5 @@ __all__ = [
     "usable_cores",
     "usable_memory",
     "warm_up",
+    "watched_by",
 ]

@@ -48,7 +48,7 @@ class Points:
         return statistics_of(items.values, items.weights, self._covariance)
 
     def nearest(self, values: Reals, centers: Floats) -> tuple[Ints, Floats]:
-        return nearest_centers(widened(values), centers)
+        return nearest_centers(values, centers)
 
     def cover(self, items: Items, regions: int = LEAF_REGIONS) -> Cover:
         return cover_of_points(items, regions)

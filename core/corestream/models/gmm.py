@@ -104,7 +104,7 @@ class MixtureQuery(SumQuery):
         """(n, k): the chance that each row came from each component. If all overflow, their weights."""
         _, checked = self._prepare(items, settings, sets)
         with serial_blas():
-            responsibilities = self.density().responsibilities(checked.widened().values, checked.weights)[1].T
+            responsibilities = self.density().responsibilities(checked.values, checked.weights)[1].T
         return np.where(np.isnan(responsibilities), self.weights, responsibilities)
 
     def served_by_group(self, retained: Retained, grouping: Grouping, costs: list[Costs]) -> Floats:

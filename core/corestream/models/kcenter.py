@@ -23,7 +23,7 @@ from corestream.queries.fit import Fit, SearchResult, too_few_items
 from corestream.queries.groups import Grouping, Sums
 from corestream.results import Evaluation
 from corestream.solvers.job import Job
-from corestream.solvers.kcenter import KCenter, distinct_items
+from corestream.solvers.kcenter import KCenter, items_to_cover, useful_rounds
 from corestream.trees.retained import Retained
 from corestream.validation.schema import Finite
 
@@ -150,14 +150,15 @@ class KCenterFit(Fit):
                     center_array("fixed", self.fixed, job.retained.scheme), self.colors, kind.geometry
                 )
             ]
-        items = distinct_items(job)
+        rounds = useful_rounds(self.n_init, job.k, kind.geometry.dim, self.outliers)
+        items = items_to_cover(job, distinct=rounds > 0)
         given = len(self.fixed or [])
         count = given + min(job.k, len(items))
         check_query_size("the model", count * kind.geometry.dim)
-        job.work.require(count * items.values.size, "lower k")
+        job.work.require(len(items) * kind.geometry.distance_work(count), "lower k")
         on_items = self.on_items and holds_points(job.retained.scheme.settings)
         search = KCenter(job, items, kind.geometry.flats(items.values), self.outliers, on_items)
-        picks, radius = (search.with_fixed(fixed[0]) if fixed else search).solve(self.n_init)
+        picks, radius = (search.with_fixed(fixed[0]) if fixed else search).solve(rounds)
 
         sites = joined_sites([*fixed, picks.sites])
         model = KCenterQuery(**center_fields(sites, kind.geometry))

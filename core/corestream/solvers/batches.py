@@ -15,7 +15,7 @@ from corestream.geometry.flats import Flats, Geometry, Nearest, Sites, sites_at
 from corestream.geometry.lloyd import center_moves
 from corestream.geometry.losses import Loss
 from corestream.numerics.threads import together
-from corestream.work import Work
+from corestream.work import Work, report
 
 _STEPS = 28
 # No centre is relocated in this many last steps.
@@ -73,6 +73,7 @@ def step_on_batches(
     for step, rows in enumerate(_batches(sensitivity, size, rng)):
         if work.spent > work.limit * 2 / 3:  # A third is left for the steps on all the items.
             break
+        report("steps on batches", step, _STEPS)
         work.spend(size * flats.geometry.distance_work(k + 8))
         first, second = together(
             [partial(_pull, flats, weights, half, sites, loss) for half in np.array_split(rows, 2)]

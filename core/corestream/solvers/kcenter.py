@@ -12,6 +12,7 @@ from corestream.numerics.repeats import distinct_rows
 from corestream.numerics.sampling import draw_rows, sample_along, shares
 from corestream.solvers.covering import TRIES, swap_until_covered
 from corestream.solvers.job import Job
+from corestream.work import report
 
 # Each round adds to its targets a cover of the outermost items: max(_OUTER, _OUTER_PER_CENTER × k) of them.
 _OUTER = 1024
@@ -31,10 +32,22 @@ _POOL = 1024
 _MEASURED_AT_ONCE = 4e8
 
 
-def distinct_items(job: Job) -> Items:
-    """The samples' items, and with weight 0 the covers' items, which are the outermost of the stream."""
+def useful_rounds(wanted: int, k: int, dim: int, outlier_weight: float) -> int:
+    """How many of the `wanted` rounds of swaps are worth making. Only swaps can leave outliers out."""
+    if outlier_weight:
+        return wanted
+    return int(wanted * min(_SMALL / (k * dim), 1)) if 2 * k <= _MOST_TARGETS else 0
+
+
+def items_to_cover(job: Job, distinct: bool) -> Items:
+    """The samples' items, and with weight 0 the covers' items, which are the outermost of the stream.
+
+    Swaps need them `distinct`, or copies would crowd their targets.
+    """
     covers = [node.cover.items for node in job.retained.nodes if not node.exact]
     items = joined([job.items, *(replace(cover, weights=np.zeros(len(cover))) for cover in covers)])
+    if not distinct:
+        return items
     firsts, groups = distinct_rows(items.values.reshape(len(items), -1))
     return replace(items.take(firsts), weights=sums_by(groups, items.weights))
 
@@ -74,11 +87,6 @@ class KCenter:
         best = picks
         least = np.inf
         targets = np.empty(0, np.int64)
-        k = self.job.k
-        if not self.outlier_weight:  # Only swaps can leave outliers out.
-            rounds = (
-                int(rounds * min(_SMALL / (k * self.flats.geometry.dim), 1)) if 2 * k <= _MOST_TARGETS else 0
-            )
         for left in range(rounds, -1, -1):
             squared = _radius(nearest.squared, self.items.weights, self.outlier_weight)
             if squared < least:
@@ -86,6 +94,7 @@ class KCenter:
                 least = squared
             if not left or not least or self.job.work.spent > 0.8 * self.job.work.limit:
                 break
+            report("rounds of swaps", rounds - left, rounds)
             targets, weights = self._targets(targets, nearest)
             picks = self._swap_centers(picks, self._candidates(picks, nearest, targets), targets, weights)
             nearest = self._nearest(picks.sites)
@@ -124,6 +133,7 @@ class KCenter:
         squared = nearest.squared
         count = 0
         while count < self.job.k and squared.max() > 0:
+            report("farthest first", count, self.job.k)
             if not np.isfinite(squared).all():
                 # The shortest set goes first, since on a coloured stream its colours serve every set.
                 batch = self._centers_on(np.array([self.flats.lengths.argmin()]))

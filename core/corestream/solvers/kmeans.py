@@ -18,13 +18,16 @@ from corestream.geometry.losses import Loss
 from corestream.numerics.sampling import sample_along, shares, shares_within
 from corestream.solvers.batches import step_on_batches
 from corestream.solvers.job import typical_ceiling
-from corestream.work import Work
+from corestream.work import Work, report, watched_by
 
 MAX_STEPS = 300
 TOLERANCE = 1e-6
 
-# Up to this many centres × columns, the search is whole. Past it, starts and swaps fall in proportion.
-_SMALL = 1024
+# The search is whole up to min(_FEW_CENTERS + (_WIDE / columns)², _MANY_CENTERS) centres. Past that, its
+# effort falls in proportion.
+_FEW_CENTERS = 2
+_MANY_CENTERS = 512
+_WIDE = 256
 # The default tolerance is (centres × columns / _LARGE)², from TOLERANCE to _LOOSEST.
 _LARGE = 2**19
 _LOOSEST = 0.05
@@ -33,9 +36,9 @@ _SAMPLE = 4096
 _AMPLE_SAMPLE = 16_384
 _SAMPLE_PER_CENTER = 16
 _LEAST_PER_CENTER = 4
-# Past _SMALL, the rough clusters that guide sampling are as few as this.
+# With less effort, the rough clusters that guide sampling are fewer, down to this many.
 _PILOT_CENTERS = 16
-# Past _SMALL, a swap moves up to this share of the centres.
+# With less effort, a swap moves up to this share of the centres.
 _SWAPPED_AT_ONCE = 1 / 32
 # The most distances in one table.
 _TABLE = 2**22
@@ -103,6 +106,7 @@ class KMeans:
                 for sites in finalists
             ]
         loose = min(max((k * self.flats.geometry.dim / _LARGE) ** 2, TOLERANCE), _LOOSEST)
+        report("steps on all items")
         if len(finalists) > 1:
             compared = (
                 self.descend(sites, _SEARCH_STEPS, max(_SEARCH_TOLERANCE, loose)) for sites in finalists
@@ -121,7 +125,7 @@ class KMeans:
 
     def effort(self, k: int) -> float:
         """The share of the starts and swaps that is worth making, up to 1."""
-        return min(_SMALL / (k * self.flats.geometry.dim), 1)
+        return min(min(_FEW_CENTERS + (_WIDE / self.flats.geometry.dim) ** 2, _MANY_CENTERS) / k, 1)
 
     def move(self, solution: Solution, weights: Floats) -> tuple[Sites, float]:
         """One of Lloyd's moves under these weights, and about what it gains in squared distances."""
@@ -137,11 +141,19 @@ class KMeans:
         found = list[Solution]()
         # A third of the work is left for swaps, and a third for the steps on all the items.
         while len(found) < starts and not (found and self.work.spent > self.work.limit / 3):
-            found.append(self.descend(self._seed(k, rng), _SEARCH_STEPS, _SEARCH_TOLERANCE))
+            report("starts", len(found), starts)
+            with watched_by(None):
+                found.append(self.descend(self._seed(k, rng), _SEARCH_STEPS, _SEARCH_TOLERANCE))
         best = sorted(found, key=_cost)[: math.ceil(_FINALISTS * self.effort(k))]
-        finalists = [self._swap_centers(start, rng) for start in best]
+        finalists = list[Solution]()
+        for start in best:
+            report("swaps", len(finalists), len(best))
+            with watched_by(None):
+                finalists.append(self._swap_centers(start, rng))
         if self.flats.geometry.lines:
-            finalists.append(self._start_at_crossings(min(finalists, key=_cost), rng))
+            report("crossings")
+            with watched_by(None):
+                finalists.append(self._start_at_crossings(min(finalists, key=_cost), rng))
         return [finalist.sites for finalist in finalists]
 
     def descend(self, sites: Sites, steps: int, tolerance: float = 0.0) -> Solution:
@@ -155,9 +167,10 @@ class KMeans:
         best = current = start
         ceiling = self._ceiling(start)
         stages = self._stages(min(best.cost, ceiling) / float(self.weights.sum()))
-        for _ in range(steps):
+        for step in range(steps):
             if not (best.cost and stages) or self.work.exhausted:
                 break
+            report("steps on all items", step)
             before = stages[0](current.nearest.squared)
             sites, nearest = _relocate_empty(current, self.flats.geometry)
             pull = self.weights * stages[0].influence(nearest.squared)
@@ -190,7 +203,7 @@ class KMeans:
     def _importance(self, k: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
         """An order that keeps like items together, and each item's sensitivity: a third by weight, a third by
         cost, and a third evenly from rough clusters."""
-        rough = min(k, max(_PILOT_CENTERS, _SMALL // self.flats.geometry.dim))
+        rough = min(k, max(_PILOT_CENTERS, round(k * self.effort(k))))
         nearest = self._assign(pilot_centers(self.flats, self.weights, rough, rng)).nearest
         in_cell = shares_within(nearest.labels, self.weights)
         sensitivity = (
@@ -229,6 +242,7 @@ class KMeans:
         found, costs = ([start.sites], self.loss(start.nearest.squared)) if start else ([], None)
         share = 1 - self.effort(k)  # Of the centres so far, that a round adds.
         while (count := sum(map(len, found))) < k and (costs is None or costs.any()):
+            report("first centres", count, k)
             sites, costs = self._additions(costs, min(max(round(share * count), 1), k - count), rng)
             found.append(sites)
         return joined_sites(found)

@@ -11,9 +11,9 @@ from corestream_service.routes.common import Name, stream_router
 
 router = stream_router("Read")
 
-_MEDIA_TYPE = "text/event-stream"
+EVENT_STREAM = "text/event-stream"
 # The second keeps nginx from holding events back.
-_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+EVENT_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 
 async def _listener(
@@ -31,7 +31,7 @@ async def _listener(
 @router.get(
     "/{name}/events",
     response_class=StreamingResponse,
-    responses={200: {"content": {_MEDIA_TYPE: {"example": 'data: {"version":1,"count":6}\nid: 1\n\n'}}}},
+    responses={200: {"content": {EVENT_STREAM: {"example": 'data: {"version":1,"count":6}\nid: 1\n\n'}}}},
 )
 async def get_events(
     listener: Annotated[Listener, Depends(_listener)],
@@ -41,4 +41,4 @@ async def get_events(
     ] = None,
 ) -> Response:
     """The current `version` and `count`, then those of each new version."""
-    return StreamingResponse(listener.chunks(limit), headers=_HEADERS, media_type=_MEDIA_TYPE)
+    return StreamingResponse(listener.chunks(limit), headers=EVENT_HEADERS, media_type=EVENT_STREAM)

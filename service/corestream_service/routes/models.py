@@ -1,6 +1,7 @@
 """Evaluating a model on a stream, and fitting one."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 from fastapi import Query, Request, Response
@@ -19,12 +20,14 @@ from corestream.engine.reads import (
     View,
     parse_fit,
 )
-from corestream.engine.runtime import reserve
+from corestream.engine.runtime import Watcher, reserve, watched_by
 from corestream.engine.validation import checked_name
 from corestream.results import Reply
 from corestream_service.context import context_of
 from corestream_service.routes.answers import answer_to
 from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router
+from corestream_service.routes.events import EVENT_STREAM
+from corestream_service.routes.progress import reply_with_progress
 from corestream_service.routes.queries import QUERY_BODY, QUERY_EXAMPLES, QUERY_SCHEMA, read_query, scan
 from corestream_service.routes.ranges import By, Since, Terms, Until, where_of
 from corestream_service.routes.saved_models import save_with_scores
@@ -83,7 +86,12 @@ async def _evaluate(
     )
 
 
-@router.post("/{name}/fit", response_model=Fitted, openapi_extra=request_body(schema_of(AnyFit), _FITS))
+@router.post(
+    "/{name}/fit",
+    response_model=Fitted,
+    responses={200: {"content": {EVENT_STREAM: {}}}},
+    openapi_extra=request_body(schema_of(AnyFit), _FITS),
+)
 async def fit(
     request: Request,
     name: Name,
@@ -95,7 +103,8 @@ async def fit(
 ) -> Response:
     """The best of several starts, with its cost. Evaluate takes the `model` as it is.
 
-    The fit stops if the connection closes.
+    The fit stops if the connection closes. With `Accept: text/event-stream`, `progress` events come first,
+    and then a `result` or an `error`.
     """
     context = context_of(request)
     if save is not None:
@@ -115,17 +124,25 @@ async def fit(
     wanted = await while_connected(
         request, context.pools.reads.run(context.trees.with_saved_models, state, parse)
     )
-    question = Question(
-        key=("fit", digest, by, state.head.saved),  # `init` may have named a saved model.
-        compute=lambda view: json_bytes(view.snapshot().fit(wanted, by=by)),
-        demand=lambda size: size.fit(wanted),
-    ).narrowed(matching)
     span = state.span(since, until)
-    with context.budget.holding(int(parsing.memory)):
-        fitted = (await answer_to(request, state, span, question)).body
-    if save is not None:
-        values = demands.values_in(len(fitted))
-        await save_with_scores(
-            request, state, save, lambda: from_json(fitted)["model"], values, span, matching
-        )
-    return json_response(fitted)
+
+    def compute(watcher: Watcher, view: View) -> bytes:
+        with watched_by(watcher):
+            return json_bytes(view.snapshot().fit(wanted, by=by))
+
+    async def answer(watcher: Watcher) -> bytes:
+        question = Question(
+            key=("fit", digest, by, state.head.saved),  # `init` may have named a saved model.
+            compute=partial(compute, watcher),
+            demand=lambda size: size.fit(wanted),
+        ).narrowed(matching)
+        with context.budget.holding(int(parsing.memory)):
+            fitted = (await answer_to(request, state, span, question)).body
+        if save is not None:
+            values = demands.values_in(len(fitted))
+            await save_with_scores(
+                request, state, save, lambda: from_json(fitted)["model"], values, span, matching
+            )
+        return fitted
+
+    return await reply_with_progress(request, answer)

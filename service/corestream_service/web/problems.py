@@ -139,3 +139,12 @@ HANDLERS: dict[Any, Any] = {
     ClientDisconnect: _hung_up,
     Exception: _unexpected,
 }
+
+
+async def problem_for(request: Request, error: BaseException) -> Response:
+    """The problem for an error that comes after the reply has begun."""
+    handler = next((HANDLERS[sort] for sort in type(error).__mro__ if sort in HANDLERS), _unexpected)
+    if handler is _unexpected:
+        log.error("A request failed", exc_info=error)
+    response: Response = await handler(request, error)
+    return response

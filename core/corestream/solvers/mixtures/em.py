@@ -13,7 +13,7 @@ from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.threads import together
 from corestream.solvers.mixtures.evidence import Observations
 from corestream.solvers.mixtures.widths import Widths, blend
-from corestream.work import Work
+from corestream.work import Work, report
 
 _BLOCK = 128
 # Responsibilities are computed this many at a time, so that they stay in the cache.
@@ -100,12 +100,15 @@ class EM:
         blur = (whiteners**2).sum(1) @ self.widths.row_variances / 2
         return replace(density, log_peaks=density.log_peaks - blur)
 
-    def run(self, start: Components | Mixture, steps: int, tolerance: float) -> Run:
-        """At least one step, until one gains less than `tolerance` nats per unit of weight."""
+    def run(self, start: Components | Mixture, steps: int, tolerance: float, stage: str = "") -> Run:
+        """At least one step, until one gains less than `tolerance` nats per unit of weight. With a `stage`,
+        they are reported as progress."""
         run = self._step(start if isinstance(start, Mixture) else self.density(start))
-        for _ in range(steps - 1):
+        for step in range(1, steps):
             if self.work.exhausted:
                 break
+            if stage:
+                report(stage, step)
             last = run
             run = self._step(self.density(run.components))
             if abs(last.cost - run.cost) < tolerance:

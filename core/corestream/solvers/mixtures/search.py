@@ -19,6 +19,7 @@ from corestream.solvers.kmeans import best_centers
 from corestream.solvers.mixtures.em import EM, Components, Run
 from corestream.solvers.mixtures.splits import propose_splits
 from corestream.solvers.mixtures.widths import pooled
+from corestream.work import report
 
 # A sample has this many rows for each parameter, from _LEAST_ROWS to _AMPLE_ROWS, and at least
 # _ROWS_PER_COMPONENT × k.
@@ -93,9 +94,10 @@ def _split_and_merge(whole: EM, k: int, patience: int, rng: np.random.Generator)
     if grown < k:
         best = _kmeans_start(_sample(em, best, k, rng), best, k, rng)
     failures = 0
-    for _ in range(_MOST_SUCCESSES + patience):
+    for number in range(_MOST_SUCCESSES + patience):
         if failures >= patience or len(best) == 1 or em.work.exhausted:
             break
+        report("rounds of splits and merges", number)
         sample = _sample(em, best, k, rng)
         incumbent = _settle(sample, _grow(sample, best, k, rng))
         challenger = _exchange(sample, incumbent.components, rng)
@@ -116,6 +118,7 @@ def _grow(em: EM, components: Components, k: int, rng: np.random.Generator) -> C
     """Splits until there are k components, or none has two rows."""
     newest = len(components)
     while (count := len(components)) < k:
+        report("components", count, k)
         # Each round adds at least a sixth, which keeps the number of rounds logarithmic in k.
         least = min(max(1, count // 6), k - count)
         # The newest components come last. The others had no split that gained, so they are tried second.

@@ -58,11 +58,11 @@ class MixtureSolver:
     def solve(self, start: Start | Mixture, steps: int, tolerance: float, work: Work) -> Solution:
         em = EM(self._data, self._widths, work)
         if isinstance(start, Mixture):
-            run = em.run(start, steps, tolerance)
+            run = em.run(start, steps, tolerance, "steps of EM")
         else:
             # Each k has its own random numbers, so its model does not depend on which others are tried.
             rng = np.random.default_rng([start.seed, start.k])
-            run = em.run(search(em, start.k, start.patience, rng), steps, tolerance)
+            run = em.run(search(em, start.k, start.patience, rng), steps, tolerance, "steps of EM")
         components = self._for_whole_stream(em, run.components)
         searched = isinstance(start, Start) and len(components) > 1
         unsampled = max(1 - self.effective_items / self._retained.head.count, 0)
