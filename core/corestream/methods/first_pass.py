@@ -1,7 +1,8 @@
 """`cells` for wide points: one scan of the rows gives both a node's sample and its cover.
 
-In hundreds of columns, cells and raking take out little variance, and cost many times as much as the scan.
-What matters there is to keep many rows of nearly equal weight, and to lose no odd one.
+In hundreds of columns, a projection, a pilot mixture and moments for each cell cost many times as much as
+the scan, and gain less than more rows do. What matters there is to keep many rows of nearly equal weight,
+and to lose no odd one.
 """
 
 import math
@@ -25,6 +26,7 @@ from corestream.kinds import Kind, holds_points
 from corestream.kinds.points import cover_of_points
 from corestream.methods.protection import protection_for
 from corestream.numerics.ordering import sort_by_label
+from corestream.numerics.raking import rake
 from corestream.numerics.repeats import without_repeats
 from corestream.numerics.sampling import LEAST_SHARE, Sample, normalized_weights, shares, shares_within
 from corestream.numerics.scan import (
@@ -52,6 +54,8 @@ CELL_TERM = 1 / 8
 _STRAY_QUANTILE = 0.9
 _STRAY_FACTOR = 1.2
 _STRAY_BALLS = 48
+# A sample is raked if it has this many rows for each feature.
+_ROWS_PER_FEATURE = 8
 # Copies of this many numbers are worth a task of their own.
 _COPY_NUMBERS = 2**20
 
@@ -111,7 +115,7 @@ def _sample(
     if len(rows) <= size:
         return Sample(rows, weights.copy(), np.ones(len(rows)))
 
-    scan = scan.take(rows)
+    scan = scan if len(rows) == len(items) else scan.take(rows)
     share = np.maximum(shares(weights), LEAST_SHARE)
     parts = np.repeat(np.arange(len(scans)), list(map(len, values)))[rows]
     strata = parts * len(pilot.centers) + scan.labels
@@ -119,7 +123,7 @@ def _sample(
     order = by_distance[sort_by_label(strata[by_distance], strata.max() + 1)[0]]
     protection = protection_for(take_tags(items.tags, rows), share, size)
     sample = protection.sample_along(order, _sensitivities(pilot, scan, share, size), share, size, rng)
-    factors = normalized_weights(sample) / share[sample.rows]
+    factors = normalized_weights(_raked(sample, pilot, scan, share)) / share[sample.rows]
     kept = np.maximum(weights[sample.rows] * factors, math.ulp(0))
     return Sample(rows[sample.rows], kept, sample.probabilities)
 
@@ -134,6 +138,28 @@ def _sensitivities(pilot: Pilot, scan: Scan, share: Floats, size: int) -> Floats
     sensitivity = share + shares(costs) + CELL_TERM * shares(shares_within(scan.labels, share))
     sensitivity[odd] = sensitivity.sum()
     return sensitivity
+
+
+def _raked(sample: Sample, pilot: Pilot, scan: Scan, share: Floats) -> Sample:
+    """Matches the sums of what the scan measured, over the rows that were left to chance."""
+    uncertain = sample.probabilities < 1
+    rows = sample.rows[uncertain]
+    # With `own`, the squared distance also gives the squared length.
+    halved_norms = (pilot.centers**2).sum(1) / 2
+    own = scan.products[np.arange(len(share)), scan.labels] - halved_norms[scan.labels]
+    features = np.column_stack([np.ones(len(share)), scan.squared, own, scan.products])
+    if len(rows) < _ROWS_PER_FEATURE * features.shape[1]:
+        return sample
+    share = share.copy()
+    share[sample.rows[~uncertain]] = 0
+    means = shares(share) @ features
+    centered = features[rows]
+    centered[:, 1:] -= means[1:]
+    totals = np.r_[share.sum(), np.zeros(len(means) - 1)]
+    weights = sample.weights.copy()
+    ridge = len(means) / len(rows)
+    weights[uncertain] = rake(weights[uncertain], sample.probabilities[uncertain], centered, totals, ridge)
+    return replace(sample, weights=weights)
 
 
 def _cover(items: Items, pilot: Pilot, scan: Scan) -> Cover:

@@ -13,7 +13,7 @@ import numpy as np
 from corestream.arrays import Floats, Floats32, Ints, Reals, in_either_precision, widened
 from corestream.numerics.allocation import empty
 from corestream.numerics.compiled import inlined, vector_kernel
-from corestream.numerics.threads import together
+from corestream.numerics.threads import even_slices, together
 
 # Squared distances, in the pilot's unit, stop here.
 FAR = 1e30
@@ -56,12 +56,16 @@ class Scan:
     """The squared distance to that centre, summed from differences."""
     fourth_powers: Floats
     """Σ (coordinate / its standard deviation)⁴, which is large if any one column is odd."""
+    products: Floats32
+    """(n, m) the inner product with each centre. It is 0 for a row that is FAR."""
 
-    def take(self, rows: Ints) -> "Scan":
-        return Scan(self.labels[rows], self.squared[rows], self.fourth_powers[rows])
+    def take(self, rows: Ints | slice) -> "Scan":
+        return Scan(*(array[rows] for array in vars(self).values()))
 
 
 def joined_scans(scans: Sequence[Scan]) -> Scan:
+    if len(scans) == 1:
+        return scans[0]
     return Scan(*(np.concatenate(arrays) for arrays in zip(*(vars(s).values() for s in scans), strict=True)))
 
 
@@ -97,16 +101,21 @@ def fit_pilot(subsample: Reals) -> Pilot:
 
 def scan_rows(pilot: Pilot, parts: Sequence[Reals]) -> list[Scan]:
     """The scan of each array of rows. All are cut into tasks of fixed size, which run side by side."""
-    step = max(_TASK_NUMBERS // len(pilot.origin), 1)
     columns = np.ascontiguousarray(pilot.centers.T)
     halved_norms = np.einsum("md,md->m", pilot.centers, pilot.centers) / 2
     model = (pilot.origin, 1 / pilot.unit, pilot.inverse_deviations, pilot.centers, columns, halved_norms)
-    scans = [Scan(np.empty(len(rows), np.int64), np.empty(len(rows)), np.empty(len(rows))) for rows in parts]
+    scans = []
     tasks = []
-    for rows, scan in zip(parts, scans, strict=True):
-        for some in (slice(start, start + step) for start in range(0, len(rows), step)):
-            outputs = (scan.labels[some], scan.squared[some], scan.fourth_powers[some])
-            tasks.append(partial(_scan, *in_either_precision(rows[some]), *model, *outputs))
+    for rows in parts:
+        n = len(rows)
+        scan = Scan(
+            np.empty(n, np.int64), np.empty(n), np.empty(n), np.empty((n, len(halved_norms)), np.float32)
+        )
+        scans.append(scan)
+        for some in even_slices(n, max(_TASK_NUMBERS // rows.shape[1], 1)):
+            tasks.append(
+                partial(_scan, *in_either_precision(rows[some]), *model, *vars(scan.take(some)).values())
+            )
     together(tasks)
     return scans
 
@@ -174,22 +183,22 @@ def _scan(
     labels: Ints,
     squared: Floats,
     fourth_powers: Floats,
+    products: Floats32,
 ) -> None:
-    """Fills the last three arrays. `columns` is `centers` transposed."""
+    """Fills the last four arrays. `columns` is `centers` transposed."""
     m, d = centers.shape
     step = max(_BLOCK_NUMBERS // d, 32)
     block = empty((step, d), np.float32)
-    products = empty((step, m), np.float32)
     for start in range(0, len(labels), step):
         count = min(step, len(labels) - start)
         _fill_block(rows64[start : start + count], origin, scale, block)
         _fill_block(rows32[start : start + count], origin, scale, block)
-        np.dot(block[:count], columns, products[:count])
+        np.dot(block[:count], columns, products[start : start + count])
         for i in range(count):
             label = 0
-            best = products[i, 0] - halved_norms[0]
+            best = products[start + i, 0] - halved_norms[0]
             for j in range(1, m):
-                gain = products[i, j] - halved_norms[j]
+                gain = products[start + i, j] - halved_norms[j]
                 label = j if gain > best else label
                 best = gain if gain > best else best
             row, center = block[i], centers[np.uint64(label)]
@@ -200,6 +209,8 @@ def _scan(
                 standardized = row[c] * inverse_deviations[c]
                 square = standardized * standardized
                 fourth += square * square
+            for j in range(0 if total < FAR else m):
+                products[start + i, j] = 0
             labels[start + i] = label
             squared[start + i] = total if total < FAR else FAR
             fourth_powers[start + i] = fourth if fourth < FAR else FAR

@@ -88,12 +88,17 @@ def _offer_to_helper(work: Callable[[], None]) -> Future[None]:
     return future
 
 
+def even_slices(n: int, most: int) -> list[slice]:
+    """Equal parts of n rows, of at most `most` each. There is one part, or an even number."""
+    count = 1 if n <= most else 2 * math.ceil(n / most / 2)
+    return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
+
+
 def in_parts(work: Callable[[slice], T], n: int, most: int) -> list[T]:
-    """`work` on equal parts of n rows, of at most `most` each. There is one part, or an even number."""
+    """`work` on each of the `even_slices`, side by side."""
     if n <= most:
         return [work(slice(0, n))]
-    count = 2 * math.ceil(n / most / 2)
-    return together([partial(work, slice(n * i // count, n * (i + 1) // count)) for i in range(count)])
+    return together([partial(work, some) for some in even_slices(n, most)])
 
 
 def by_halves(work: Callable[[slice, slice, Ints], T], starts: Ints) -> list[T]:
