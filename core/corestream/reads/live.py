@@ -5,9 +5,11 @@ result: it only lets a read start from the last choice that a write has left as 
 """
 
 from collections import deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 
+import numpy as np
 import xxhash
 
 from corestream.cache import Scope
@@ -15,14 +17,31 @@ from corestream.data.items import Items, joined
 from corestream.methods.scheme import Scheme
 from corestream.methods.served import Choice, extended_choice, first_choice, refitted_choice, served_items
 from corestream.numerics.blas import serial_blas
-from corestream.reads.pieces import Piece, Pieces
+from corestream.reads.pieces import Piece, cut_into_pieces
 from corestream.trees.parts import bytes_in_memory
+from corestream.trees.retained import Retained
 from corestream.work import checkpoint
 
 
 @serial_blas()
-def live_coreset(scheme: Scheme, pieces: Pieces, size: int, cache: Scope, reader: Hashable) -> Items:
-    """Reads with the same `reader` follow each other, so each one's chain replaces the last in the cache."""
+def live_coreset(retained: Retained, size: int, cache: Scope, reader: Hashable) -> Items:
+    """Of more than `size` items. Each read's chain replaces that of the last one with the same `reader`."""
+    selection = retained.selection
+    if selection is None:
+        return _follow_chain(retained.scheme, retained.parts, size, cache, reader)
+    # Every write changes the post-stratified weights, so the choices are made under the stored ones.
+    stored = [part.take(np.flatnonzero(selection.where.matches(part))) for part in selection.whole.parts]
+    kept = _follow_chain(retained.scheme, stored, size, cache, (reader, selection.where))
+    indices = np.concatenate([part.indices for part in stored])
+    before, after = (np.concatenate([part.weights for part in parts]) for parts in (stored, retained.parts))
+    order = np.argsort(indices, kind="stable")
+    weights = kept.weights * (after / before)[order[np.searchsorted(indices, kept.indices, sorter=order)]]
+    return replace(kept, weights=weights * (after.sum() / weights.sum()))
+
+
+def _follow_chain(scheme: Scheme, parts: Sequence[Items], size: int, cache: Scope, reader: Hashable) -> Items:
+    """`parts` are the items of each node, and then the raw ones."""
+    pieces = cut_into_pieces(parts[:-1], parts[-1], sliding=scheme.settings.window is not None)
     name = _name(b"", pieces.base)
     key = ("choices", size, name)
     if (last := cache.get(("last choices", size, reader))) not in (None, key):
@@ -35,17 +54,17 @@ def live_coreset(scheme: Scheme, pieces: Pieces, size: int, cache: Scope, reader
     try:
         while waiting and (group := waiting.popleft()):
             checkpoint()
-            parts = [*chain(*group)]
+            piece = [*chain(*group)]
             earlier = choices[name]
-            next_name = _name(name, parts)
-            choice = known.get(next_name) or extended_choice(scheme, earlier, joined(parts), size)
+            next_name = _name(name, piece)
+            choice = known.get(next_name) or extended_choice(scheme, earlier, joined(piece), size)
             if (
                 choice is None and len(group) > 1
             ):  # Piece by piece, so that a new pool outlasts the next write.
-                waiting.extend([piece] for piece in group)
+                waiting.extend([each] for each in group)
                 continue
             name = next_name
-            choices[name] = choice or refitted_choice(scheme, earlier, joined(parts), size)
+            choices[name] = choice or refitted_choice(scheme, earlier, joined(piece), size)
     finally:  # A read that is stopped leaves its work to the next.
         cache.put(key, choices, sum(map(_bytes_of, choices.values())))
     return served_items(choices[name])

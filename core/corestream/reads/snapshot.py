@@ -20,7 +20,6 @@ from corestream.queries import Fitted, parse_fit
 from corestream.queries.groups import check_by
 from corestream.reads.live import live_coreset
 from corestream.reads.narrowing import narrow
-from corestream.reads.pieces import cut_into_pieces
 from corestream.reads.saved_models import SavedModels
 from corestream.reprs import short_repr
 from corestream.results import Coreset, Evaluation, NodeInfo, Summary, TagCount
@@ -79,14 +78,8 @@ class Snapshot(Retained):
     def coreset(self, size: int | None = None) -> Coreset:
         size = checked_size(self.scheme, size)
         is_whole = sum(map(len, self.parts)) <= size
-        if is_whole:
-            kept = self.items()
-        else:
-            sliding = self.scheme.settings.window is not None
-            pieces = cut_into_pieces([node.items for node in self.nodes], self.unreduced, sliding)
-            kept = live_coreset(self.scheme, pieces, size, self.cache, self.reader)
-        kept = kept.take(np.argsort(kept.indices))
-        return coreset_of(self, kept, exact=self.exact and is_whole)
+        kept = self.items() if is_whole else live_coreset(self, size, self.cache, self.reader)
+        return coreset_of(self, kept.take(np.argsort(kept.indices)), exact=self.exact and is_whole)
 
     @serial_blas()
     def summary(self) -> Summary:

@@ -136,6 +136,31 @@ def test_reads_of_two_sizes_and_ranges_each_keep_their_pool(pools):
     assert len(pools) == 5
 
 
+def test_filtered_reads_keep_their_pools_and_their_rows(pools):
+    rng = np.random.default_rng(9)
+    stream = Stream(dim=3, size=100, k=3, tags=["side"])
+    sent = []
+
+    def add(count):
+        sent.append((blobs(rng, count), rng.choice(["a", "b", "c"], count, p=[0.6, 0.3, 0.1])))
+        stream.add(sent[-1][0], tags={"side": sent[-1][1]})
+
+    add(60_000)
+    last = stream.coreset(where={"side": ["b", "c"]})
+    for _ in range(5):
+        add(100)
+        stream.coreset()
+        stream.coreset(where={"side": "a"})
+        coreset = stream.coreset(where={"side": ["b", "c"]})
+        assert np.isin(coreset.indices, last.indices).mean() > 0.9
+        last = coreset
+    assert len(pools) == 3
+    rows, sides = map(np.concatenate, zip(*sent, strict=True))
+    assert coreset.weights.sum() == pytest.approx((sides != "a").sum(), rel=1e-12)
+    found = cost(coreset.points, coreset.weights, rows[:3])
+    assert found == pytest.approx(cost(rows[sides != "a"], 1, rows[:3]), rel=0.05)
+
+
 def test_a_pool_lasts_while_the_stream_grows_by_a_tenth_and_only_the_newest_is_cached(pools):
     rng = np.random.default_rng(4)
     stream = Stream(dim=3, size=100, k=3)
