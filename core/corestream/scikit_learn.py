@@ -15,6 +15,7 @@ def from_sklearn(estimator: Any) -> MixtureQuery | KMeansQuery:
     """The query for a fitted `GaussianMixture`, `KMeans` or `MiniBatchKMeans`."""
     if hasattr(estimator, "cluster_centers_"):
         fields = {"type": "kmeans", "centers": estimator.cluster_centers_}
+        fields["column_scales"] = getattr(estimator, "column_scales_", None)
     elif all(hasattr(estimator, name) for name in ("weights_", "means_", "covariances_")):
         fields = {name: getattr(estimator, f"{name}_") for name in ("weights", "means", "covariances")}
         fields |= {"type": "gmm", "covariance_type": estimator.covariance_type}
@@ -44,6 +45,8 @@ def to_sklearn(model: Query) -> Any:
 def _gaussian_mixture(model: MixtureQuery) -> Any:
     from corestream.sklearn_classes import GaussianMixture
 
+    if model.column_scales is not None and model.covariance_type == "spherical":
+        model = model.rescaled(np.ones(len(model.column_scales)))
     covariance_type = model.covariance_type
     whiteners = model.density().whiteners
     if covariance_type in MATRIX_TYPES:
@@ -72,4 +75,6 @@ def _kmeans(model: KMeansQuery) -> Any:
     estimator = KMeans(len(centers), init=places, n_init=1, max_iter=1).fit(places)
     del estimator.labels_, estimator.inertia_
     estimator.cluster_centers_ = centers
+    if model.column_scales is not None:
+        estimator.column_scales_ = np.array(model.column_scales)
     return estimator.set_params(init=centers, max_iter=KMeans().max_iter)

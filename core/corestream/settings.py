@@ -1,7 +1,7 @@
 """The settings of a stream, which are fixed when it is made."""
 
 from collections import Counter
-from collections.abc import Sized
+from collections.abc import Iterable, Sized
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -195,9 +195,7 @@ class Settings(Model):
         if self.columns is not None:
             if len(self.columns) != self.dim:
                 raise ValueError(f"dim is {self.dim}, but columns has {len(self.columns)} names")
-            name, uses = Counter(name.strip().casefold() for name in self.columns).most_common(1)[0]
-            if uses > 1:
-                raise ValueError(f"columns has {name!r} {uses} times; names must differ in more than case")
+            check_distinct_names(self.columns)
         if self.epsilon is not None and self.size is not None:
             raise ValueError("give size or epsilon, not both: epsilon sets the size")
         if self.epsilon is None and self.delta is not None:
@@ -228,6 +226,13 @@ class Settings(Model):
     def labels(self) -> list[str]:
         """The name of each column, or its position as text."""
         return self.columns or [str(position) for position in range(self.dim)]
+
+
+def check_distinct_names(columns: Iterable[str]) -> None:
+    """For the validators of settings and of models."""
+    for name, uses in Counter(name.strip().casefold() for name in columns).most_common(1):
+        if uses > 1:
+            raise ValueError(f"columns has {name!r} {uses} times; names must differ in more than case")
 
 
 def _has_covariance(kind: object, dim: int, widest: int = DEFAULT_COVARIANCE_DIM) -> bool:

@@ -1,12 +1,13 @@
 """Views of a stored stream, and the queries and fits that they answer."""
 
 from corestream.data.where import Where, checked_where, parse_terms
-from corestream.models.gmm import ClusterRange, MixtureFit
+from corestream.models.gmm import MixtureFit
 from corestream.models.kernel_kmeans import MAX_LANDMARKS, KernelKMeansFit
 from corestream.models.kmeans import KMeansFit
 from corestream.queries import FITS, QUERIES, Fitted, parse_fit
 from corestream.queries.base import AnyQuery, SumQuery
-from corestream.queries.fit import AnyFit, Fit
+from corestream.queries.clusters import MAX_DESCRIBED_NUMBERS
+from corestream.queries.fit import AnyFit, ClusterRange, Fit
 from corestream.queries.predict_inputs import refuse_skipping
 from corestream.queries.predictor import Predictor
 from corestream.queries.references import SavedModel, saved_name
@@ -18,6 +19,7 @@ from corestream.reads.view import View
 
 __all__ = [
     "FITS",
+    "MAX_DESCRIBED_NUMBERS",
     "MAX_LANDMARKS",
     "QUERIES",
     "AnyFit",

@@ -6,14 +6,23 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from corestream.arrays import Floats, Ints, members_by
+from corestream.arrays import Floats, Ints, Reals, members_by
 from corestream.data.items import Items
 from corestream.errors import InvalidInput
-from corestream.geometry.flats import Geometry, Sites, sites_at
+from corestream.geometry.flats import Flats, Geometry, Sites, sites_at
 from corestream.kinds import Kind
 from corestream.limits import MAX_MAGNITUDE, MAX_SET_SIZE, MAX_WEIGHT
 from corestream.methods.scheme import Scheme
-from corestream.queries.base import Centers, Column, CostFunction, Query, center_array, nearest_costs
+from corestream.queries.base import (
+    Centers,
+    Column,
+    CostFunction,
+    Query,
+    center_array,
+    nearest_costs,
+    rescaled_rows,
+)
+from corestream.queries.notes import centers_on_cameras
 from corestream.validation.schema import Finite
 
 # Centres of each distinct weight take a pass of their own, with this much work for each item.
@@ -43,6 +52,44 @@ class CentersQuery(Query):
 
     def work(self, items: int, numbers: int) -> float:
         return super().work(items, numbers) + items * len(set(self.center_weights or ())) * _PASS_WORK
+
+    def rescaled(self, factors: Floats) -> Self:
+        return self.model_copy(update={"centers": rescaled_rows("centers", self.centers, factors)})
+
+    def cluster_points(self, items: Items, members: list[Ints], scheme: Scheme) -> Reals:
+        """A set counts by its point that is nearest to its centre, which for lines lies on one of them."""
+        if items.values.ndim == 2:
+            return items.values
+        flats, elements, centers = self._nearest_elements(items, members, scheme)
+        if not flats.geometry.lines:
+            return items.values[np.arange(len(items)), elements]
+        closest = flats.closest_points(elements, centers)
+        match = self.matched(scheme.settings)[1]
+        return closest if match is None else (closest / match.factors)[:, np.argsort(match.positions)]
+
+    def remarks(self, items: Items, members: list[Ints], scheme: Scheme) -> tuple[str, ...]:
+        if not scheme.kind.geometry.lines:
+            return ()
+        flats, elements, centers = self._nearest_elements(items, members, scheme)
+        starts = flats.rows[np.arange(len(items)), elements, 0]
+        return centers_on_cameras(
+            centers, starts, flats.closest_points(elements, centers), items.weights, members
+        )
+
+    def _nearest_elements(
+        self, items: Items, members: list[Ints], scheme: Scheme
+    ) -> tuple[Flats, Ints, Floats]:
+        """In the model's columns and units: the sets, and for each its nearest element and its centre."""
+        model, match = self.matched(scheme.settings)
+        own = scheme if match is None else match.scheme
+        sites = model.sites(own)
+        flats = own.kind.geometry.flats((items if match is None else match.select(items)).values)
+        elements = np.zeros(len(items), np.int64)
+        centers = np.zeros((len(items), own.settings.dim))
+        for j, rows in enumerate(members):
+            elements[rows] = flats.take(rows).nearest(sites.take(slice(j, j + 1))).elements
+            centers[rows] = sites.points[j]
+        return flats, elements, centers
 
     def table(self, labels: list[str]) -> list[Column]:
         return [*([("colour", self.colors)] if self.colors else []), *super().table(labels)]

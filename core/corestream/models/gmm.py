@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from corestream.arrays import Floats, Ints, sums_by
 from corestream.data.items import Items, no_items
@@ -30,23 +30,24 @@ from corestream.queries.base import (
     Column,
     CostFunction,
     Costs,
+    Query,
     SumQuery,
     center_array,
     check_query_size,
+    rescaled_rows,
 )
 from corestream.queries.columns import match_columns
-from corestream.queries.fit import OUT_OF_WORK, Clusters, Fit, Fitted, Score, SearchResult, too_few_items
+from corestream.queries.fit import OUT_OF_WORK, ChoosingFit, FitJob, Score, SearchResult
 from corestream.queries.groups import Grouping
+from corestream.queries.notes import too_few_items
 from corestream.results import Evaluation
 from corestream.settings import Settings
 from corestream.solvers.job import Job
 from corestream.solvers.mixtures.solver import MixtureSolver, Solution, Start
 from corestream.trees.retained import Retained
 from corestream.validation.checks import place, real_array
-from corestream.validation.schema import Finite, Model
+from corestream.validation.schema import Finite
 from corestream.work import checkpoint
-
-MAX_CHOICES = 50
 
 # These two tolerances leave room for a model that was fitted in float32.
 _SUM_TOLERANCE = 1e-6
@@ -68,11 +69,14 @@ class MixtureQuery(SumQuery):
         "covariances": [[[1, 0], [0, 1]], [[2, 0.5], [0.5, 1]]],
     }
 
+    measures_distances: ClassVar[bool] = False
+
     type: Literal["gmm"] = "gmm"
     weights: list[Annotated[Finite, Field(ge=0, le=1 + _SUM_TOLERANCE)]]
     means: Centers
     covariances: list[Any]
-    """(k, d, d) for full, (d, d) for tied, (k, d) for diag and (k,) for spherical."""
+    """(k, d, d) for full, (d, d) for tied, (k, d) for diag and (k,) for spherical. They are in the columns'
+    own units, except that a spherical variance is multiplied by the squares of any `column_scales`."""
     covariance_type: CovarianceType = "full"
 
     @property
@@ -148,8 +152,27 @@ class MixtureQuery(SumQuery):
             covariances = covariances[..., order, :]
         changes = {
             "columns": self.columns and [self.columns[position] for position in order],
+            "column_scales": self.column_scales and [self.column_scales[position] for position in order],
             "means": np.array(self.means)[:, order].tolist(),
             "covariances": covariances.tolist(),
+        }
+        return self.model_copy(update=changes)
+
+    def rescaled(self, factors: Floats) -> Self:
+        """The result has no `column_scales`, so a spherical mixture becomes a diagonal one."""
+        covariances = np.array(self.covariances)
+        covariance_type = self.covariance_type
+        if covariance_type == "spherical":
+            covariances = covariances[:, None] * np.square(self.column_scales or 1.0)
+            covariance_type = "diag"
+        covariances = (
+            covariances * factors * (factors[:, None] if covariance_type in MATRIX_TYPES else factors)
+        )
+        changes = {
+            "column_scales": None,
+            "means": rescaled_rows("means", self.means, factors),
+            "covariances": covariances.tolist(),
+            "covariance_type": covariance_type,
         }
         return self.model_copy(update=changes)
 
@@ -176,7 +199,8 @@ class MixtureQuery(SumQuery):
             return _whitener("covariances", covariances)[None]
         if (covariances <= 0).any():
             raise InvalidInput(f"{place('covariances', np.argwhere(covariances <= 0)[0])} must be positive")
-        return np.broadcast_to(covariances.reshape(k, 1, -1), (k, 1, d)) ** -0.5
+        whiteners = np.broadcast_to(covariances.reshape(k, 1, -1), (k, 1, d)) ** -0.5
+        return whiteners / np.array((self.covariance_type == "spherical" and self.column_scales) or 1.0)
 
 
 def _covariance_array(data: list[Any]) -> Floats:
@@ -202,20 +226,13 @@ def _whitener(name: str, covariance: Floats) -> Floats:
         raise InvalidInput(f"{name} is not positive definite") from None
 
 
-class ClusterRange(Model):
-    """Every k from `min` to `max`, both included."""
-
-    min: Clusters = 1
-    max: Clusters
-
-
 @FITS.register
-class MixtureFit(Fit):
+class MixtureFit(ChoosingFit):
     """Weighted EM."""
 
+    max_choices: ClassVar[int] = 50
+
     type: Literal["gmm"] = "gmm"
-    k: Clusters | list[Clusters] | ClusterRange | None = None  # type: ignore[assignment]
-    """The number of components, or several to choose from: a list, or `{"min": 1, "max": 8}`."""
     covariance_type: CovarianceType = "full"
     criterion: Literal["bic", "aic"] = "bic"
     """Chooses among several k."""
@@ -229,59 +246,72 @@ class MixtureFit(Fit):
     """This share of each column's own spread is added to its variance in every component. By default it is
     1e-12, and no component is narrower than the step of a discrete column."""
 
-    @field_validator("k", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _range_as_list(cls, k: Any) -> Any:
-        return list(k[: MAX_CHOICES + 1]) if isinstance(k, range) else k
+    def _covariance_type_of_init(cls, data: Any) -> Any:
+        match data:
+            case {"init": MixtureQuery(covariance_type=inherited) | {"covariance_type": inherited}}:
+                return {"covariance_type": inherited, **data}
+        return data
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        choices = self._choices()
-        if choices is not None and not 1 <= len(choices) <= MAX_CHOICES:
-            raise ValueError(f"k must offer from 1 to {MAX_CHOICES} values")
-        if self.init is not None and choices not in (None, [len(self.init.means)]):
+    def _k_suits_init(self) -> Self:
+        if self.init is not None and self.choices not in (None, [len(self.init.means)]):
             raise ValueError(f"init has {len(self.init.means)} components; leave out k, or give that number")
         return self
 
-    def _choices(self) -> list[int] | None:
-        if isinstance(self.k, ClusterRange):
-            return list(range(self.k.min, self.k.max + 1))
-        return [self.k] if isinstance(self.k, int) else None if self.k is None else sorted(set(self.k))
+    @property
+    def start(self) -> Query | None:
+        return self.init
 
     @property
-    def _covariance_type(self) -> CovarianceType:
-        inherits = self.init is not None and "covariance_type" not in self.model_fields_set
-        return self.init.covariance_type if self.init and inherits else self.covariance_type
+    def measures_distances(self) -> bool:
+        return self.covariance_type == "spherical"
 
-    def answer(self, job: Job) -> Fitted:
+    def localize(self, job: FitJob) -> Self:
         require_points(job.retained.scheme.settings, "a Gaussian mixture")
-        choices = self._choices() or [len(self.init.means) if self.init else job.k]
-        self._check_size(job, choices)
-        if self.init is not None:
-            self.init.evaluate(job.retained)  # Refuses a start that does not suit the stream.
-        solver, init, columns = self._prepare(job)
+        self._check_size(job, self._choices(job))
+        if self.init is None:
+            return self
+        self.init.evaluate(job.source)  # Refuses a start that does not suit the stream.
+        init = self.init.reorder(job.order_of(self.init))
+        return self.model_copy(update={"init": init if job.factors is None else init.rescaled(job.factors)})
+
+    def restore(self, found: SearchResult, job: FitJob) -> Query:
+        """Only a spherical fit is scaled, and its variances stay in units of `column_scales`."""
+        changes = job.model_fields
+        if job.factors is not None:
+            changes["means"] = rescaled_rows("means", found.model.vectors, 1 / job.factors)
+        return found.model.model_copy(update=changes)
+
+    def _choices(self, job: Job) -> list[int]:
+        return self.choices or [len(self.init.means) if self.init else job.k]
+
+    def choose(self, job: FitJob) -> SearchResult:
+        choices = self._choices(job)
+        solver = MixtureSolver(job, self.covariance_type, self.variance_floor)
         candidates = []
         for k in choices:
             work = replace(job.work, limit=job.work.limit * k / sum(choices), spent=0)
-            solution = solver.solve(self._start(k, init), self.max_iter, self.tol, work)
-            model = self._model(solution, columns)
+            solution = solver.solve(self._start(k), self.max_iter, self.tol, work)
+            model = self._model(solution)
             notes = too_few_items(k, len(model.means)) + (OUT_OF_WORK,) * work.exhausted
             result = SearchResult(model, solution.converged, notes, least_optimism=solution.search_optimism)
-            cost = model.evaluate(job.retained).cost
+            cost = self.restore(result, job).evaluate(job.source).cost
             penalty = solver.penalty(solution, model.free_parameters)
             bic = 2 * cost + penalty * math.log(max(solver.effective_items, 2))
             score = Score(k=k, cost=cost, bic=bic, aic=2 * cost + 2 * penalty, converged=solution.converged)
             candidates.append((result, score))
         result, score = min(candidates, key=lambda candidate: getattr(candidate[1], self.criterion))
         extras: dict[str, Any] = {"bic": score.bic, "aic": score.aic}
-        if isinstance(self.k, list | ClusterRange):
+        if self.wants_scores:
             extras["scores"] = [score for _, score in candidates]
-        return self.reply(replace(result, extras=extras), job)
+        return replace(result, extras=extras)
 
     def search(self, job: Job) -> SearchResult:
-        solver, init, columns = self._prepare(job)
-        solution = solver.solve(self._start(job.k, init), self.max_iter, self.tol, job.work)
-        return SearchResult(self._model(solution, columns), solution.converged)
+        solver = MixtureSolver(job, self.covariance_type, self.variance_floor)
+        solution = solver.solve(self._start(job.k), self.max_iter, self.tol, job.work)
+        return SearchResult(self._model(solution), solution.converged)
 
     def refit_request(self, model: MixtureQuery) -> Self:
         """Continues from the model. A new search may end at another optimum, which is only noise."""
@@ -289,7 +319,7 @@ class MixtureFit(Fit):
 
     def _check_size(self, job: Job, choices: list[int]) -> None:
         n, d = job.items.values.shape
-        covariance_type = self._covariance_type
+        covariance_type = self.covariance_type
         k = min(max(choices), n)
         numbers = max(math.prod(covariance_shape(covariance_type, k, d)), k * d)
         remedy = "lower k" + (", or choose covariance_type 'diag'" if covariance_type in MATRIX_TYPES else "")
@@ -299,29 +329,15 @@ class MixtureFit(Fit):
             )
         job.work.require(10 * sum(density_work(n, min(k, n), d, covariance_type) for k in choices), remedy)
 
-    def _prepare(self, job: Job) -> tuple[MixtureSolver, MixtureQuery | None, list[str] | None]:
-        """The solver, `init` in the order of the stream's columns, and the names of those that are fitted.
+    def _start(self, k: int) -> Start | Mixture:
+        if self.init is not None:
+            return self.init.density()
+        return Start(k, math.ceil(self.n_init / _STARTS_PER_ROUND), self.seed)
 
-        With an `init` that has only some of the stream's columns, the fit is on those.
-        """
-        settings = job.retained.scheme.settings
-        init = self.init
-        positions = list(range(settings.dim))
-        if init is not None and (match := match_columns(init.columns, settings)):
-            init = init.reorder(np.argsort(match.positions))
-            positions = sorted(match.positions)
-            job = replace(job, items=replace(match, positions=positions).select(job.items))
-        solver = MixtureSolver(job, positions, self._covariance_type, self.variance_floor)
-        return solver, init, settings.columns and [settings.columns[position] for position in positions]
-
-    def _start(self, k: int, init: MixtureQuery | None) -> Start | Mixture:
-        return init.density() if init else Start(k, math.ceil(self.n_init / _STARTS_PER_ROUND), self.seed)
-
-    def _model(self, solution: Solution, columns: list[str] | None) -> MixtureQuery:
+    def _model(self, solution: Solution) -> MixtureQuery:
         return MixtureQuery(
-            columns=columns,
             weights=solution.weights.tolist(),
             means=solution.means.tolist(),
             covariances=solution.covariances.tolist(),
-            covariance_type=self._covariance_type,
+            covariance_type=self.covariance_type,
         )

@@ -1,10 +1,11 @@
 """Projective clustering: the cost that the mixture paper reduces mixtures to."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
+from corestream.arrays import Floats
 from corestream.data.items import Items
 from corestream.errors import InvalidInput
 from corestream.geometry.planes import Planes, unit_planes
@@ -20,8 +21,10 @@ from corestream.queries.base import (
     SumQuery,
     center_array,
     nearest_costs,
+    rescaled_rows,
 )
-from corestream.queries.fit import Fit, SearchResult, too_few_items
+from corestream.queries.fit import Fit, SearchResult
+from corestream.queries.notes import too_few_items
 from corestream.solvers.hyperplanes import KPlanes
 from corestream.solvers.job import Job, relative
 from corestream.validation.schema import Finite
@@ -41,6 +44,9 @@ class HyperplanesQuery(SumQuery):
     @property
     def vectors(self) -> list[list[float]]:
         return self.normals
+
+    def rescaled(self, factors: Floats) -> Self:
+        return self.model_copy(update={"normals": rescaled_rows("normals", self.normals, 1 / factors)})
 
     def table(self, labels: list[str]) -> list[Column]:
         return [("offset", self.offsets), *super().table(labels)]
@@ -74,6 +80,10 @@ class HyperplanesFit(Fit):
     """The most steps that the best start takes on all retained rows."""
     tol: Finite = Field(default=1e-4, ge=0, lt=1)
     """Steps end when one gains no more than this part of the cost."""
+
+    @property
+    def favours_wide_columns(self) -> bool:
+        return False
 
     def search(self, job: Job) -> SearchResult:
         require_points(job.retained.scheme.settings, "a hyperplanes fit")

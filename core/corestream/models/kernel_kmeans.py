@@ -24,8 +24,10 @@ from corestream.queries.base import (
     center_array,
     check_query_size,
     nearest_costs,
+    rescaled_rows,
 )
-from corestream.queries.fit import Fit, SearchResult, too_few_items
+from corestream.queries.fit import Fit, SearchResult
+from corestream.queries.notes import too_few_items
 from corestream.solvers.job import Job, relative, typical_ceiling
 from corestream.solvers.kernel_kmeans import best_in_span, close_distance
 from corestream.solvers.nystrom import rough_count
@@ -93,6 +95,9 @@ class KernelKMeansQuery(WithKernel, SumQuery):
     def work(self, items: int, numbers: int) -> float:
         count = len(self.landmarks)
         return (items + count) * count * pair_work(numbers, len(self.coefficients))
+
+    def rescaled(self, factors: Floats) -> Self:
+        return self.model_copy(update={"landmarks": rescaled_rows("landmarks", self.landmarks, factors)})
 
     def table(self, labels: list[str]) -> list[Column]:
         return []

@@ -3,7 +3,6 @@
 import math
 import sys
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -12,23 +11,22 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, TypeAdapter, model_validator
 
-from corestream.arrays import Floats, Ints, sums_by, widened
+from corestream.arrays import Floats, Ints, Reals, sums_by, widened
 from corestream.data.items import Items
 from corestream.errors import InvalidInput, TooLarge
 from corestream.io.inputs import is_table, table_rows
-from corestream.io.tables.layout import folded
 from corestream.kinds.points import checked_table
-from corestream.limits import MAX_DIM, MAX_QUERY_CENTERS, MAX_QUERY_NUMBERS
+from corestream.limits import MAX_DIM, MAX_MAGNITUDE, MAX_QUERY_CENTERS, MAX_QUERY_NUMBERS
 from corestream.methods.scheme import Scheme, scheme_for
 from corestream.numerics.blas import serial_blas
 from corestream.numerics.sampling import shares
-from corestream.queries.columns import match_columns
+from corestream.queries.columns import ColumnMatch, match_columns
 from corestream.queries.groups import Grouping, Sums, check_by, check_group_numbers, group_by, one_group
 from corestream.queries.intervals import margins
 from corestream.queries.registry import Registry
 from corestream.reprs import short_repr
 from corestream.results import Evaluation, Group
-from corestream.settings import ColumnName, Settings, parse_settings
+from corestream.settings import ColumnName, Settings, check_distinct_names, parse_settings
 from corestream.trees.head import Head
 from corestream.trees.retained import Retained
 from corestream.validation.schema import Coordinate, Finite, Model
@@ -46,6 +44,10 @@ _GROUPS = TypeAdapter(list[Group])
 
 Centers = Annotated[list[list[Coordinate]], Field(min_length=1, max_length=MAX_QUERY_CENTERS)]
 ColumnNames = Annotated[list[ColumnName], Field(min_length=1, max_length=MAX_DIM)]
+ColumnScales = Annotated[
+    list[Annotated[Finite, Field(ge=1 / MAX_MAGNITUDE, le=MAX_MAGNITUDE)]],
+    Field(min_length=1, max_length=MAX_DIM),
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,29 +96,34 @@ class Query(Model):
 
     example: ClassVar[dict[str, Any]]
     """The fields of a query for two columns, for the API's documentation."""
+    measures_distances: ClassVar[bool] = True
+    """Whether items are divided by `column_scales` before `cost_function` sees them."""
 
     columns: ColumnNames | None = None
     """The names of the model's columns. They are looked up in any table or stream that has names."""
     metric: Literal["euclidean", "cosine"] | None = None
     """A fit on a cosine stream sets it. The model then scales the rows that it is given to length 1."""
+    column_scales: ColumnScales | None = None
+    """The length that counts as 1 in each column, for distances. Centres are in the columns' own units."""
 
     @model_validator(mode="after")
-    def _one_name_per_column(self) -> Self:
-        if self.columns is not None:
-            dim = len(self.vectors[0])
-            if len(self.columns) != dim:
-                raise ValueError(f"columns has {len(self.columns)} names; the model has {dim} columns")
-            name, uses = Counter(map(folded, self.columns)).most_common(1)[0]
-            if uses > 1:
-                raise ValueError(f"columns has {name!r} {uses} times; names must differ in more than case")
+    def _one_per_column(self) -> Self:
+        for name, values, noun in (
+            ("columns", self.columns, "names"),
+            ("column_scales", self.column_scales, "values"),
+        ):
+            if values is not None and len(values) != (dim := len(self.vectors[0])):
+                raise ValueError(f"{name} has {len(values)} {noun}; the model has {dim} columns")
+        check_distinct_names(self.columns or ())
         return self
 
     def __repr__(self) -> str:
         return short_repr(type(self).__name__, (field for field in self if field[0] != "type"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Models that release 0.1.0 pickled have no `columns` and no `metric`."""
-        super().__setstate__(state | {"__dict__": {"columns": None, "metric": None} | state["__dict__"]})
+        """Models that release 0.1.0 pickled lack the fields that came later."""
+        added = {name: field.default for name, field in type(self).model_fields.items()}
+        super().__setstate__(state | {"__dict__": added | state["__dict__"]})
 
     @property
     @abstractmethod
@@ -135,6 +142,18 @@ class Query(Model):
         """The work of the costs of this many items, which have this many numbers each."""
         return items * len(self.vectors) * (numbers + _COMPARISON_WORK)
 
+    def rescaled(self, factors: Floats) -> Self:
+        """The same model, for items whose columns are multiplied by these factors."""
+        raise InvalidInput("this type of model takes neither standardize nor column_scales")
+
+    def cluster_points(self, items: Items, members: list[Ints], scheme: Scheme) -> Reals:
+        """(n, d) the point by which each item counts in its cluster. `members` has each cluster's rows."""
+        return items.values
+
+    def remarks(self, items: Items, members: list[Ints], scheme: Scheme) -> tuple[str, ...]:
+        """Notes on a fit that found this model and these clusters."""
+        return ()
+
     def table(self, labels: list[str]) -> list[Column]:
         """The model for a reader, with a row for each of its shares. `labels` name the stream's columns."""
         return list(zip(self.columns or labels, zip(*self.vectors, strict=True), strict=True))
@@ -145,6 +164,11 @@ class Query(Model):
         require_work("query", work, MAX_QUERY_WORK, f"use a smaller model, or {remedy}")
         return self.matched_cost_function(retained.scheme)
 
+    def matched(self, settings: Settings) -> tuple[Self, ColumnMatch | None]:
+        """This model in the units of its distances, and the way to those from the stream's columns."""
+        match = match_columns(self.columns, settings, self.column_scales if self.measures_distances else None)
+        return self if match is None or match.scales is None else self.rescaled(match.factors), match
+
     def matched_cost_function(self, scheme: Scheme) -> CostFunction:
         """`cost_function` on the stream's columns that have the model's names. It can be stopped."""
         if self.metric not in (None, scheme.settings.metric):
@@ -152,8 +176,8 @@ class Query(Model):
                 f"the model's metric is {self.metric}, but the stream's is {scheme.settings.metric}",
                 remedy="to measure the rows as the stream has them, leave metric out of the model",
             )
-        match = match_columns(self.columns, scheme.settings)
-        costs_of = self.cost_function(scheme if match is None else scheme_for(match.settings))
+        model, match = self.matched(scheme.settings)
+        costs_of = model.cost_function(scheme if match is None else match.scheme)
         numbers = math.prod(scheme.kind.item_shape)
         work_per_block = self.work(_BLOCK_ITEMS, numbers) - self.work(0, numbers)
         step = _BLOCK_ITEMS * math.ceil(_WORK_PER_CHECKPOINT / work_per_block)
@@ -296,6 +320,11 @@ def checked_cost(cost: float) -> float:
             "the cost of this query overflows 64-bit numbers; check its scale against the data"
         )
     return cost
+
+
+def rescaled_rows(name: str, rows: list[list[float]], factors: Floats) -> list[list[float]]:
+    """Each row times the factors."""
+    return list((checked_table(name, rows, len(factors)) * factors).tolist())
 
 
 def check_query_size(name: str, numbers: int) -> None:

@@ -8,8 +8,10 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    Discriminator,
     Field,
     GetCoreSchemaHandler,
+    Tag,
     TypeAdapter,
     ValidationError,
     model_validator,
@@ -77,6 +79,21 @@ Finite = Annotated[float, Field(allow_inf_nan=False)]
 Coordinate = Annotated[Finite, AfterValidator(_within_range)]
 
 
+# The members of a union that is told apart by the form of its value, so that only one of them complains.
+_FORMS = ("<list>", "<object>", "<text>", "<number>")
+AsList, AsObject, AsText, AsNumber = map(Tag, _FORMS)
+
+
+def by_form(*forms: Tag) -> Discriminator:
+    """For a union of members with these marks. The first gets any other value, and refuses it."""
+    types = {AsList: list, AsObject: dict | BaseModel, AsText: str, AsNumber: int | float}
+
+    def form_of(value: object) -> str:
+        return next((form for form in forms if isinstance(value, types[form])), forms[0]).tag
+
+    return Discriminator(form_of)
+
+
 def parsed(adapter: TypeAdapter[T], data: object) -> T:
     """`data` as the adapter's type, or an InvalidInput that says what is wrong and where."""
     try:
@@ -93,7 +110,8 @@ def described(problems: Iterable[Mapping[str, Any]]) -> str:
 
 
 def _line(problem: Mapping[str, Any]) -> str:
-    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"])
+    steps = [step for step in problem["loc"] if step not in _FORMS]
+    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
     text = "unknown field" if problem["type"] == "extra_forbidden" else problem["msg"]
     text = text.removeprefix("Value error, ")
     return f"{place.removeprefix('.')}: {text}" if place else text

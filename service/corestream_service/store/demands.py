@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from corestream.engine.formats import DOCUMENT_VALUE, holds_points
 from corestream.engine.reads import (
+    MAX_DESCRIBED_NUMBERS,
     MAX_LANDMARKS,
     ClusterRange,
     Fit,
@@ -248,6 +249,10 @@ class ReadSize:
         if isinstance(request, KMeansFit) and holds_points(settings):
             rate = _KMEANS_SEARCH
         search += rate.of(self.held, self.scheme) + _INTERVAL.of(self.held, self.scheme) + document(values)
+        # The reply has a mean and a deviation for each number of each centre.
+        search += document(2 * min(k * settings.dim, MAX_DESCRIBED_NUMBERS))
+        if request.columns or request.standardize or request.start:
+            search += _COPY.of(2 * self.held, self.scheme)
         return self.resident + _in_turn(self.loading, search)
 
 

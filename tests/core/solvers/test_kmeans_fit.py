@@ -159,7 +159,7 @@ def test_the_fit_chooses_the_colour_that_clusters():
         ({"k": 2, "init": [[0, 0]]}, "k is 2, but init has 1 centres"),
         ({"init": [[0]]}, "init[0] has 1 values"),
         ({"colors": [0]}, "colors needs init"),
-        ({"loss": "huber"}, "the huber loss needs a scale"),
+        ({"loss": "huber", "scale": 0}, "scale: Input should be greater than 0"),
     ],
 )
 def test_bad_requests_are_refused(request_, message):

@@ -41,13 +41,10 @@ class Solution:
 
 
 class MixtureSolver:
-    """Fits any number of components to the same rows. They have the stream's columns at `positions`."""
+    """Fits any number of components to the same rows."""
 
-    def __init__(
-        self, job: Job, positions: list[int], covariance_type: CovarianceType, variance_floor: float | None
-    ) -> None:
+    def __init__(self, job: Job, covariance_type: CovarianceType, variance_floor: float | None) -> None:
         self._retained = job.retained
-        self._positions = positions
         self._data, scales = read_evidence(job)
         self._widths = widths_for(scales, covariance_type, variance_floor)
 
@@ -90,13 +87,11 @@ class MixtureSolver:
         """One component takes the stream's exact mean and covariance. More are corrected for sampling."""
         exact = self._retained.statistics
         assert exact is not None
-        positions = self._positions
         if len(components) == 1 and not self._widths.matrices:
-            variances = self._widths.constrain(exact.variance[positions])
-            return replace(components, means=exact.mean[None, positions], covariances=variances[None, None])
+            variances = self._widths.constrain(exact.variance)
+            return replace(components, means=exact.mean[None], covariances=variances[None, None])
         if len(components) == 1 and exact.covariance is not None:
-            covariance = exact.covariance[np.ix_(positions, positions)]
-            return replace(components, means=exact.mean[None, positions], covariances=covariance[None])
+            return replace(components, means=exact.mean[None], covariances=exact.covariance[None].copy())
         if self._retained.exact:
             return components
         return replace(components, covariances=correct_for_sampling(em, components, exact.count))
