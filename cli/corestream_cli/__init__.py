@@ -13,11 +13,23 @@ import sys
 from collections.abc import Sequence
 
 from corestream import __version__
-from corestream_cli import demo, get, merge, models, predict, push, reduce, saved_models, serve, streams
+from corestream_cli import (
+    demo,
+    drift,
+    get,
+    merge,
+    models,
+    predict,
+    push,
+    reduce,
+    saved_models,
+    serve,
+    streams,
+)
 from corestream_cli.exits import EXIT_CODES, Exit, exit_for
 from corestream_cli.terminal import tell
 
-COMMANDS = (serve, demo, push, get, models, predict, saved_models, streams, merge, reduce)
+COMMANDS = (serve, demo, push, get, models, predict, saved_models, drift, streams, merge, reduce)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

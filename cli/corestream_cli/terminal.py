@@ -25,11 +25,11 @@ def say(line: str) -> None:
     print(printable(line))
 
 
-def print_json(value: Any) -> None:
+def print_json(value: Any, exclude_none: bool = True) -> None:
     """A model of pydantic's, or plain values."""
     from pydantic_core import to_jsonable_python
 
-    print(json.dumps(to_jsonable_python(value, exclude_none=True)))
+    print(json.dumps(to_jsonable_python(value, exclude_none=exclude_none)))
 
 
 def counted(count: int, noun: str) -> str:

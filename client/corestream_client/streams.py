@@ -49,6 +49,8 @@ from corestream_client.writers import AsyncWriter, Writer
 
 # Queries and deletions bring in most of the library, so the methods that need them import them.
 if TYPE_CHECKING:
+    from corestream import Drift, Monitor
+    from corestream.drift.messages import DriftSide
     from corestream.queries import Fit, Fitted, Query
 
 # A fit may take any time, and would only start again if it were repeated.
@@ -366,6 +368,74 @@ class AsyncRemoteStream:
         call = Call("POST", f"{self._path}/outliers", parameters, body=_query_body(model))
         return read_coreset((await self._link.send(call)).content, self.settings)
 
+    async def drift(
+        self,
+        reference: "DriftSide | Mapping[str, Any] | None" = None,
+        current: "DriftSide | Mapping[str, Any] | None" = None,
+        by: str | None = None,
+    ) -> "Drift":
+        """Whether one part of the stream differs from another by more than that one varies within itself.
+
+        Args:
+            reference: What counts as normal, such as `{"since": "-7d", "until": "-3d"}`. A side may have
+                `since`, `until` and `where`. The default is the rest of the window.
+            current: What is judged, such as `{"since": "-1d"}` or `{"where": {"device": "pump-7"}}`.
+            by: A tag whose values are each judged too.
+        """
+        from corestream.drift.messages import Drift
+
+        body = _drift_body(reference, current, by)
+        call = Call("POST", f"{self._path}/drift", body=body, timeout=_FIT_TIMEOUT, conflict=EmptyStream)
+        return await self._link.ask(call, Drift)
+
+    async def save_monitor(
+        self,
+        name: str,
+        reference: "DriftSide | Mapping[str, Any] | None" = None,
+        current: "DriftSide | Mapping[str, Any] | None" = None,
+        by: str | None = None,
+    ) -> "Monitor":
+        """Keeps a drift request with the stream, in place of any of that name, and runs it.
+
+        The service runs it again whenever a bucket closes, and has its score in /metrics.
+
+        Args:
+            name: 1 to 128 letters, digits, ".", "_" and "-".
+            reference: As for `drift`. A way back, such as "-7d", counts from each run.
+            current: As for `drift`.
+            by: As for `drift`.
+        """
+        from corestream.reads.monitors import Monitor
+
+        body = _drift_body(reference, current, by)
+        return await self._link.ask(
+            Call("PUT", self._monitor_path(name), body=body, timeout=_FIT_TIMEOUT), Monitor
+        )
+
+    async def monitor(self, name: str) -> "Monitor":
+        """A monitor with its latest report or error, or NotSaved.
+
+        Args:
+            name: As it was given to `save_monitor`.
+        """
+        from corestream.reads.monitors import Monitor
+
+        return await self._link.ask(Call("GET", self._monitor_path(name)), Monitor)
+
+    async def monitors(self) -> "list[Monitor]":
+        """The monitors in order of name, each with its latest score or error, and without its report."""
+        from corestream.reads.monitors import MonitorList
+
+        return (await self._link.ask(Call("GET", f"{self._path}/monitors"), MonitorList)).monitors
+
+    async def delete_monitor(self, name: str) -> None:
+        """Removes a monitor, or raises NotSaved.
+
+        Args:
+            name: As it was given to `save_monitor`.
+        """
+        await self._link.send(Call("DELETE", self._monitor_path(name), done_if_repeated=(404,)))
+
     def watch(self) -> AsyncGenerator[Update, None]:
         """Where the stream stands now, and then each new version, until the stream is deleted."""
         return updates(self._link)
@@ -441,6 +511,9 @@ class AsyncRemoteStream:
             "by": by,
         }
 
+    def _monitor_path(self, name: str) -> str:
+        return f"{self._path}/monitors/{path_step(name)}"
+
     async def _export_of(self, source: object) -> Buffer:
         if isinstance(source, AsyncRemoteStream):
             return await source.export()
@@ -463,6 +536,12 @@ class AsyncRemoteStream:
                 )
             finally:
                 release_ticket(ticket)
+
+
+def _drift_body(reference: object, current: object, by: str | None) -> list[bytes]:
+    from corestream.drift.messages import parse_drift
+
+    return json_body(parse_drift({"reference": reference or {}, "current": current or {}, "by": by}))
 
 
 def _query_body(query: object) -> list[bytes]:
@@ -502,6 +581,11 @@ class RemoteStream(Facade[AsyncRemoteStream]):
     delete_model = blocking(AsyncRemoteStream.delete_model)
     predict = blocking(AsyncRemoteStream.predict)
     outliers = blocking(AsyncRemoteStream.outliers)
+    drift = blocking(AsyncRemoteStream.drift)
+    save_monitor = blocking(AsyncRemoteStream.save_monitor)
+    monitor = blocking(AsyncRemoteStream.monitor)
+    monitors = blocking(AsyncRemoteStream.monitors)
+    delete_monitor = blocking(AsyncRemoteStream.delete_monitor)
     export = blocking(AsyncRemoteStream.export)
     export_to = blocking(AsyncRemoteStream.export_to)
     merge = blocking(AsyncRemoteStream.merge)

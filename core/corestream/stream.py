@@ -23,6 +23,7 @@ from corestream.limits import DEFAULT_TOP
 from corestream.methods.scheme import scheme_for
 from corestream.queries import Fit, Fitted, Query
 from corestream.reads.drift import read_drift
+from corestream.reads.monitors import Monitor, current_monitor, monitor_record
 from corestream.reads.outliers import find_outliers
 from corestream.reads.saved_models import info_of, model_record
 from corestream.reads.snapshot import Snapshot, checked_size
@@ -52,7 +53,7 @@ from corestream.trees.head import Head
 from corestream.trees.ingest import prepare
 from corestream.trees.memory_store import MemoryStore
 from corestream.trees.merging import merge_for
-from corestream.trees.saved import Unsave, save_for
+from corestream.trees.saved import Unsave, save_for, saved_entry, saved_index
 from corestream.trees.step import Write, step
 from corestream.trees.transaction import Change
 from corestream.trees.windows import kept_span, span_of
@@ -486,6 +487,52 @@ class Stream:
         """
         request = {"reference": reference or {}, "current": current or {}, "by": by}
         return read_drift(self._view(), request, self._clock())
+
+    def save_monitor(
+        self,
+        name: str,
+        reference: DriftSide | Mapping[str, Any] | None = None,
+        current: DriftSide | Mapping[str, Any] | None = None,
+        by: str | None = None,
+    ) -> Monitor:
+        """Keeps a drift request with the stream, in place of any of that name, and runs it.
+
+        A stream in process has no thread of its own. So `monitor` runs it again, if a bucket has closed.
+
+        Args:
+            name: 1 to 128 letters, digits, ".", "_" and "-".
+            reference: As for `drift`. A way back, such as "-7d", counts from each run.
+            current: As for `drift`.
+            by: As for `drift`.
+        """
+        request = {"reference": reference or {}, "current": current or {}, "by": by}
+        self.apply(save_for(monitor_record(name, request, self.settings, self._clock())))
+        return self.monitor(name)
+
+    def monitor(self, name: str) -> Monitor:
+        """A monitor with its latest report or error, or NotSaved.
+
+        Args:
+            name: As it was given to `save_monitor`.
+        """
+        view = self._view()
+        return current_monitor(view, saved_entry(view.forest, "monitor", name), self._clock())
+
+    def monitors(self) -> list[Monitor]:
+        """The monitors in order of name, each with its latest score or error, and without its report."""
+        view = self._view()
+        found = (
+            current_monitor(view, entry, self._clock()) for entry in saved_index(view.forest).of("monitor")
+        )
+        return [monitor.model_copy(update={"report": None}) for monitor in found]
+
+    def delete_monitor(self, name: str) -> None:
+        """Removes a monitor, or raises NotSaved.
+
+        Args:
+            name: As it was given to `save_monitor`.
+        """
+        self.apply(Unsave("monitor", name))
 
     def export(self) -> bytes:
         """The stream's whole state, for `merge` and `restore`."""

@@ -17,6 +17,7 @@ from corestream_service.store.catalog import Catalog
 from corestream_service.store.connection import Connection
 from corestream_service.store.disk import Disk
 from corestream_service.store.preconditions import Preconditions
+from corestream_service.store.reports import Reports
 from corestream_service.store.state import State
 from corestream_service.store.trees import Trees
 from corestream_service.store.write_request import WriteRequest
@@ -41,6 +42,7 @@ class Context:
         self.redis = Connection(config.redis_url, disk, config.redis_maxmemory_policy)
         self.catalog = Catalog(self.redis, config.max_streams)
         self.trees = Trees(self.redis, cache - replies)
+        self.reports = Reports(self.redis, self.trees)
         self.writer = Writer(self.redis, self.trees, config.max_keys)
         self.reads = Reads(self.trees, self.pools.reads, replies)
         budget.add_cache(self.reads.cache)

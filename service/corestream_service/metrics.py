@@ -1,4 +1,4 @@
-"""The Prometheus metrics. No label holds text from a request, so the number of series is bounded."""
+"""The Prometheus metrics of a process. No label holds text from a request, so their number is bounded."""
 
 import os
 import tempfile

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 from dataclasses import fields
 from pathlib import Path
 
@@ -34,6 +35,12 @@ def test_the_examples_of_the_docs_page_work_in_its_order(service):
     for method, url, body, operation in calls + last[::-1]:
         for source in (body or {}).get("streams", ()):  # The example's name says to make them first.
             checked(service.http.put(f"/v1/streams/{source}", json=settings))
+        if url.endswith("/drift"):  # And this one's, that it needs earlier rows.
+            earlier = {
+                "points": [[i % 7, i % 5] for i in range(200)],
+                "time": [time.time() - 10 * i for i in range(200)],
+            }
+            checked(service.http.post(url.replace("/drift", "/batches"), json=earlier))
         response = service.http.request(method, url, json=body)
         assert response.is_success, (url, response.text)
         assert str(response.status_code) in operation["responses"]

@@ -29,8 +29,8 @@ from corestream.trees.ingest import Prepared, prepare
 from corestream.trees.lineage import includes
 from corestream.trees.merging import Merge, merge_for
 from corestream.trees.parts import bytes_in_memory
-from corestream.trees.saved import Save, Unsave, save_for
-from corestream.trees.saved_parts import Saved
+from corestream.trees.saved import Save, Unsave, save_for, saved_entry, saved_index
+from corestream.trees.saved_parts import Saved, SavedEntry
 from corestream.trees.step import Idle, Write, step
 from corestream.trees.transaction import Change, Transaction
 from corestream.trees.windows import Span, kept_span, span_of
@@ -55,6 +55,7 @@ __all__ = [
     "RecordOrKey",
     "Save",
     "Saved",
+    "SavedEntry",
     "Scheme",
     "Span",
     "Transaction",
@@ -82,6 +83,8 @@ __all__ = [
     "merge_for",
     "prepare",
     "save_for",
+    "saved_entry",
+    "saved_index",
     "scheme_for",
     "span_of",
     "step",

@@ -1,4 +1,5 @@
-"""What must happen even if nobody writes: old buckets expire or are compacted, and abandoned merges go.
+"""What must happen even if nobody writes: old buckets expire or are compacted, monitors run, and abandoned
+merges go.
 
 Every process sweeps. The first to find a stream due commits, and the others then find nothing to do. Looking
 at a stream reads only its head, and a stream that has nothing due gets no commit.
@@ -11,8 +12,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from corestream.engine.storage import Idle
+from corestream_service.background.monitors import Monitors
 from corestream_service.context import Context
 from corestream_service.errors import ServiceError
+from corestream_service.store.reports import Watched
 from corestream_service.store.staging import clear_abandoned
 from corestream_service.store.write_request import WriteRequest
 
@@ -31,6 +34,7 @@ async def keep_sweeping(context: Context) -> None:
     sweeper = _Sweeper(context)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(sweeper.keep_looking())
+        tasks.create_task(sweeper.monitors.keep_running())
         for _ in range(_STREAMS_AT_ONCE):
             tasks.create_task(sweeper.keep_maintaining())
 
@@ -38,6 +42,7 @@ async def keep_sweeping(context: Context) -> None:
 class _Sweeper:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self.monitors = Monitors(context)
         self._queue: asyncio.Queue[str] = asyncio.Queue()
         self._taken: set[str] = set()
         """The streams that are queued, are being worked on, or have failed and wait to be tried again."""
@@ -48,9 +53,11 @@ class _Sweeper:
         while True:
             await asyncio.sleep(max(_SHORTEST_PAUSE_SECONDS, _PAUSE_PER_SWEEP * seconds))
             with _surviving("The streams cannot be swept"):
-                due, seconds = await context.pools.lookups.run(self._find_due)
+                due, monitors, seconds = await context.pools.lookups.run(self._find_due)
                 for name in due:
                     self._enqueue(name)
+                for watched in monitors:
+                    self.monitors.enqueue(watched)
             with _surviving("Abandoned merges cannot be cleared"):
                 await context.pools.lookups.run(clear_abandoned, context.redis)
 
@@ -77,18 +84,22 @@ class _Sweeper:
             self._taken.add(name)
             self._queue.put_nowait(name)
 
-    def _find_due(self) -> tuple[list[str], float]:
-        """The streams with buckets to expire or compact, and the processor time that finding them took."""
+    def _find_due(self) -> tuple[list[str], list[Watched], float]:
+        """The streams with buckets to expire or compact, the monitors to run, and the seconds of work."""
         started = time.thread_time()
         due = []
+        monitored = []
+        unavailable = []
         cursor = None
         while True:
             page = self._context.catalog.page(_STREAMS_PER_PAGE, cursor)
             due += [
                 state.name for state in map(self._context.observe, page.states) if state.is_maintenance_due
             ]
+            monitored += [state for state in page.states if state.head.monitors]
+            unavailable += page.unavailable + page.damaged
             if (cursor := page.cursor) is None:
-                return due, time.thread_time() - started
+                return due, self.monitors.find_due(monitored, unavailable), time.thread_time() - started
 
 
 @contextmanager

@@ -91,7 +91,10 @@ class Catalog:
 
     def page(self, limit: int, after: str | None) -> Listing:
         """At most `limit` streams, in order of name."""
-        listed, cursor = self.names(limit, after)
+        return self.listing(*self.names(limit, after))
+
+    def listing(self, listed: list[str], cursor: str | None = None) -> Listing:
+        """Those of these streams that exist, in order of name."""
         records: dict[str, Any] = {}
         for names in self._redis.by_shard(listed):
             with suppress(Unavailable):

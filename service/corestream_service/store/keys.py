@@ -8,6 +8,8 @@ INDEX = "corestream:streams"
 """A sorted set with "name identity" for each stream."""
 STAGES = "corestream:stages"
 """A sorted set with "name prefix" for each large merge in progress, and the time at which it lapses."""
+MONITORED = "corestream:monitored"
+"""A set with the names of the streams that have monitors, from which the metrics start."""
 
 
 class Keys(NamedTuple):
@@ -33,6 +35,8 @@ class Keys(NamedTuple):
     """A list with "version count" for the latest versions, from which events are sent."""
     staged: str
     """A sorted set with the keys in `parts` that a merge has put there ahead of its commit."""
+    reports: str
+    """A hash with each monitor's latest run, and the lease of the process that is running it."""
 
 
 _STORED_NAMES = ["turn" if part == "lease" else part for part in Keys._fields]

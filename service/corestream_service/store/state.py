@@ -46,7 +46,10 @@ class State:
 
     def span(self, since: Moment = None, until: Moment = None) -> Span:
         """The buckets of the window, as it stands now, that overlap the range."""
-        return span_of(self.scheme.settings.window, CLOCK.read().now, since, until)
+        return self.span_at(CLOCK.read().now, since, until)
+
+    def span_at(self, now: float, since: Moment = None, until: Moment = None) -> Span:
+        return span_of(self.scheme.settings.window, now, since, until)
 
     def kept_span(self) -> Span:
         """The buckets that an export has."""
