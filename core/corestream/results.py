@@ -144,6 +144,8 @@ class Group(Reply):
     """How many of the items are in the sample. With none, `cost` is only a guess from the other groups."""
     shares: list[float] | None = None
     """The part of its weight that each centre or component serves, unless it has no item in the sample."""
+    mean_log_likelihood: float | None = None
+    """Mixtures: scikit-learn's `score`."""
 
     _keep_null = model_serializer(mode="wrap")(_with_value)
 

@@ -3,11 +3,15 @@
 import pickle
 from collections import Counter
 
+import dask.array
+import dask.dataframe
 import numpy as np
+import pandas as pd
 import pytest
 from tagged import ROWS, assert_own_tags, filled, tagged_rows
 
-from corestream import InvalidInput, Stream
+from corestream import Incompatible, InvalidInput, Stream
+from corestream.dask import reduce
 
 
 def counts_of(stream, name):
@@ -72,3 +76,72 @@ def test_a_bad_value_is_refused_with_its_place(values, message):
 def test_names_that_would_be_ambiguous_are_refused(tags):
     with pytest.raises(InvalidInput, match="tags"):
         Stream(columns=["x"], tags=tags)
+
+
+def test_merged_streams_add_their_counts_and_need_the_same_tags():
+    parts = [tagged_rows(15_000, seed) for seed in range(2)]
+    sources = [filled(rows, tags) for rows, tags in parts]
+    merged = Stream(**sources[0].settings.model_dump())
+    merged.merge(*sources)
+    assert counts_of(merged, "shop") == Counter(shop for _, tags in parts for shop in tags["shop"].tolist())
+    assert merged.coreset(where={"shop": "kiosk"}).weights.tolist() == pytest.approx([1] * 10)
+    with pytest.raises(Incompatible, match="the source's tags is"):
+        Stream(dim=3, size=100, k=3).merge(sources[0])
+
+
+def test_the_value_of_a_deleted_item_is_gone_from_counts_and_from_every_copy():
+    rows, tags = tagged_rows(12_000)
+    tags["shop"] = np.where(tags["shop"] == "kiosk", "secret", tags["shop"])
+    stream = filled(rows, tags, size=20, k=2, retain=True)
+    hub = Stream(dim=3, size=20, k=2, tags=list(tags))
+    hub.merge(stream)
+    stream.delete_items(indices=np.flatnonzero(tags["shop"] == "secret"))
+    hub.merge(stream)
+    for each in (stream, hub):
+        assert counts_of(each, "shop") == Counter(tags["shop"][tags["shop"] != "secret"].tolist())
+        assert b"secret" not in each.export() + pickle.dumps(each)
+
+
+def test_counts_become_estimates_where_a_deletion_meets_a_reduced_bucket():
+    rows, tags = tagged_rows(12_000)
+    now = [1e9]
+    settings = {"dim": 3, "size": 20, "k": 2, "tags": ["shop"], "clock": lambda: now[0]}
+    edge = Stream(retain=True, window={"bucket_seconds": 60, "keep_buckets": 2}, **settings)
+    hub = Stream(window={"bucket_seconds": 60, "keep_buckets": 100}, **settings)
+    edge.add(rows, tags={"shop": tags["shop"]})
+    hub.merge(edge)
+    edge.delete_items(indices=np.flatnonzero(tags["shop"] == "kiosk"))
+    now[0] += 600
+    hub.merge(edge)
+    assert hub.summary().estimated
+    assert b"kiosk" not in Stream.restore(hub.export(), clock=lambda: now[0]).export()
+    reply = hub.evaluate({"type": "kmeans", "centers": [[0, 0, 0]]}, by="shop")
+    assert "groups.count" in reply.estimates
+    counts = {group.value: group.count for group in reply.groups}
+    assert counts == pytest.approx(Counter(tags["shop"][tags["shop"] != "kiosk"].tolist()), rel=0.1)
+
+
+def test_dask_carries_the_tags_of_a_frame_and_of_an_array():
+    rows, tags = tagged_rows(3000)
+    frame = dask.dataframe.from_pandas(pd.DataFrame(rows, columns=list("xyz")).assign(**tags), npartitions=3)
+    array = dask.array.from_array(rows, chunks=1000)
+    for stream in (reduce(frame, tags=list(tags), size=100), reduce(array, tags=tags, size=100)):
+        assert stream.settings.dim == 3
+        assert_own_tags(stream.coreset(), tags)
+        assert counts_of(stream, "till") == Counter(tags["till"].tolist())
+
+
+def test_the_coreset_has_every_value_however_rare_for_narrow_and_wide_rows():
+    _, tags = tagged_rows(12_000)
+    for dim in (3, 130):
+        rows = np.random.default_rng(0).normal(size=(12_000, dim))
+        stream = filled(rows, tags, size=50, k=2)
+        assert not stream.snapshot().exact
+        assert stream.coreset(where={"shop": "kiosk"}).exact
+        assert set(stream.coreset().tags["shop"]) == set(tags["shop"])
+
+
+def test_a_stream_holds_no_more_values_than_items():
+    rows, tags = tagged_rows()
+    for part in filled(rows, tags, batch=ROWS).snapshot().parts:
+        assert len(part.tag("title").values) <= max(len(part), 1000)

@@ -37,10 +37,6 @@ def sorted_texts(texts: Collection[str]) -> list[str]:
     return sorted(sorted(numbers), key=len) + sorted(set(texts) - numbers)
 
 
-def has_text(values: Objects, texts: frozenset[str]) -> NDArray[np.bool_]:
-    return np.fromiter(map(texts.__contains__, texts_of(values)), bool, len(values))
-
-
 def object_array(values: Iterable[Any]) -> Objects:
     return np.fromiter(values, object)
 
@@ -71,6 +67,11 @@ class Tag:
 
     def __len__(self) -> int:
         return len(self.codes)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """That of each of `values`."""
+        return texts_of(self.values)
 
     def tolist(self) -> list[TagValue]:
         return list(self.values[self.codes].tolist())
@@ -116,7 +117,7 @@ class Tag:
 
     def is_in(self, texts: frozenset[str]) -> NDArray[np.bool_]:
         """Whether each item's value has one of these texts."""
-        return has_text(self.values, texts).take(self.codes)
+        return np.fromiter(map(texts.__contains__, self.texts), bool, len(self.values)).take(self.codes)
 
     @property
     def nbytes(self) -> int:
@@ -144,6 +145,8 @@ def take_tags(tags: Tags, rows: NDArray[Any] | slice) -> Tags:
 
 def joined_tag(parts: Sequence[Tag]) -> Tag:
     """The items of one or more parts, in order."""
+    if len(parts) == 1:
+        return parts[0]
     starts = np.cumsum([0, *(len(part.values) for part in parts)]).tolist()
     codes = np.concatenate([part.codes + start for part, start in zip(parts, starts, strict=False)])
     return Tag(codes, np.concatenate([part.values for part in parts]))

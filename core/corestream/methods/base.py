@@ -35,7 +35,7 @@ class Reduction:
     @cached_property
     def protection(self) -> Protection:
         """The floors and strata that keep small groups in a sample of this size."""
-        return protection_for(self.tags, self.weights, self.size)
+        return protection_for(self.tags, self.weights, self.size, self.served)
 
     def take(self, rows: Ints, weights: Floats) -> "Reduction":
         """The same job on some of its items, which now have these weights."""

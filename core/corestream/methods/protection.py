@@ -13,8 +13,14 @@ from corestream.data.tags import Tags
 from corestream.numerics.ordering import sort_by_label
 from corestream.numerics.sampling import Sample, inclusion_probabilities, pivotal_sample
 
-# The floors sum to at most this share of the sample's size.
+# The floors sum to this share of a node's size.
 FLOOR_SHARE = 0.6
+# In the served coreset they take only what gives each value about SERVED_ROWS rows, but at least this share.
+LEAST_SERVED_SHARE = 0.25
+SERVED_ROWS = 3
+# Within a group, this share of the floors goes by sensitivity, which steadies the group's cost. The rest goes
+# by weight, which steadies its shares.
+BY_SENSITIVITY = 0.4
 # A group's rows in the sample go as (the number of its tag's values) to the minus this. At 0 all groups would
 # be equal, and a tag with many values would starve the others. At 1 all tags would be equal.
 VALUES_POWER = 0.5
@@ -25,25 +31,32 @@ _MOST_STEPS = 60
 
 @dataclass(frozen=True, eq=False)
 class Protection:
-    """Of n rows, in one reduction. Without tags both arrays are None, and it changes nothing."""
+    """Of n rows, in one reduction."""
 
-    floors: Floats | None = None
-    """(n,) the least inclusion probabilities."""
-    strata: Ints | None = None
-    """(n,) from 1, the small group that sets the row's floor; or 0 if all its groups are large."""
+    groups: Ints
+    """(n,) the smallest group that each row is in."""
+    claims: Floats
+    """(n,) the row's share of that group's weight × the group's quota."""
+    places: int
+    """The sum of the floors. With 0, as without tags, nothing is protected and the arrays are empty."""
+    strata: Ints
+    """For each group, a number from 1 if it is small, and otherwise 0."""
 
     def probabilities(self, sensitivity: Floats, size: int) -> Floats:
         """clip(scale × sensitivity, floor, 1), with the scale at which they sum to `size`."""
         free = inclusion_probabilities(sensitivity, size)
-        if self.floors is None or (free >= self.floors).all():
+        if not self.places:
             return free
+        ratios = sums_by(self.groups, self.claims) / np.maximum(sums_by(self.groups, free), _TOLERANCE**2)
+        claims = (1 - BY_SENSITIVITY) * self.claims + free * (BY_SENSITIVITY * ratios).take(self.groups)
+        floors = inclusion_probabilities(claims, self.places)
         # The sum is piecewise linear in the scale: Newton's steps, kept within a bracket.
         slopes = np.where(free < 1, free, 1e6)
         low = 0.0
         high = scale = 1.0
         for _ in range(_MOST_STEPS):
             scaled = scale * slopes
-            probabilities = np.clip(scaled, self.floors, 1)
+            probabilities = np.clip(scaled, floors, 1)
             excess = probabilities.sum() - size
             if abs(excess) <= _TOLERANCE * size:
                 break
@@ -54,9 +67,10 @@ class Protection:
 
     def stratified(self, order: Ints) -> Ints:
         """A sampling order in which each small group's rows are together, and keep their order."""
-        if self.strata is None:
+        if not self.strata.any():
             return order
-        return order.take(sort_by_label(self.strata.take(order), self.strata.max() + 1)[0])
+        labels = self.strata.take(self.groups.take(order))
+        return order.take(sort_by_label(labels, self.strata.max() + 1)[0])
 
     def sample_along(
         self, order: Ints, sensitivity: Floats, weights: Floats, size: int, rng: np.random.Generator
@@ -67,10 +81,10 @@ class Protection:
         )
 
 
-UNPROTECTED = Protection()
+UNPROTECTED = Protection(np.empty(0, np.int64), np.empty(0), 0, np.empty(0, np.int64))
 
 
-def protection_for(tags: Tags, weights: Floats, size: int) -> Protection:
+def protection_for(tags: Tags, weights: Floats, size: int, served: bool = False) -> Protection:
     """For a sample of `size` of these rows, which are more than that."""
     counted = [tag.grouped for _, tag in sorted(tags.items()) if tag.is_counted]
     counted = [groups for groups in counted if len(groups.values) > 1]
@@ -88,7 +102,15 @@ def protection_for(tags: Tags, weights: Floats, size: int) -> Protection:
         np.maximum(smallest, ranks[start : start + len(groups.values)].take(groups.codes), out=smallest)
         start += len(groups.values)
     claims = weights * rates[ranking].take(smallest)
-    floors = inclusion_probabilities(claims, max(int(FLOOR_SHARE * size), 1))
+    share = FLOOR_SHARE
+    if served:
+        values = np.array([len(groups.values) for groups in counted])
+        needed = SERVED_ROWS * (values ** (1 - VALUES_POWER)).sum() * values.max() ** VALUES_POWER
+        share = np.clip(needed / size, LEAST_SERVED_SHARE, FLOOR_SHARE)
+    places = int(share * size)
+    if not places:
+        return UNPROTECTED
     # A group is small if its floors give it more rows than its weight would.
+    floors = inclusion_probabilities(claims, places)
     is_small = sums_by(smallest, floors) > size * sums_by(smallest, weights) / weights.sum()
-    return Protection(floors, (is_small.cumsum() * is_small).take(smallest))
+    return Protection(smallest, claims, places, is_small.cumsum() * is_small)

@@ -145,7 +145,7 @@ def extended_choice(scheme: Scheme, choice: Choice, later: Items, size: int) -> 
     both = joined([chosen, later.take(fresh)])
     weights = old.shares(both)
     importance = weights * density
-    protection = protection_for(both.tags, weights, size)
+    protection = protection_for(both.tags, weights, size, served=True)
     probabilities = protection.probabilities(importance, size)
     picking = probabilities[m:] = _with_sum(probabilities[m:], round(probabilities[m:].sum()))
     # A candidate stands for 1 / thinning items, each of which can claim one place.

@@ -17,10 +17,11 @@ from numpy.typing import NDArray
 from corestream.arrays import Floats, Ints, sums_by
 from corestream.data.node import Node
 from corestream.data.tag_input import check_tag_name
-from corestream.data.tags import Tag
 from corestream.data.tallies import Tally
 from corestream.errors import InvalidInput, TooLarge, shown
 from corestream.limits import MAX_COUNTED_VALUES, MAX_GROUP_NUMBERS
+from corestream.numerics.allocation import zeros
+from corestream.numerics.compiled import kernel
 from corestream.numerics.deferred import scipy
 from corestream.numerics.poststratification import post_stratify
 from corestream.trees.retained import Retained
@@ -65,6 +66,8 @@ class Grouping:
     variances: Floats
     """(n,) of the weights' relative errors."""
     exact: bool
+    is_in_order: bool
+    """Whether items that are neighbours here were so in the sampling order. After a `where` they were not."""
 
     def __len__(self) -> int:
         return len(self.tally.weights)
@@ -79,7 +82,7 @@ class Grouping:
         if node.statistics.removed or by not in node.tallies:
             return np.ones(len(self), bool)
         own = node.tallies[by]
-        labels = self.tally.labels(Tag(np.arange(len(own.values), dtype=np.int32), own.values))
+        labels = self.tally.positions(own.texts)
         sampled = np.bincount(self.tally.labels(node.items.tag(by)), minlength=len(self))
         return sums_by(labels, own.counts.astype(float), len(self)) > sampled
 
@@ -91,7 +94,7 @@ class Grouping:
     def sums(self, each: Floats, least: float, confidence: float, optimism: float = 0.0) -> Sums:
         """`each` are the items' costs, and `least` the lowest possible. `optimism` is per unit of weight."""
         totals = self.tally.weights
-        costs = self._sum(self.weights * each)
+        costs = sums_by(self.labels, self.weights * each, len(self))
         if self.exact:
             return Sums(costs, costs, costs)
         below, above = self._margins(each, least, confidence)
@@ -105,48 +108,27 @@ class Grouping:
             upper[lost] = totals[lost] * each.max()
         return Sums(costs, np.fmax(lower, -sys.float_info.max), np.fmin(upper, sys.float_info.max))
 
-    def _sum(self, values: Floats) -> Floats:
-        return sums_by(self.labels, values, len(self))
-
     def _margins(self, each: Floats, least: float, confidence: float) -> tuple[Floats, Floats]:
-        rounding = _ROUNDING * self._sum(self.weights * np.abs(each))
-        rows = np.flatnonzero(self.variances > _ROUNDING**2)
-        if not len(rows):
-            return rounding, rounding
-        labels = self.labels[rows]
-
-        def total(values: Floats) -> Floats:
-            return sums_by(labels, values, len(self))
-
         # In these units no square overflows.
-        weight_units = np.maximum(self.tally.weights, 5e-324)
-        cost_unit = np.abs(each[rows]).max() or 1.0
-        costs = each[rows] / cost_unit
-        variances = self.variances[rows]
-        weights = self.weights[rows] / weight_units[labels]
-        scales = weights * np.sqrt(variances)
-        masses = total(scales * scales)
-        unseen = weights * variances
-        means = np.nan_to_num(total(unseen * costs) / total(unseen))
-        residuals = costs - means[labels]
-        terms = scales * (residuals if self.is_known else costs)
-        squares = terms * terms
-        neighbours = terms[1:] * terms[:-1] * (labels[1:] == labels[:-1])
-        variance = total(squares) - _CANCELLED * sums_by(labels[1:], neighbours, len(self)).clip(0)
+        weight_units = np.maximum(self.tally.weights, sys.float_info.min)
+        cost_unit = max(each.max(), -each.min(), sys.float_info.min)
+        moments = _moments(
+            self.labels, self.weights, self.variances, each, 1 / weight_units, 1 / cost_unit, self.is_known
+        )
+        magnitude, means, masses, fourth_powers, scatter, squares, neighbours, largest = moments
+        rounding = _ROUNDING * magnitude * cost_unit * weight_units
+        variance = squares - _CANCELLED * self.is_in_order * neighbours.clip(0)
 
         # The effective number of items, which is lower where their weights are uneven.
-        items = np.nan_to_num(masses**2 / total(scales**4))
+        items = np.nan_to_num(masses**2 / fourth_powers, posinf=1)
         freedom = (items - 1).clip(0)
-        scatter = np.nan_to_num(total((scales * residuals) ** 2) / masses)
-        pooled = scatter @ items / max(freedom.sum(), 1)
+        pooled = np.nan_to_num(scatter / masses) @ items / max(freedom.sum(), 1)
         if freedom.sum() < _FEW:
             pooled = np.maximum(pooled, (means - least / cost_unit) ** 2)
         if self.is_known:
             variance *= items / np.maximum(freedom, 1)
         variance += _PRIOR_ITEMS * pooled * masses / np.maximum(items, 1)
 
-        largest = np.zeros(len(self))
-        np.maximum.at(largest, labels, terms)
         degrees, which = np.unique(np.minimum(freedom + _PRIOR_ITEMS, 100).round(), return_inverse=True)
         factors = scipy.special.stdtrit(degrees, (1 + confidence) / 2)[which] * cost_unit * weight_units
         return factors * np.sqrt(variance) + rounding, factors * np.sqrt(
@@ -203,7 +185,7 @@ def group_by(retained: Retained, by: str) -> Grouping:
     is_known = retained.has_exact_tally(by)
     if is_known and not retained.exact:
         weights, variances = post_stratify(weights, variances, labels, tally.weights)
-    return Grouping(tally, is_known, labels, weights, variances, retained.exact)
+    return Grouping(tally, is_known, labels, weights, variances, retained.exact, retained.selection is None)
 
 
 def one_group(retained: Retained) -> Grouping:
@@ -211,4 +193,47 @@ def one_group(retained: Retained) -> Grouping:
     weights = np.concatenate([part.weights for part in retained.parts])
     tally = Tally(np.array([None]), np.array([retained.head.count]), np.array([retained.head.total_weight]))
     labels = np.zeros(len(weights), np.int64)
-    return Grouping(tally, not retained.estimates, labels, weights, retained.weight_variances, retained.exact)
+    return Grouping(
+        tally, not retained.estimates, labels, weights, retained.weight_variances, retained.exact, False
+    )
+
+
+@kernel
+def _moments(
+    labels: Ints,
+    weights: Floats,
+    variances: Floats,
+    each: Floats,
+    per_weight: Floats,
+    per_cost: float,
+    centred: bool,
+) -> Floats:
+    """(8, g) the sums of each group that `_margins` names. With s = w √v, they are in turn: Σ w |c|, the mean
+    cost of the items that were not seen, Σ s², Σ s⁴, Σ s² (c - mean)², Σ t², Σ t t' and the largest t."""
+    sums = zeros((len(per_weight), 8))
+    unseen = zeros(len(per_weight))
+    for i in range(len(labels)):
+        group = labels[i]
+        weight = weights[i] * per_weight[group]
+        sums[group, 0] += weight * abs(each[i] * per_cost)
+        sums[group, 1] += weight * variances[i] * (each[i] * per_cost)
+        unseen[group] += weight * variances[i]
+    for group in range(len(unseen)):
+        sums[group, 1] /= max(unseen[group], 5e-324)
+    last_group = -1
+    last_term = 0.0
+    for i in range(len(labels)):
+        if variances[i] > _ROUNDING**2:
+            group = labels[i]
+            scale = weights[i] * per_weight[group] * np.sqrt(variances[i])
+            residual = scale * (each[i] * per_cost - sums[group, 1])
+            term = residual if centred else scale * each[i] * per_cost
+            sums[group, 2] += scale * scale
+            sums[group, 3] += (scale * scale) * (scale * scale)
+            sums[group, 4] += residual * residual
+            sums[group, 5] += term * term
+            sums[group, 6] += term * last_term * (group == last_group)
+            sums[group, 7] = max(sums[group, 7], term)
+            last_group = group
+            last_term = term
+    return sums.T

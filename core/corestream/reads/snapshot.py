@@ -78,7 +78,11 @@ class Snapshot(Retained):
     def coreset(self, size: int | None = None) -> Coreset:
         size = checked_size(self.scheme, size)
         is_whole = sum(map(len, self.parts)) <= size
-        kept = self.items() if is_whole else live_coreset(self, size, self.cache, self.reader)
+        kept = (
+            self.items()
+            if is_whole
+            else live_coreset(self, size, self.cache, (self.reader, self.selection and self.selection.where))
+        )
         return coreset_of(self, kept.take(np.argsort(kept.indices)), exact=self.exact and is_whole)
 
     @serial_blas()
