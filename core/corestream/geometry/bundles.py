@@ -28,7 +28,7 @@ from corestream.numerics.distances import nearest_centers
 # Without colours any one element gives a bound, and matching each against all takes time, so few are kept.
 _MAX_ELEMENTS = 3
 # Added to each sine, and × the distance along the line to each gap, so that rounding cannot break a bound.
-_ROUNDING = 1e-12
+ROUNDING = 1e-12
 
 
 def bundle_items(flats: Flats, k: int, count: int) -> tuple[Ints, Floats]:
@@ -41,6 +41,17 @@ def merge_bundles(
 ) -> tuple[Ints, Floats]:
     """The same, with bundles as the members. `lengths` are those of the items that are kept with them."""
     return _bundle(*_flats_and_widths(geometry, bundles), lengths, k, count)
+
+
+def bundles_of_balls(geometry: Geometry, balls: Floats) -> Floats:
+    """For balls (radius, *centre) that each hold a point of every member, in a geometry without colours."""
+    d = geometry.dim
+    bundles = np.zeros((len(balls), min(geometry.set_size, _MAX_ELEMENTS), (1 + geometry.lines) * d + 2))
+    bundles[:, :, :d] = balls[:, None, 1:]
+    bundles[:, :, -2] = balls[:, :1]
+    if geometry.lines:  # Any direction will do, as a sine of 1 says nothing of the members' own.
+        bundles[:, :, d] = bundles[:, :, -1] = 1
+    return bundles
 
 
 def recenter_bundles(bundles: Floats, flats: Flats) -> tuple[Ints, Floats]:
@@ -218,8 +229,8 @@ def _widths(
                     value = rows[i, e, 0, c]
                     offset = bundles[g, j, 0, c] - (imputed[g, c] if incomplete and value != value else value)
                     squared += 0.0 if incomplete and offset != offset else offset**2
-                gap = np.sqrt(squared) + widths[i, e, 0] + (widths[i, e, 1] + _ROUNDING) * abs(along)
-                sine = min(np.sqrt(squared_sine) + widths[i, e, 1] + _ROUNDING * (r - 1), 1.0)
+                gap = np.sqrt(squared) + widths[i, e, 0] + (widths[i, e, 1] + ROUNDING) * abs(along)
+                sine = min(np.sqrt(squared_sine) + widths[i, e, 1] + ROUNDING * (r - 1), 1.0)
                 if gap + lever * sine < best_gap + lever * best_sine:
                     best_gap, best_sine = gap, sine
             result[g, j, 0] = max(result[g, j, 0], best_gap)

@@ -44,6 +44,9 @@ class Kind(Protocol):
     def cover(self, items: Items, regions: int = LEAF_REGIONS) -> Cover:
         """A cover of these items, of at most this many regions."""
 
+    def regions_of_balls(self, balls: Floats) -> Floats:
+        """The regions for balls (radius, *centre) that each hold an anchor of every member."""
+
     def thin_cover(self, cover: Cover, regions: int) -> Cover:
         """A cover of the same items as this larger one, of at most this many regions."""
 

@@ -9,6 +9,7 @@ from corestream.geometry.bundles import (
     are_valid_bundles,
     bundle_items,
     bundle_radius_bound,
+    bundles_of_balls,
     merge_bundles,
     recenter_bundles,
 )
@@ -32,6 +33,9 @@ class FlatKind:
     def cover(self, items: Items, regions: int = LEAF_REGIONS) -> Cover:
         rows, bundles = bundle_items(self.geometry.flats(items.values), self._pilot_k, regions)
         return Cover(items.take(rows), bundles)
+
+    def regions_of_balls(self, balls: Floats) -> Floats:
+        return bundles_of_balls(self.geometry, balls)
 
     def thin_cover(self, cover: Cover, regions: int) -> Cover:
         lengths = self.geometry.flats(cover.items.values).lengths

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from corestream.arrays import Floats, Reals, widened
+from corestream.arrays import Floats, Floats32, Reals, in_either_precision, widened
 from corestream.data.items import Items
 from corestream.data.statistics import Statistics, lift
 from corestream.errors import InvalidInput
@@ -14,7 +14,7 @@ from corestream.kinds.flat import FlatKind
 from corestream.kinds.points import checked_table
 from corestream.limits import MAX_MAGNITUDE
 from corestream.numerics.allocation import zeros
-from corestream.numerics.compiled import vector_kernel
+from corestream.numerics.compiled import inlined, vector_kernel
 from corestream.settings import Settings
 from corestream.validation.checks import check_range, shown
 
@@ -60,32 +60,39 @@ class IncompletePoints(FlatKind):
     def statistics(self, items: Items) -> Statistics:
         """The statistics of each column's known values. Two passes keep the variance from cancelling."""
         weight = float(items.weights.sum())
-        rows = widened(items.values)
+        rows = items.values
         weights = items.weights * lift(weight)
-        known, sums = _known_moments(rows, weights, np.zeros(rows.shape[1]))[:2]
+        known, sums = _known_moments(*in_either_precision(rows), weights, np.zeros(rows.shape[1]))[:2]
         origin = sums / np.where(known > 0, known, 1)
-        known, sums, squares, low, high = _known_moments(rows, weights, origin)
+        known, sums, squares = _known_moments(*in_either_precision(rows), weights, origin)
+        low = widened(np.fmin.reduce(rows, 0, initial=np.inf))
+        high = widened(np.fmax.reduce(rows, 0, initial=-np.inf))
         offset = sums / np.where(known > 0, known, 1)
         spread = np.maximum(squares - sums * offset, 0) / np.where(known > 0, known, 1)
         return Statistics(len(rows), weight, origin, offset, spread, low, high, known / lift(weight))
 
 
 @vector_kernel
-def _known_moments(rows: Floats, weights: Floats, origin: Floats) -> Floats:
-    """Per column: the weight, sum and sum of squares about `origin`, and the least and the largest value."""
-    moments = zeros((5, len(origin)))
-    moments[3] = np.inf
-    moments[4] = -np.inf
-    for i in range(len(rows)):
-        for c in range(len(origin)):
-            value = rows[i, c]
-            weight, offset = (weights[i], value - origin[c]) if value == value else (0.0, 0.0)
-            moments[0, c] += weight
-            moments[1, c] += weight * offset
-            moments[2, c] += weight * offset * offset
-            moments[3, c] = value if value < moments[3, c] else moments[3, c]
-            moments[4, c] = value if value > moments[4, c] else moments[4, c]
+def _known_moments(rows64: Floats, rows32: Floats32, weights: Floats, origin: Floats) -> Floats:
+    """(3, d) the weight of each column's known values, and their sum and sum of squares about `origin`."""
+    moments = zeros((3, len(origin)))
+    _add_known(rows64, weights, origin, moments)
+    _add_known(rows32, weights, origin, moments)
     return moments
+
+
+@inlined
+def _add_known(rows: Reals, weights: Floats, origin: Floats, moments: Floats) -> None:
+    known, sums, squares = moments[0], moments[1], moments[2]
+    for i in range(len(rows)):
+        own = weights[i]
+        for c in range(len(origin)):
+            offset = rows[i, c] - origin[c]
+            weight = own if offset == offset else 0.0
+            offset = offset if offset == offset else 0.0
+            known[c] += weight
+            sums[c] += weight * offset
+            squares[c] += weight * offset * offset
 
 
 def _with_nan(data: Any) -> Any:

@@ -51,7 +51,10 @@ class Points:
         return nearest_centers(values, centers)
 
     def cover(self, items: Items, regions: int = LEAF_REGIONS) -> Cover:
-        return cover_of_points(items, regions)
+        return _cover_balls(items, widened(items.values), np.zeros(len(items)), regions)
+
+    def regions_of_balls(self, balls: Floats) -> Floats:
+        return balls
 
     def thin_cover(self, cover: Cover, regions: int) -> Cover:
         return _cover_balls(cover.items, *_balls(cover), regions)
@@ -69,13 +72,6 @@ class Points:
     def radius_bound(self, cover: Cover, centers: Floats) -> float:
         ball_centers, radii = _balls(cover)
         return float((np.sqrt(self.nearest(ball_centers, centers)[1]) + radii).max())
-
-
-def cover_of_points(items: Items, count: int) -> Cover:
-    """Up to `count` balls. If there are no more items than that, each is its own."""
-    if len(items) <= count:
-        return Cover(items.copied(), np.column_stack([np.zeros(len(items)), items.values]))
-    return _cover_balls(items, widened(items.values), np.zeros(len(items)), count)
 
 
 def _cover_balls(items: Items, centers: Floats, radii: Floats, count: int) -> Cover:

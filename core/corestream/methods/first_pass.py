@@ -1,4 +1,4 @@
-"""`cells` for wide points: one scan of the rows gives both a node's sample and its cover.
+"""`cells` for wide items: one scan of the rows gives both a node's sample and its cover.
 
 In hundreds of columns, a projection, a pilot mixture and moments for each cell cost many times as much as
 the scan, and gain less than more rows do. What matters there is to keep many rows of nearly equal weight,
@@ -7,7 +7,7 @@ and to lose no odd one.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -15,15 +15,16 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from corestream.arrays import Floats, Ints, Reals
+from corestream.arrays import Floats, Ints, Reals, widened
 from corestream.data.items import Items, joined
 from corestream.data.node import Cover, Node, joined_covers
 from corestream.data.statistics import merged_statistics
 from corestream.data.tags import group_labels, take_tags
 from corestream.data.tallies import merged_tallies, tallies_of
-from corestream.geometry.balls import argmax_by_label
-from corestream.kinds import Kind, holds_points
-from corestream.kinds.points import cover_of_points
+from corestream.geometry.anchors import anchors_of, middle_of
+from corestream.geometry.balls import argmax_by_label, enclosing_balls, outermost_rows
+from corestream.geometry.flats import Geometry
+from corestream.kinds import Kind
 from corestream.methods.protection import protection_for
 from corestream.numerics.ordering import sort_by_label
 from corestream.numerics.raking import rake
@@ -33,7 +34,7 @@ from corestream.numerics.scan import (
     FAR,
     Pilot,
     Scan,
-    enclosing_radii,
+    distance_bounds,
     fit_pilot,
     joined_scans,
     remoteness,
@@ -41,10 +42,7 @@ from corestream.numerics.scan import (
     subsample_positions,
 )
 from corestream.numerics.threads import together
-from corestream.settings import Settings
 
-# Points of more columns than this take the first pass.
-NARROW_COLUMNS = 128
 # This share of a sample goes to the rows that are farthest from the pilot's centres, and as much again to
 # those with the oddest single columns. They are kept for certain.
 ODD_SHARE = 1 / 32
@@ -54,31 +52,41 @@ CELL_TERM = 1 / 8
 _STRAY_QUANTILE = 0.9
 _STRAY_FACTOR = 1.2
 _STRAY_BALLS = 48
-# A sample is raked if it has this many rows for each feature.
+# A sample is raked on its products with this many centres, if it has _ROWS_PER_FEATURE for each feature.
+_RAKED_PRODUCTS = 16
 _ROWS_PER_FEATURE = 8
 # Copies of this many numbers are worth a task of their own.
 _COPY_NUMBERS = 2**20
 
 
-def takes_first_pass(settings: Settings) -> bool:
-    return settings.method == "cells" and holds_points(settings) and settings.dim > NARROW_COLUMNS
+@dataclass(frozen=True, eq=False)
+class _Scanned:
+    """Items, each seen through its anchor that is nearest to a centre."""
+
+    scan: Scan
+    anchors: Reals
+    """Of all elements."""
+    chosen: Ints
+    """(n,) positions among those."""
+    errors: Floats
+    """(n,) how far each chosen anchor may be off its item."""
 
 
 def first_pass_node(kind: Kind, parts: Sequence[Node | Items], size: int, seed: int) -> Node:
     """One node of at most `size` items, for some nodes and some raw items of positive weight."""
     samples = [part.items if isinstance(part, Node) else part for part in parts]
     values = [items.values for items in samples]
-    tasks: list[Callable[[], Any]] = [partial(_scan, values, seed)]
+    tasks: list[Callable[[], Any]] = [partial(_scan, kind.geometry, values, seed)]
     tasks += [partial(kind.statistics, part) for part in parts if isinstance(part, Items)]
     (pilot, scans), *statistics = together(tasks)
     statistics += [part.statistics for part in parts if isinstance(part, Node)]
     covers = [
-        part.cover if isinstance(part, Node) else _cover(part, pilot, scan)
+        part.cover if isinstance(part, Node) else _cover(kind, part, pilot, scan)
         for part, scan in zip(parts, scans, strict=True)
     ]
     # The values stay in their parts, since only those that are kept need a copy.
     items = joined([replace(each, values=each.values[:, :0]) for each in samples])
-    sample = _sample(items, values, pilot, scans, size, seed)
+    sample = _sample(items, values, pilot, [each.scan for each in scans], size, seed)
     inclusion = np.concatenate([p.inclusion if isinstance(p, Node) else np.ones(len(p)) for p in parts])
     return Node(
         replace(items.take(sample.rows), values=_gather(values, sample.rows), weights=sample.weights),
@@ -90,11 +98,25 @@ def first_pass_node(kind: Kind, parts: Sequence[Node | Items], size: int, seed: 
     )
 
 
-def _scan(values: Sequence[Reals], seed: int) -> tuple[Pilot, list[Scan]]:
-    positions = subsample_positions(sum(map(len, values)), np.random.default_rng(seed))
-    # Rows are gathered quickest in order, and are then shuffled.
-    pilot = fit_pilot(_gather(values, np.sort(positions))[np.argsort(positions)])
-    return pilot, scan_rows(pilot, values)
+def _scan(geometry: Geometry, values: Sequence[Reals], seed: int) -> tuple[Pilot, list[_Scanned]]:
+    rng = np.random.default_rng(seed)
+    m = geometry.set_size
+    positions = subsample_positions(sum(map(len, values)), rng)
+    subsample = _gather(values, np.sort(positions))  # Rows are gathered quickest in order.
+    middle = middle_of(geometry, subsample, rng)
+    points = anchors_of(geometry, subsample, middle).points
+    pilot = fit_pilot(points[rng.permutation(np.flatnonzero(~np.isnan(points[:, 0])))[: len(positions)]])
+
+    anchors = [anchors_of(geometry, part, middle) for part in values]
+    scanned = []
+    for each, scan in zip(anchors, scan_rows(pilot, [each.points for each in anchors]), strict=True):
+        chosen = np.arange(0, len(each.points), m)
+        if m > 1:  # Padding is FAR, and never first.
+            chosen += remoteness(pilot, scan).reshape(-1, m).argmin(1)
+        scanned.append(
+            _Scanned(scan.take(chosen) if m > 1 else scan, each.points, chosen, each.errors[chosen])
+        )
+    return pilot, scanned
 
 
 def _sample(
@@ -147,43 +169,50 @@ def _raked(sample: Sample, pilot: Pilot, scan: Scan, share: Floats) -> Sample:
     # With `own`, the squared distance also gives the squared length.
     halved_norms = (pilot.centers**2).sum(1) / 2
     own = scan.products[np.arange(len(share)), scan.labels] - halved_norms[scan.labels]
-    features = np.column_stack([np.ones(len(share)), scan.squared, own, scan.products])
-    if len(rows) < _ROWS_PER_FEATURE * features.shape[1]:
+    columns = [scan.squared[:, None], own[:, None], scan.products[:, :_RAKED_PRODUCTS]]
+    count = 1 + sum(each.shape[1] for each in columns)
+    if len(rows) < _ROWS_PER_FEATURE * count:
         return sample
     share = share.copy()
     share[sample.rows[~uncertain]] = 0
-    means = shares(share) @ features
-    centered = features[rows]
-    centered[:, 1:] -= means[1:]
-    totals = np.r_[share.sum(), np.zeros(len(means) - 1)]
+    centered = np.column_stack([np.ones(len(rows)), *(each[rows] - shares(share) @ each for each in columns)])
+    totals = np.r_[share.sum(), np.zeros(count - 1)]
     weights = sample.weights.copy()
-    ridge = len(means) / len(rows)
+    ridge = count / len(rows)
     weights[uncertain] = rake(weights[uncertain], sample.probabilities[uncertain], centered, totals, ridge)
     return replace(sample, weights=weights)
 
 
-def _cover(items: Items, pilot: Pilot, scan: Scan) -> Cover:
+def _cover(kind: Kind, items: Items, pilot: Pilot, scanned: _Scanned) -> Cover:
     """A ball about each of the pilot's centres, with its farthest item, and further balls for the strays."""
+    scan = scanned.scan
     rank = int(_STRAY_QUANTILE * (len(items) - 1))
-    is_stray = scan.squared > min(_STRAY_FACTOR**2 * np.partition(scan.squared, rank)[rank], FAR / 2)
-    # A label's largest value counts only above -1.
-    farthest = argmax_by_label(scan.labels, np.where(is_stray, -1, scan.squared), len(pilot.centers))
-    centers, radii = enclosing_radii(pilot, scan.squared[farthest])
-    used = farthest >= 0
-    cover = Cover(items.take(farthest[used]), np.column_stack([radii, centers])[used])
-    if not is_stray.any():
-        return cover
-    return joined_covers([cover, cover_of_points(items.take(np.flatnonzero(is_stray)), _STRAY_BALLS)])
+    limit = min(_STRAY_FACTOR**2 * np.partition(scan.squared, rank)[rank], FAR / 2)
+    strays = np.flatnonzero(scan.squared > limit)
+    distances = distance_bounds(pilot, scan) + scanned.errors
+    distances[strays] = -1  # They then count for no label.
+    rows = argmax_by_label(scan.labels, distances, len(pilot.centers))
+    balls = np.column_stack([distances[rows], pilot.raw_centers])[rows >= 0]
+    rows = rows[rows >= 0]
+
+    centers = widened(scanned.anchors[scanned.chosen[strays]])
+    radii = scanned.errors[strays]
+    if len(strays) > _STRAY_BALLS:
+        points = centers
+        labels, centers, radii = enclosing_balls(points, radii, _STRAY_BALLS)
+        strays = strays[outermost_rows(points, labels, centers)]
+    balls = np.vstack([balls, np.column_stack([radii, centers])])
+    return Cover(items.take(np.r_[rows, strays]), kind.regions_of_balls(balls))
 
 
 def _gather(values: Sequence[Reals], rows: Ints) -> Reals:
     """`np.concatenate(values)[rows]` in one copy. It is quick if the rows of each part come in long runs."""
     dtype = np.result_type(*{part.dtype for part in values})
     values = [part.astype(dtype, copy=False) for part in values]
-    gathered = np.empty((len(rows), values[0].shape[1]), dtype)
+    gathered = np.empty((len(rows), *values[0].shape[1:]), dtype)
     starts = np.cumsum([0, *map(len, values)])
     parts = starts.searchsorted(rows, "right") - 1
-    step = max(_COPY_NUMBERS // gathered.shape[1], 1)
+    step = max(_COPY_NUMBERS // math.prod(gathered.shape[1:]), 1)
 
     def copy(first: int) -> None:
         last = min(first + step, len(rows))

@@ -39,7 +39,11 @@ LARGEST_BUFFER = 8192
 # A node with a share w of the stream keeps root × max(w, OVERSAMPLING × √w) items. The second term favours
 # light nodes, whose few rows are stratified and raked coarsely. Wide rows gain too little to repay it.
 OVERSAMPLING = 0.65
-WIDE_NUMBERS = 128
+# Items are wide past NARROW_COLUMNS. So are points past FEW_COLUMNS, once columns × k passes NARROW_MODEL:
+# raking each cell's moments then takes many times as long as keeping the rows that k asks for.
+NARROW_COLUMNS = 128
+FEW_COLUMNS = 32
+NARROW_MODEL = 2048
 # However light, a node keeps this many items, or a third of the buffer's if that is less.
 LIGHTEST_NODE = 512
 # A node of less than this share of the root size has a cover of fewer regions.
@@ -160,6 +164,13 @@ class Halving(FixedBudget):
         return max(self.per_node, math.ceil(min(self.accuracy.size(epoch), self.largest)))
 
 
+def takes_first_pass(settings: Settings) -> bool:
+    """Whether nodes are made by methods/first_pass.py. A ball cannot cover every colour of a set."""
+    is_large = settings.dim > FEW_COLUMNS and settings.dim * settings.k > NARROW_MODEL
+    is_wide = settings.dim > NARROW_COLUMNS or (is_large and settings.kind == "points")
+    return is_wide and settings.method == "cells" and not settings.colored
+
+
 def schedule_for(settings: Settings, item_numbers: int) -> Schedule:
     """The sizes for items of `item_numbers` numbers each. Wide items get smaller nodes and leaves."""
     most = MAX_CORESET_NUMBERS // item_numbers
@@ -185,7 +196,7 @@ def schedule_for(settings: Settings, item_numbers: int) -> Schedule:
     root = min(wanted, ROOT_NUMBERS // item_numbers)
     if settings.retain:  # A deletion rebuilds one path of the tree, whose nodes must each keep their size.
         return _fixed_budget(size, item_numbers, root // (NODES_PER_ROOT + 1))
-    return _weighted_budget(size, item_numbers, root)
+    return _weighted_budget(size, item_numbers, root, takes_first_pass(settings))
 
 
 def _fixed_budget(size: int, item_numbers: int, least_node: int) -> FixedBudget:
@@ -196,7 +207,7 @@ def _fixed_budget(size: int, item_numbers: int, least_node: int) -> FixedBudget:
     return FixedBudget(size, leaf, node)
 
 
-def _weighted_budget(size: int, item_numbers: int, root: int) -> WeightedBudget:
+def _weighted_budget(size: int, item_numbers: int, root: int, wide: bool) -> WeightedBudget:
     fixed = _fixed_budget(size, item_numbers, root // (NODES_PER_ROOT + 1))
     largest = _largest_node(item_numbers)
     leaf = min(root // BUFFERS_PER_ROOT, LARGEST_BUFFER, largest // 2)
@@ -206,7 +217,7 @@ def _weighted_budget(size: int, item_numbers: int, root: int) -> WeightedBudget:
         bulk_leaf=max(leaf, min(fixed.leaf, largest // 2)),
         per_node=fixed.per_node,
         root=root,
-        oversampling=OVERSAMPLING if item_numbers <= WIDE_NUMBERS else 0,
+        oversampling=0 if wide else OVERSAMPLING,
         lightest=max(min(LIGHTEST_NODE, leaf // 3), 1),
         largest=largest,
     )

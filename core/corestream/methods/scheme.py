@@ -19,8 +19,8 @@ from corestream.data.tags import group_labels
 from corestream.data.tallies import merged_tallies, tallies_of
 from corestream.kinds import Kind, as_stored, kind_for
 from corestream.methods import Method, Reduction, method_for
-from corestream.methods.first_pass import first_pass_node, takes_first_pass
-from corestream.methods.schedule import Schedule, schedule_for
+from corestream.methods.first_pass import first_pass_node
+from corestream.methods.schedule import Schedule, schedule_for, takes_first_pass
 from corestream.numerics.blas import serial_blas
 from corestream.numerics.repeats import without_repeats
 from corestream.numerics.sampling import LEAST_SHARE, Sample, normalized_weights

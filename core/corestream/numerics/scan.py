@@ -6,7 +6,7 @@ it overflows all the same gets the distance FAR.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -44,6 +44,11 @@ class Pilot:
     """(m, d) in those coordinates."""
     inverse_deviations: Floats32
     """(d,) 1 / each coordinate's standard deviation."""
+
+    @cached_property
+    def raw_centers(self) -> Floats:
+        """The centres in the rows' own units."""
+        return self.origin + self.unit * widened(self.centers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,19 +136,17 @@ def remoteness(pilot: Pilot, scan: Scan) -> Floats:
     return np.asarray(scan.squared + np.where(is_common, 0, gaps)[scan.labels])
 
 
-def enclosing_radii(pilot: Pilot, squared: Floats) -> tuple[Floats, Floats]:
-    """The centres in the rows' own units, and for each a radius that is certainly no less than the true
-    distance of a row whose scanned squared distance is that centre's value in `squared`, below FAR.
+def distance_bounds(pilot: Pilot, scan: Scan) -> Floats:
+    """No less than each row's true distance from its one of `pilot.raw_centers`, unless the row is FAR.
 
     With u = 2⁻²⁴, a float32 coordinate is off by u of itself, and a sum of d squares by (d + 2) u of itself.
-    Squares may underflow, and a centre is rounded in float64. Each term below is at least twice its error.
+    Squares may underflow, and a centre is rounded in float64. Each allowance is about twice its error.
     """
     d = len(pilot.origin)
-    offsets = pilot.unit * widened(pilot.centers)
-    centers = pilot.origin + offsets
-    distances = pilot.unit * np.sqrt(squared + d * 2.0**-125)
-    rounding = (d + 4) * distances + 2 * np.sqrt(d) * np.abs(offsets).max(1)
-    return centers, distances + 2.0**-24 * rounding + 2.0**-52 * np.sqrt(d) * np.abs(centers).max(1)
+    offsets = pilot.unit * np.linalg.norm(widened(pilot.centers), axis=1)
+    allowances = 2.0**-23 * offsets + 2.0**-52 * np.sqrt(d) * np.abs(pilot.raw_centers).max(1)
+    distances = pilot.unit * np.sqrt(scan.squared + d * 2.0**-125)
+    return np.asarray(distances * (1 + (d + 4) * 2.0**-24) + allowances[scan.labels])
 
 
 @vector_kernel

@@ -133,3 +133,37 @@ def test_parts_of_both_widths_give_the_rows_as_sent_on_any_number_of_cores(monke
     assert np.array_equal(nodes[0].items.values, rows[nodes[1].items.indices])
     assert np.array_equal(nodes[0].items.weights, nodes[1].items.weights)
     np.testing.assert_allclose(nodes[0].statistics.mean, rows.mean(0), atol=1e-12)
+
+
+def other_kind(kind, rng, n=1200):
+    """Settings, and items near a few topics, of which the first three are near none."""
+    points = topics(n, rng, count=8, spread=0.1)
+    points[:3] = 1.5 * rng.normal(size=(3, DIM))
+    if kind == "incomplete_points":
+        points[:, 0] = points[:, 0] > 0
+        return {"levels": {0: [0, 1]}}, np.where(rng.random(points.shape) < 0.1, np.nan, points)
+    if kind == "point_sets":
+        sets = np.stack([points, 3 * rng.normal(size=points.shape)], 1)
+        sets[::2] = sets[::2, ::-1]
+        sets[1::4, 1] = np.nan
+        return {"set_size": 2}, sets
+    directions = rng.normal(size=(n, 2, DIM))
+    sets = np.stack([points[:, None] + rng.normal(0, 1e3, (n, 2, 1)) * directions, 1e-40 * directions], 2)
+    sets[::3, 1] = np.nan
+    return {"set_size": 2}, sets
+
+
+@pytest.mark.parametrize("kind", ["incomplete_points", "point_sets", "line_sets"])
+def test_other_kinds_keep_their_odd_items_and_a_close_certain_bound(kind):
+    settings, values = other_kind(kind, np.random.default_rng(7))
+    scheme = scheme_for(Settings(dim=DIM, kind=kind, **settings))
+    node = scheme.merged([leaf_of(values, 300, scheme=scheme)], 200)
+    assert {0, 1, 2} <= set(node.items.indices.tolist())
+    assert scheme.kind.is_valid_cover(node.cover)
+    good = np.random.default_rng(0).normal(size=(8, DIM))
+    for centers in good, good[:1], 100 * good:
+        costs = scheme.kind.nearest(values, centers)[1]
+        assert node.items.weights @ costs[node.items.indices] == pytest.approx(costs.sum(), rel=0.05)
+        for cover in node.cover, scheme.kind.thin_cover(node.cover, 6):
+            assert scheme.kind.radius_bound(cover, centers) >= costs.max() ** 0.5
+        assert scheme.kind.radius_bound(node.cover, centers) < 3 * costs.max() ** 0.5
