@@ -1,9 +1,9 @@
 """Sums over groups of the retained items, with their intervals: for each value of a tag, and for a `where`.
 
 No node was raked to a group, so its error is that of plain sampling. With w an item's weight, v the relative
-variance of that weight and c its cost, let t = w √v (c - m). Here m is the group's mean cost if its
-total weight is known, and otherwise 0. The variance of the group's sum is Σ t², less a part of Σ t t' over
-its items that were neighbours in the sampling order. It is measured, not proved, that the intervals hold.
+variance of that weight and c its cost, let t = w √v (c - m). Here m is the group's mean cost if its total
+weight is known, and otherwise 0. The variance of the group's sum is taken as Σ t². Costs are skewed, so the
+upper end moves out by the first term of the Edgeworth series. That the intervals hold is measured, not proved.
 """
 
 import sys
@@ -27,9 +27,6 @@ from corestream.numerics.poststratification import post_stratify
 from corestream.trees.retained import Retained
 from corestream.work import Demand, reserve
 
-# Neighbours competed for one place in the last reduction, but not in all before it. So only this share of
-# what their errors cancel is counted.
-_CANCELLED = 0.5
 # A group's variance also counts this many items with the pooled variance of all groups, as a few items can
 # agree by chance.
 _PRIOR_ITEMS = 2.0
@@ -66,8 +63,6 @@ class Grouping:
     variances: Floats
     """(n,) of the weights' relative errors."""
     exact: bool
-    is_in_order: bool
-    """Whether items that are neighbours here were so in the sampling order. After a `where` they were not."""
 
     def __len__(self) -> int:
         return len(self.tally.weights)
@@ -115,9 +110,9 @@ class Grouping:
         moments = _moments(
             self.labels, self.weights, self.variances, each, 1 / weight_units, 1 / cost_unit, self.is_known
         )
-        magnitude, means, masses, fourth_powers, scatter, squares, neighbours, largest = moments
+        magnitude, means, masses, fourth_powers, scatter, variance, cubes, largest = moments
         rounding = _ROUNDING * magnitude * cost_unit * weight_units
-        variance = squares - _CANCELLED * self.is_in_order * neighbours.clip(0)
+        skew = np.nan_to_num(cubes / variance).clip(0)
 
         # The effective number of items, which is lower where their weights are uneven.
         items = np.nan_to_num(masses**2 / fourth_powers, posinf=1)
@@ -130,10 +125,11 @@ class Grouping:
         variance += _PRIOR_ITEMS * pooled * masses / np.maximum(items, 1)
 
         degrees, which = np.unique(np.minimum(freedom + _PRIOR_ITEMS, 100).round(), return_inverse=True)
-        factors = scipy.special.stdtrit(degrees, (1 + confidence) / 2)[which] * cost_unit * weight_units
-        return factors * np.sqrt(variance) + rounding, factors * np.sqrt(
-            variance + _MISSED * largest**2
-        ) + rounding
+        factors = scipy.special.stdtrit(degrees, (1 + confidence) / 2)[which]
+        shift = (2 * scipy.special.ndtri((1 + confidence) / 2) ** 2 + 1) / 6 * skew
+        below = factors * np.sqrt(variance)
+        above = factors * np.sqrt(variance + _MISSED * largest**2) + shift
+        return below * cost_unit * weight_units + rounding, above * cost_unit * weight_units + rounding
 
     def fields(self, sums: Sums, served: Floats) -> list[dict[str, Any]]:
         """Those of each group in a reply."""
@@ -185,7 +181,7 @@ def group_by(retained: Retained, by: str) -> Grouping:
     is_known = retained.has_exact_tally(by)
     if is_known and not retained.exact:
         weights, variances = post_stratify(weights, variances, labels, tally.weights)
-    return Grouping(tally, is_known, labels, weights, variances, retained.exact, retained.selection is None)
+    return Grouping(tally, is_known, labels, weights, variances, retained.exact)
 
 
 def one_group(retained: Retained) -> Grouping:
@@ -193,9 +189,7 @@ def one_group(retained: Retained) -> Grouping:
     weights = np.concatenate([part.weights for part in retained.parts])
     tally = Tally(np.array([None]), np.array([retained.head.count]), np.array([retained.head.total_weight]))
     labels = np.zeros(len(weights), np.int64)
-    return Grouping(
-        tally, not retained.estimates, labels, weights, retained.weight_variances, retained.exact, False
-    )
+    return Grouping(tally, not retained.estimates, labels, weights, retained.weight_variances, retained.exact)
 
 
 @kernel
@@ -209,7 +203,7 @@ def _moments(
     centred: bool,
 ) -> Floats:
     """(8, g) the sums of each group that `_margins` names. With s = w √v, they are in turn: Σ w |c|, the mean
-    cost of the items that were not seen, Σ s², Σ s⁴, Σ s² (c - mean)², Σ t², Σ t t' and the largest t."""
+    cost of the items that were not seen, Σ s², Σ s⁴, Σ s² (c - mean)², Σ t², Σ t³ and the largest t."""
     sums = zeros((len(per_weight), 8))
     unseen = zeros(len(per_weight))
     for i in range(len(labels)):
@@ -220,8 +214,6 @@ def _moments(
         unseen[group] += weight * variances[i]
     for group in range(len(unseen)):
         sums[group, 1] /= max(unseen[group], 5e-324)
-    last_group = -1
-    last_term = 0.0
     for i in range(len(labels)):
         if variances[i] > _ROUNDING**2:
             group = labels[i]
@@ -232,8 +224,6 @@ def _moments(
             sums[group, 3] += (scale * scale) * (scale * scale)
             sums[group, 4] += residual * residual
             sums[group, 5] += term * term
-            sums[group, 6] += term * last_term * (group == last_group)
+            sums[group, 6] += term * term * term
             sums[group, 7] = max(sums[group, 7], term)
-            last_group = group
-            last_term = term
     return sums.T
