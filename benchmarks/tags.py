@@ -76,7 +76,9 @@ def accuracy(options):
     queries = [rough_centers(rows, rng) for _ in range(QUERIES)]
     truths = [nearest(rows, centers) for centers in queries]
 
-    report = Table("by", "where", "share, worst group", "cost, worst group", "half-width, widest", "intervals that hold")
+    report = Table(
+        "by", "where", "share, worst group", "cost, worst group", "half-width, widest", "intervals that hold"
+    )
     for by, channel in (("region", None), ("shop", None), ("region", 1), ("shop", 1)):
         where = None if channel is None else {"channel": f"v{channel}"}
         kept = slice(None) if channel is None else labels["channel"] == channel
@@ -105,7 +107,9 @@ def speed(options):
         seconds = np.full(2, np.inf)
         for _ in range(3):  # In turn, so that a change of load meets both.
             for position, tags in enumerate((None, list(TAGS))):
-                seconds[position] = min(seconds[position], best_seconds(partial(filled, table, batch, tags=tags), 1))
+                seconds[position] = min(
+                    seconds[position], best_seconds(partial(filled, table, batch, tags=tags), 1)
+                )
         report.row(batch, *(round(options.rows / each) for each in seconds), seconds[0] / seconds[1])
 
     rows, _, table = orders(options.rows // 2, rng, {})
@@ -125,14 +129,19 @@ def speed(options):
 def memory(options):
     rng = np.random.default_rng(options.seed)
     stream = Stream(columns=COLUMNS, tags=["title"])
-    stream.add(rng.normal(size=(100_000, len(COLUMNS))), tags={"title": ["first"] * 100_000})  # Loads the kernels.
+    stream.add(
+        rng.normal(size=(100_000, len(COLUMNS))), tags={"title": ["first"] * 100_000}
+    )  # Loads the kernels.
     report = Table("distinct values", "MB held", "MB at the peak", "MB exported")
     tracemalloc.start()
     for start in range(0, options.rows, BATCH):
         titles = [f"the title of item {item}" for item in range(start, start + BATCH)]
         stream.add(rng.normal(size=(BATCH, len(COLUMNS))), tags={"title": titles})
         if start + BATCH in (options.rows // 4, options.rows):
-            report.row(start + BATCH, *(each / 1e6 for each in (*tracemalloc.get_traced_memory(), len(stream.export()))))
+            report.row(
+                start + BATCH,
+                *(each / 1e6 for each in (*tracemalloc.get_traced_memory(), len(stream.export()))),
+            )
 
 
 PARTS = {"accuracy": accuracy, "speed": speed, "memory": memory}

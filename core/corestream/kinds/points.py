@@ -14,8 +14,12 @@ from corestream.geometry.flats import Geometry
 from corestream.limits import MAX_REACH
 from corestream.numerics.distances import nearest_centers
 from corestream.numerics.lengths import zero_rows
+from corestream.numerics.threads import in_parts
 from corestream.settings import Settings
-from corestream.validation.checks import check_range, item_array
+from corestream.validation.checks import check_range, is_surely_in_range, item_array
+
+# More numbers than this are checked on several cores.
+_CHECKED_NUMBERS = 2**21
 
 
 class Points:
@@ -34,7 +38,9 @@ class Points:
 
     def values(self, data: Any) -> Reals:
         values = checked_table(self.key, data, self.dim)
-        check_range(self.key, values)
+        step = max(_CHECKED_NUMBERS // self.dim, 1)
+        if not all(in_parts(lambda rows: is_surely_in_range(values[rows]), len(values), step)):
+            check_range(self.key, values)
         if self._cosine and len(zeros := zero_rows(values)):
             raise InvalidInput(
                 "is all zeros; under the metric cosine a row needs a direction", path=(self.key, zeros[0])

@@ -80,13 +80,11 @@ def first_pass_node(kind: Kind, parts: Sequence[Node | Items], size: int, seed: 
     tasks += [partial(kind.statistics, part) for part in parts if isinstance(part, Items)]
     (pilot, scans), *statistics = together(tasks)
     statistics += [part.statistics for part in parts if isinstance(part, Node)]
-    covers = [
-        part.cover if isinstance(part, Node) else _cover(kind, part, pilot, scan)
-        for part, scan in zip(parts, scans, strict=True)
-    ]
     # The values stay in their parts, since only those that are kept need a copy.
     items = joined([replace(each, values=each.values[:, :0]) for each in samples])
-    sample = _sample(items, values, pilot, [each.scan for each in scans], size, seed)
+    tasks = [partial(_sample, items, values, pilot, [each.scan for each in scans], size, seed)]
+    tasks += [partial(_cover, kind, part, pilot, scan) for part, scan in zip(parts, scans, strict=True)]
+    sample, *covers = together(tasks)
     inclusion = np.concatenate([p.inclusion if isinstance(p, Node) else np.ones(len(p)) for p in parts])
     return Node(
         replace(items.take(sample.rows), values=_gather(values, sample.rows), weights=sample.weights),
@@ -183,8 +181,10 @@ def _raked(sample: Sample, pilot: Pilot, scan: Scan, share: Floats) -> Sample:
     return replace(sample, weights=weights)
 
 
-def _cover(kind: Kind, items: Items, pilot: Pilot, scanned: _Scanned) -> Cover:
+def _cover(kind: Kind, items: Node | Items, pilot: Pilot, scanned: _Scanned) -> Cover:
     """A ball about each of the pilot's centres, with its farthest item, and further balls for the strays."""
+    if isinstance(items, Node):
+        return items.cover
     scan = scanned.scan
     rank = int(_STRAY_QUANTILE * (len(items) - 1))
     limit = min(_STRAY_FACTOR**2 * np.partition(scan.squared, rank)[rank], FAR / 2)

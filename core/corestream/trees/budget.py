@@ -12,7 +12,7 @@ from itertools import groupby
 import numpy as np
 from msgspec.structs import replace
 
-from corestream.methods.schedule import WeightedBudget
+from corestream.methods.schedule import WeightedBudget, takes_first_pass
 from corestream.methods.scheme import Scheme
 from corestream.trees.head import Entry, Segment, Tree
 from corestream.trees.parts import WriteBuffer, fetch_readable, reserve_for_rewrite
@@ -24,6 +24,8 @@ _WORTH_REDUCING = 1.5
 # A union is reduced if that frees this share of the root size, or once it has this many parts.
 _WORTH_FREEING = 1 / 5
 _MOST_PARTS = 16
+# Wide rows are dear to write again, and gain nothing from being raked together.
+_MOST_WIDE_PARTS = 64
 
 
 def leaf_size(budget: WeightedBudget, tree: Tree, leaf: Leaf) -> int | None:
@@ -60,7 +62,8 @@ def _carry(scheme: Scheme, budget: WeightedBudget, write_buffer: WriteBuffer, tr
     union = [replace(entry, level=level) for entry in (*tree.entries[len(older) :], new)]
     size = budget.size_for(sum(_share_of(tree, entry) for entry in union))
     excess = sum(entry.items for entry in union) - size
-    if len(union) > 1 and (excess >= _WORTH_FREEING * budget.root or len(union) >= _MOST_PARTS):
+    most_parts = _MOST_WIDE_PARTS if takes_first_pass(scheme.settings) else _MOST_PARTS
+    if len(union) > 1 and (excess >= _WORTH_FREEING * budget.root or len(union) >= most_parts):
         union = [_reduce(scheme, write_buffer, tree, union, size, new.epoch, level)]
     return replace(tree, leaves=tree.leaves + 1, entries=(*older, *union))
 

@@ -79,8 +79,6 @@ def _check_numbers(path: tuple[str | int, ...], cells: Objects) -> None:
 
 def check_range(name: Name, array: Reals, low: float = -MAX_MAGNITUDE, high: float = MAX_MAGNITUDE) -> None:
     """Refuses the first value that is NaN or outside [low, high]."""
-    if low == -high and _has_length_below(array, high):
-        return
     # Beside float32, NumPy would round the limits to infinity.
     if array.size and not (low <= float(array.min()) and float(array.max()) <= high):
         array = widened(array)
@@ -92,11 +90,11 @@ def check_range(name: Name, array: Reals, low: float = -MAX_MAGNITUDE, high: flo
         )
 
 
-def _has_length_below(array: Reals, limit: float) -> bool:
-    """Whether the array as one vector has. That bounds every value, in one pass and not in two."""
+def is_surely_in_range(array: Reals) -> bool:
+    """Whether the array, as one vector, is so short that `check_range` would pass. It takes half as long."""
     flat = array.reshape(-1)
     with np.errstate(all="ignore"):
-        return float(np.einsum("n,n", flat, flat)) ** 0.5 < limit / 2
+        return float(np.einsum("n,n", flat, flat)) < MAX_MAGNITUDE
 
 
 def checked_weights(data: Any, count: int) -> Floats:
