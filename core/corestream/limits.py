@@ -4,7 +4,9 @@ from typing import Literal
 
 MAX_DIM = 4096
 MAX_SIZE = 100_000
-MAX_K = 1000
+MAX_K = 10_000
+# Of models other than k-means and k-center, whose searches take much longer for each component.
+MAX_COMPONENTS = 1000
 MAX_SET_SIZE = 1024
 # Allowed values of all discrete columns together.
 MAX_LEVELS = 100_000
@@ -31,9 +33,10 @@ MAX_WEIGHT = 1e50
 # No cover of such items holds a larger number.
 MAX_REACH = 1e120
 
-MAX_QUERY_CENTERS = 10_000
-# Five full covariances of 1,536 columns, which as JSON also fill the largest body.
-MAX_QUERY_NUMBERS = 12_000_000
+# Room for MAX_K centres beside as many fixed ones.
+MAX_QUERY_CENTERS = 2 * MAX_K
+# Room for MAX_K centres of 1,536 columns.
+MAX_QUERY_NUMBERS = 16_000_000
 
 DEFAULT_TOP = 100
 MAX_OUTLIERS = 10_000

@@ -13,7 +13,7 @@ from corestream.errors import Stopped, TooLarge
 SECONDS_PER_WORK = 0.5e-9  # Roughly, of one core.
 MAX_FIT_WORK = 1e11
 # With more centres than this, a fit's limit grows in proportion.
-CENTERS_PER_FIT_WORK = 500
+CENTERS_PER_FIT_WORK = 1000
 MAX_QUERY_WORK = 5e11
 
 

@@ -2,12 +2,13 @@
 
 from corestream.data.where import Where, checked_where, parse_terms
 from corestream.models.gmm import MixtureFit
+from corestream.models.kcenter import KCenterFit
 from corestream.models.kernel_kmeans import MAX_LANDMARKS, KernelKMeansFit
 from corestream.models.kmeans import KMeansFit
 from corestream.queries import FITS, QUERIES, Fitted, parse_fit
 from corestream.queries.base import AnyQuery, SumQuery
 from corestream.queries.clusters import MAX_DESCRIBED_NUMBERS
-from corestream.queries.fit import AnyFit, ClusterRange, Fit
+from corestream.queries.fit import AnyFit, Fit
 from corestream.queries.predict_inputs import refuse_skipping
 from corestream.queries.predictor import Predictor
 from corestream.queries.references import SavedModel, saved_name
@@ -24,9 +25,9 @@ __all__ = [
     "QUERIES",
     "AnyFit",
     "AnyQuery",
-    "ClusterRange",
     "Fit",
     "Fitted",
+    "KCenterFit",
     "KMeansFit",
     "KernelKMeansFit",
     "MixtureFit",

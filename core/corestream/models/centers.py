@@ -13,6 +13,7 @@ from corestream.geometry.flats import Flats, Geometry, Sites, sites_at
 from corestream.kinds import Kind
 from corestream.limits import MAX_MAGNITUDE, MAX_SET_SIZE, MAX_WEIGHT
 from corestream.methods.scheme import Scheme
+from corestream.numerics.screening import distance_work
 from corestream.queries.base import (
     Centers,
     Column,
@@ -33,6 +34,7 @@ Colors = list[Annotated[int, Field(ge=0, lt=MAX_SET_SIZE)]]
 
 class CentersQuery(Query):
     example: ClassVar[dict[str, Any]] = {"centers": [[0.5, 0.5], [9.5, 9]]}
+    takes_float32: ClassVar[bool] = True
 
     centers: Centers
     colors: Colors | None = None
@@ -51,7 +53,8 @@ class CentersQuery(Query):
         return self.centers
 
     def work(self, items: int, numbers: int) -> float:
-        return super().work(items, numbers) + items * len(set(self.center_weights or ())) * _PASS_WORK
+        each = distance_work(len(self.centers), len(self.centers[0]), numbers)
+        return items * (each + len(set(self.center_weights or ())) * _PASS_WORK)
 
     def rescaled(self, factors: Floats) -> Self:
         return self.model_copy(update={"centers": rescaled_rows("centers", self.centers, factors)})

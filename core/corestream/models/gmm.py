@@ -37,7 +37,7 @@ from corestream.queries.base import (
     rescaled_rows,
 )
 from corestream.queries.columns import match_columns
-from corestream.queries.fit import OUT_OF_WORK, ChoosingFit, FitJob, Score, SearchResult
+from corestream.queries.fit import OUT_OF_WORK, ChoosingFit, FitJob, Score, SearchResult, cached_cost_function
 from corestream.queries.groups import Grouping
 from corestream.queries.notes import too_few_items
 from corestream.results import Evaluation
@@ -55,6 +55,8 @@ _SUM_TOLERANCE = 1e-6
 _BLOCK_NUMBERS = 2**20
 _SYMMETRY_TOLERANCE = 1e-5
 _REFIT_STEPS = 30
+# Nats for each parameter. The optimism of 100,000 sampled rows is twenty times this.
+_REFIT_TOLERANCE = 5e-7
 # The search ends after one round with no gain for each this many of `n_init`.
 _STARTS_PER_ROUND = 5
 
@@ -70,6 +72,8 @@ class MixtureQuery(SumQuery):
     }
 
     measures_distances: ClassVar[bool] = False
+
+    takes_float32: ClassVar[bool] = True
 
     type: Literal["gmm"] = "gmm"
     weights: list[Annotated[Finite, Field(ge=0, le=1 + _SUM_TOLERANCE)]]
@@ -297,11 +301,13 @@ class MixtureFit(ChoosingFit):
             model = self._model(solution)
             notes = too_few_items(k, len(model.means)) + (OUT_OF_WORK,) * work.exhausted
             result = SearchResult(model, solution.converged, notes, least_optimism=solution.search_optimism)
-            cost = self.restore(result, job).evaluate(job.source).cost
+            restored = self.restore(result, job)
+            costs_of = cached_cost_function(restored, job)
+            cost = restored.answer(job.source, costs_of).cost
             penalty = solver.penalty(solution, model.free_parameters)
             bic = 2 * cost + penalty * math.log(max(solver.effective_items, 2))
             score = Score(k=k, cost=cost, bic=bic, aic=2 * cost + 2 * penalty, converged=solution.converged)
-            candidates.append((result, score))
+            candidates.append((replace(result, costs_of=costs_of), score))
         result, score = min(candidates, key=lambda candidate: getattr(candidate[1], self.criterion))
         extras: dict[str, Any] = {"bic": score.bic, "aic": score.aic}
         if self.wants_scores:
@@ -315,7 +321,10 @@ class MixtureFit(ChoosingFit):
 
     def refit_request(self, model: MixtureQuery) -> Self:
         """Continues from the model. A new search may end at another optimum, which is only noise."""
-        return self.model_copy(update={"init": model, "max_iter": min(self.max_iter, _REFIT_STEPS)})
+        tol = max(self.tol, _REFIT_TOLERANCE * model.free_parameters)
+        return self.model_copy(
+            update={"init": model, "max_iter": min(self.max_iter, _REFIT_STEPS), "tol": tol}
+        )
 
     def _check_size(self, job: Job, choices: list[int]) -> None:
         n, d = job.items.values.shape

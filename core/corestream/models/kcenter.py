@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -155,6 +155,8 @@ class KCenterQuery(CentersQuery):
 class KCenterFit(Fit):
     """Centres such that no item is far from the nearest of them. `n_init` counts rounds of search."""
 
+    max_k: ClassVar[int] = MAX_K
+
     type: Literal["kcenter"] = "kcenter"
     fixed: Centers | None = Field(default=None, max_length=MAX_QUERY_CENTERS - MAX_K)
     """Centres that stay. They come first in the model, and `k` more are chosen."""
@@ -211,7 +213,7 @@ class KCenterFit(Fit):
         picks, radius = (search.with_fixed(fixed[0]) if fixed else search).solve(rounds)
 
         sites = joined_sites([*fixed, picks.sites])
-        model = KCenterQuery(**center_fields(sites, kind.geometry))
+        model = KCenterQuery.model_construct(**center_fields(sites, kind.geometry))
         extras: dict[str, object] = {"inlier_radius": radius if self.outliers else None}
         if on_items:
             chosen = items.take(picks.rows)

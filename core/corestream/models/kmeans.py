@@ -20,7 +20,14 @@ from corestream.models.centers import (
     checked_sites,
 )
 from corestream.queries import FITS, QUERIES
-from corestream.queries.base import Centers, CostFunction, SumQuery, center_array, rescaled_rows
+from corestream.queries.base import (
+    Centers,
+    CostFunction,
+    SumQuery,
+    center_array,
+    check_query_size,
+    rescaled_rows,
+)
 from corestream.queries.fit import ChoosingFit, FitJob, Score, SearchResult
 from corestream.queries.notes import too_few_items
 from corestream.results import Evaluation
@@ -80,6 +87,7 @@ class KMeansFit(ChoosingFit):
     """Centres with a low sum of losses."""
 
     max_choices: ClassVar[int] = 100
+    max_k: ClassVar[int] = MAX_K
 
     type: Literal["kmeans"] = "kmeans"
     loss: LossName | None = None
@@ -92,8 +100,9 @@ class KMeansFit(ChoosingFit):
     """With `init` on a coloured stream: the colour of each centre. Otherwise the fit chooses them."""
     max_iter: int = Field(default=MAX_STEPS, ge=1, le=10_000)
     """The most of Lloyd's steps."""
-    tol: Finite = Field(default=TOLERANCE, ge=0, lt=1)
-    """Steps end when one gains no more than this part of the cost."""
+    tol: Finite | None = Field(default=None, ge=0, lt=1)
+    """Steps end when one gains no more than this part of the cost. The default is 1e-6, and without `init`
+    it grows with k × columns."""
 
     _seeks_targets: bool = PrivateAttr(False)
 
@@ -122,6 +131,9 @@ class KMeansFit(ChoosingFit):
     @property
     def start(self) -> KMeansQuery | None:
         return self.init if isinstance(self.init, KMeansQuery) else None
+
+    def largest_k(self, default: int) -> int:
+        return len(self.init) if isinstance(self.init, list) else super().largest_k(default)
 
     def localize(self, job: FitJob) -> Self:
         """The result has a loss, a scale if that needs one, and centres for any `init`."""
@@ -190,6 +202,7 @@ class KMeansFit(ChoosingFit):
     def search(self, job: Job) -> SearchResult:
         solver = self._solver(job)
         (k,) = self._choices(job)
+        check_query_size("the model", min(k, len(job.items)) * solver.flats.geometry.dim)
         job.work.require(self._pass_work(solver, 2 * k), "lower k")
         if self.init is None:
             best = solver.solve(k, self.n_init, job.rng, self.max_iter, self.tol)
@@ -223,7 +236,8 @@ class KMeansFit(ChoosingFit):
             loss=loss.name,
             scale=loss.scale if loss.name in SCALED_LOSSES else None,
         )
-        return SearchResult(model, best.converged, too_few_items(k, len(sites)))
+        notes = too_few_items(k, len(sites))
+        return SearchResult(model, best.converged, notes, regain=solver.regain_function(best))
 
     def _solver(self, job: Job) -> KMeans:
         geometry = job.retained.scheme.kind.geometry

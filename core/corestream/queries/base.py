@@ -71,11 +71,12 @@ def nearest_costs(labels: Ints, each: Floats, items: Items, k: int) -> Costs:
     return Costs(each, sums_by(labels, items.weights, k), labels)
 
 
-def _costs_in_blocks(costs_of: CostFunction, step: int, items: Items) -> Costs:
+def _costs_in_blocks(costs_of: CostFunction, step: int, widen: bool, items: Items) -> Costs:
     blocks = []
     for start in range(0, max(len(items), 1), step):
         checkpoint()
-        blocks.append(costs_of(items.take(slice(start, start + step)).widened()))
+        block = items.take(slice(start, start + step))
+        blocks.append(costs_of(block.widened() if widen else block))
     if len(blocks) == 1:
         return blocks[0]
     labels = [block.labels for block in blocks if block.labels is not None]
@@ -98,6 +99,8 @@ class Query(Model):
     """The fields of a query for two columns, for the API's documentation."""
     measures_distances: ClassVar[bool] = True
     """Whether items are divided by `column_scales` before `cost_function` sees them."""
+    takes_float32: ClassVar[bool] = False
+    """Whether `cost_function` takes items of either precision. Otherwise it gets float64."""
 
     columns: ColumnNames | None = None
     """The names of the model's columns. They are looked up in any table or stream that has names."""
@@ -182,7 +185,10 @@ class Query(Model):
         work_per_block = self.work(_BLOCK_ITEMS, numbers) - self.work(0, numbers)
         step = _BLOCK_ITEMS * math.ceil(_WORK_PER_CHECKPOINT / work_per_block)
         return partial(
-            _costs_in_blocks, costs_of if match is None else lambda some: costs_of(match.select(some)), step
+            _costs_in_blocks,
+            costs_of if match is None else lambda some: costs_of(match.select(some)),
+            step,
+            not self.takes_float32,
         )
 
     def evaluate(self, retained: Retained, by: str | None = None) -> Evaluation:

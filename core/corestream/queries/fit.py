@@ -1,6 +1,7 @@
 """The base of every fit: the request, the reply, and the way from one to the other."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Annotated, Any, ClassVar, Self
@@ -11,7 +12,7 @@ from pydantic import Field, field_validator, model_validator
 from corestream.arrays import Floats, Ints
 from corestream.data.items import Items
 from corestream.errors import EmptyStream, InvalidInput
-from corestream.limits import MAX_DIM, MAX_K
+from corestream.limits import MAX_COMPONENTS, MAX_DIM, MAX_K
 from corestream.queries.base import AnyQuery, CostFunction, Costs, Query, SumQuery
 from corestream.queries.clusters import (
     MAX_DESCRIBED_NUMBERS,
@@ -22,14 +23,14 @@ from corestream.queries.clusters import (
 )
 from corestream.queries.columns import Selected, match_at, match_columns, positions_of, standard_deviations
 from corestream.queries.intervals import weight_errors
-from corestream.queries.notes import deciding_column
+from corestream.queries.notes import deciding_column, thin_sample
 from corestream.queries.registry import Registry
 from corestream.results import Evaluation, Reply
 from corestream.settings import ColumnName
 from corestream.solvers.job import Job
 from corestream.trees.retained import Retained
 from corestream.validation.schema import AsList, AsNumber, AsObject, AsText, Model, by_form
-from corestream.work import Work
+from corestream.work import CENTERS_PER_FIT_WORK, Work, report, watched_by
 
 MAX_STARTS = 100
 OUT_OF_WORK = "the search ended early, at the limit of work"
@@ -95,6 +96,10 @@ class SearchResult:
     """Fields of `Fitted` that this type of fit adds."""
     least_optimism: float = 0.0
     """A floor on the bootstrap's estimate, for gains of the search that its quicker refit does not repeat."""
+    regain: Callable[[Floats], float] | None = None
+    """In place of the bootstrap's refit: how far the model's cost would fall, refitted to these weights."""
+    costs_of: CostFunction | None = None
+    """The model's `cached_cost_function`, if the search has used it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +133,8 @@ class FitJob(Job):
 class Fit(Model):
     """A request for a model of the stream."""
 
+    max_k: ClassVar[int] = MAX_COMPONENTS
+
     k: Clusters | None = None
     """The number of centres or components. The default is the stream's `k`."""
     n_init: int = Field(default=10, ge=1, le=MAX_STARTS)
@@ -156,6 +163,10 @@ class Fit(Model):
         """Whether a column with large numbers can decide the fit."""
         return self.measures_distances
 
+    def largest_k(self, default: int) -> int:
+        """The most centres or components that are asked for. `default` is the stream's `k`."""
+        return self.k or default
+
     @abstractmethod
     def search(self, job: Job) -> SearchResult:
         """The best model from all starts, or an InvalidInput if the fit does not suit the stream."""
@@ -174,6 +185,14 @@ class Fit(Model):
         return model.model_copy(update=job.model_fields)
 
     def run(self, retained: Retained, work: Work) -> Fitted:
+        k = self.largest_k(retained.scheme.settings.k)
+        if k > self.max_k and not self.start:
+            raise InvalidInput(
+                f"k is {k}; the limit for this type of model is {self.max_k}",
+                remedy=f"ask for a lower k, or for kmeans or kcenter, which take {MAX_K}",
+            )
+        work.limit *= max(min(k, self.max_k) / CENTERS_PER_FIT_WORK, 1)
+        report("preparing")
         items = retained.items()
         if not len(items):
             raise EmptyStream("the stream has no items of positive weight to fit; add a batch first")
@@ -231,13 +250,14 @@ class Fit(Model):
         cut_short = job.work.exhausted
         if cut_short:
             notes.append(OUT_OF_WORK)
-        costs_of = _cached_cost_function(model, job)
+        report("measuring the model")
+        costs_of = found.costs_of or cached_cost_function(model, job)
         if isinstance(model, SumQuery) and not job.source.exact:
-            optimism = max(
-                self._optimism(request.refit_request(found.model), costs_of, job), found.least_optimism
-            )
+            optimism = max(self._optimism(request, found, costs_of, job), found.least_optimism)
             model = model.model_copy(update={"optimism": optimism})
         evaluation = model.answer(job.source, costs_of)
+        if not job.source.exact:
+            notes += thin_sample(len(evaluation.shares), job.source, job.items.weights)
         clusters, remarks = self._clusters(model, costs_of, job)
         return Fitted(
             **dict(evaluation),
@@ -265,7 +285,7 @@ class Fit(Model):
             notes += deciding_column(profiles, job.positions, scheme.settings.labels)
         return describe_clusters(items, labels, profiles, not too_many), notes
 
-    def _optimism(self, refit: Self, costs_of: CostFunction, job: FitJob) -> float:
+    def _optimism(self, request: Self, found: SearchResult, costs_of: CostFunction, job: FitJob) -> float:
         """How much the model gained, per unit of weight, by fitting the sample's errors.
 
         This is the bootstrap's estimate: the weights get fresh errors of the kind that sampling gave them,
@@ -280,13 +300,21 @@ class Fit(Model):
         shifts = bootstrap.weights - items.weights
         if not shifts.any():
             return 0.0
-        again = replace(job, items=bootstrap, work=replace(job.work, spent=0))
-        refitted = _cached_cost_function(self.restore(refit.search(again), job), job)
-        savings = np.concatenate([costs_of(part).each - refitted(part).each for part in job.source.parts])
+        total = items.weights.sum()
+        if found.regain is not None:
+            # Each of the two models is the best for its own weights, so the gain counts once for each.
+            gain = 2 * found.regain(bootstrap.weights / total)
+        else:
+            again = replace(job, items=bootstrap, work=replace(job.work, spent=0))
+            with watched_by(None):
+                model = self.restore(request.refit_request(found.model).search(again), job)
+            refitted = cached_cost_function(model, job)
+            savings = [costs_of(part).each - refitted(part).each for part in job.source.parts]
+            gain = float(shifts / total @ np.concatenate(savings))
         # Keeping the weights positive made the shifts smaller than the errors. The gain grows with the square
         # of their size, so it is scaled back up by that ratio.
         shortfall = (np.hypot.reduce(errors) / np.hypot.reduce(shifts)) ** 2
-        return max(0.0, float(shortfall * (shifts / items.weights.sum()) @ savings))
+        return max(0.0, float(shortfall * gain))
 
 
 class ClusterRange(Model):
@@ -328,6 +356,9 @@ class ChoosingFit(Fit):
             return list(range(self.k.min, self.k.max + 1))
         return [self.k] if isinstance(self.k, int) else None if self.k is None else sorted(set(self.k))
 
+    def largest_k(self, default: int) -> int:
+        return len(self.start.vectors) if self.start else max(self.choices or [default])
+
     @property
     def wants_scores(self) -> bool:
         return isinstance(self.k, list | ClusterRange)
@@ -346,7 +377,7 @@ def _positions_of_model(model: Query, retained: Retained) -> list[int]:
     return match.positions if match else list(range(settings.dim))
 
 
-def _cached_cost_function(model: Query, job: FitJob) -> CostFunction:
+def cached_cost_function(model: Query, job: FitJob) -> CostFunction:
     """Works out the costs of each part only once."""
     costs_of = model.matched_cost_function(job.source.scheme)
 

@@ -6,12 +6,16 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints
 from corestream.errors import shown
+from corestream.numerics.sampling import shares
 from corestream.queries.clusters import Profiles
+from corestream.trees.retained import Retained
 
 # One column decides a fit if it has this share of the variance between the clusters. Its unit is to blame if
 # it also spreads this many times as far as the median of the other columns.
 _DECIDING_SHARE = 2 / 3
 _WIDER = 4
+# With n sampled items for each centre, k-means in many columns costs about 1.5 / n more than with all items.
+_ITEMS_PER_CENTER = 100
 # A centre is on a camera if the nearest tenth of its lines began within this many times the distance at which
 # the nearest quarter pass it. The note is for such centres that together serve this share of the weight.
 _RANGE_PER_MISS = 5
@@ -24,6 +28,24 @@ def too_few_items(asked: int, found: int) -> tuple[str, ...]:
     if found >= asked:
         return ()
     return (f"k is {asked}, but {found} already serve every retained item, so the model has {found}",)
+
+
+def thin_sample(k: int, retained: Retained, weights: Floats) -> tuple[str, ...]:
+    """The note for a sample that is too small for k centres, if it is. `weights` are the retained items'."""
+    # Kish's effective sample size, to which an item that was kept for certain adds no error.
+    error = float(shares(weights) ** 2 @ (1 - retained.inclusion))
+    if error * _ITEMS_PER_CENTER * k <= 1:
+        return ()
+    setting = retained.scheme.settings.k
+    remedy = (
+        f"the stream's setting k is {setting:,}, and a stream that is made with k = {k:,} retains more"
+        if setting < k
+        else f"the stream's setting k is already {setting:,}, and it retains no more of these items"
+    )
+    return (
+        f"the retained sample is worth {1 / error / k:.3g} items for each of {k:,} centres, where "
+        f"{_ITEMS_PER_CENTER} or more serve well; {remedy}",
+    )
 
 
 def deciding_column(profiles: Profiles, positions: Sequence[int], labels: Sequence[str]) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ optima cost nearly the same, and the time goes to many quick steps on fresh batc
 
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -40,6 +41,10 @@ _LEAST_PER_CENTER = 4
 _PILOT_CENTERS = 16
 # With less effort, a swap moves up to this share of the centres.
 _SWAPPED_AT_ONCE = 1 / 32
+# Up to this effort, a default search has one start.
+_ONE_START = 0.1
+# Items that then change cells make a refit gain 1.3 to 1.9 times what its first move does, on embeddings.
+_REASSIGNED = 1.5
 # The most distances in one table.
 _TABLE = 2**22
 _SEARCH_STEPS = 30
@@ -133,6 +138,19 @@ class KMeans:
         moved = update_centers(self.flats, weights, sites, nearest)
         lengths = ((moved.points - sites.points) ** 2).sum(1)
         return moved, float(sums_by(nearest.labels, weights, len(sites)) @ lengths)
+
+    def regain_function(self, solution: Solution) -> Callable[[Floats], float] | None:
+        """How far the cost would fall if the centres were refitted to other weights, from one move alone.
+
+        None where only a second search can tell, as much of that gain comes from the choice among starts.
+        """
+        if (
+            self.loss.name != "squared"
+            or self.flats.geometry.colored
+            or self.effort(len(solution.sites)) > _ONE_START
+        ):
+            return None
+        return lambda weights: _REASSIGNED * self.move(solution, weights)[1]
 
     def _search(self, k: int, starts: int, rng: np.random.Generator) -> list[Sites]:
         """The few best solutions."""

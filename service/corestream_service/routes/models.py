@@ -28,13 +28,18 @@ from corestream_service.routes.answers import answer_to
 from corestream_service.routes.common import Name, NameText, json_bytes, json_response, stream_router
 from corestream_service.routes.events import EVENT_STREAM
 from corestream_service.routes.progress import reply_with_progress
-from corestream_service.routes.queries import QUERY_BODY, QUERY_EXAMPLES, QUERY_SCHEMA, read_query, scan
+from corestream_service.routes.queries import (
+    QUERY_BODY,
+    QUERY_EXAMPLES,
+    QUERY_SCHEMA,
+    read_model_body,
+    read_query,
+    scan,
+)
 from corestream_service.routes.ranges import By, Since, Terms, Until, where_of
 from corestream_service.routes.saved_models import save_with_scores
 from corestream_service.scheduling.reads import Question
 from corestream_service.store import demands
-from corestream_service.web.bodies import read_body
-from corestream_service.web.media import body_type
 from corestream_service.web.openapi import request_body, schema_of
 from corestream_service.web.stalls import while_connected
 
@@ -109,8 +114,7 @@ async def fit(
     context = context_of(request)
     if save is not None:
         checked_name("model", save)
-    body_type(request)
-    body = await read_body(request)
+    body = await read_model_body(request)
     state = await context.state(name)
     digest, values = await scan(request, body)
     matching = where_of(state, where)

@@ -12,8 +12,8 @@ from corestream.engine.formats import DOCUMENT_VALUE, holds_points
 from corestream.engine.reads import (
     MAX_DESCRIBED_NUMBERS,
     MAX_LANDMARKS,
-    ClusterRange,
     Fit,
+    KCenterFit,
     KernelKMeansFit,
     KMeansFit,
     MixtureFit,
@@ -65,6 +65,10 @@ _MIXTURE_SEARCH = _Rate(Demand(2e-6, 250), Demand(5e-8, 52))
 _KMEANS_SEARCH = _Rate(Demand(2e-6, 250), Demand(5e-8, 25))
 # A fit takes about this many passes over the items for each start.
 _PASSES_PER_START = 10
+# k-means and k-center search on samples, and take about this many in all.
+_CENTER_PASSES = 10
+_CENTER_TABLES = 128 * MEGABYTE
+_BLOCK_TABLES = 40 * MEGABYTE
 # The most kernel values that kernel k-means keeps.
 _MAX_KERNEL_VALUES = 12_000_000
 _ENCODE = {
@@ -220,7 +224,10 @@ class ReadSize:
     def evaluation(self, values: int, by_bucket: bool = False) -> Demand:
         """Of a query with this many values. Each item is measured against each of them."""
         items = self.stored if by_bucket else self.held
-        costs = Demand(items * values * SECONDS_PER_WORK) + _INTERVAL.of(self.held, self.scheme)
+        dim = self.scheme.settings.dim
+        each = min(values, self.scheme.kind.geometry.distance_work(values // dim + 1))
+        blocks = parallelism() * min(_BLOCK_TABLES, 4096 * values / dim + 8 * self.held * dim)
+        costs = Demand(items * each * SECONDS_PER_WORK, blocks) + _INTERVAL.of(self.held, self.scheme)
         return self.resident + self.loading + document(values) + costs
 
     def outliers(self, values: int, top: int, format: str) -> Demand:
@@ -235,7 +242,7 @@ class ReadSize:
     def fit(self, request: Fit) -> Demand:
         numbers = math.prod(self.scheme.kind.item_shape)
         settings = self.scheme.settings
-        k = min(_largest_k(request) or settings.k, self.held)
+        k = min(request.largest_k(settings.k), self.held)
         values = k * numbers
         tables = 0
         if isinstance(request, MixtureFit) and request.covariance_type in ("full", "tied"):
@@ -244,7 +251,13 @@ class ReadSize:
             landmarks = min(request.n_landmarks or math.isqrt(self.count) + 2 * k, MAX_LANDMARKS, self.held)
             values = landmarks * (numbers + k)
             tables = min(self.held * landmarks, _MAX_KERNEL_VALUES) * 16 + landmarks**2 * 32
-        search = Demand(self.held * values * request.n_init * _PASSES_PER_START * SECONDS_PER_WORK, tables)
+        work = self.held * values * request.n_init * _PASSES_PER_START
+        if isinstance(request, KMeansFit | KCenterFit):
+            work = self.held * self.scheme.kind.geometry.distance_work(k) * _CENTER_PASSES
+        if not isinstance(request, KernelKMeansFit):
+            # Tables of distances, and blocks of rows in each thread.
+            tables = min(_CENTER_TABLES, 64 * self.held * k) + parallelism() * min(_BLOCK_TABLES, 4096 * k)
+        search = Demand(work * SECONDS_PER_WORK, tables)
         rate = _MIXTURE_SEARCH if isinstance(request, MixtureFit) else _SEARCH
         if isinstance(request, KMeansFit) and holds_points(settings):
             rate = _KMEANS_SEARCH
@@ -267,12 +280,3 @@ def _is_cells_on_points(scheme: Scheme) -> bool:
 def _in_turn(*steps: Demand) -> Demand:
     """Of steps that each free their memory before the next."""
     return Demand(sum(step.seconds for step in steps), max(step.memory for step in steps))
-
-
-def _largest_k(request: Fit) -> int | None:
-    k: int | list[int] | ClusterRange | None = request.k
-    if isinstance(request, MixtureFit) and request.init is not None:
-        return len(request.init.means)
-    if isinstance(k, ClusterRange):
-        return k.max
-    return max(k) if isinstance(k, list) else k
