@@ -4,7 +4,6 @@ Needs the extra `corestream[dask]`, also on the workers.
 """
 
 import math
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,21 +17,21 @@ from corestream.data.node import Node
 from corestream.errors import InvalidInput, reading
 from corestream.io.inputs import open_frame
 from corestream.io.options import TableOptions, keyword_options
-from corestream.methods.schedule import LONE_PER_NODE
+from corestream.methods.schedule import LONE_PER_NODE, WeightedBudget
 from corestream.methods.scheme import Scheme, scheme_for
 from corestream.results import Receipt
 from corestream.settings import Settings, parse_settings
 from corestream.stream import Stream
-from corestream.trees.head import OWN, Head, Tree
-from corestream.trees.ingest import prepare
+from corestream.trees.budget import plan_root, share_in
+from corestream.trees.head import OWN, Tree
 from corestream.trees.transaction import Transaction
-from corestream.trees.tree import epoch_of
+from corestream.trees.tree import epoch_of, split_into_leaves
 
 Reader = Callable[[Scheme], Iterable[Batch]]
 
 _FAN_IN = 4
-# A partial result is reduced once it has over _NODES_WORTH × node size items, or over _MOST_NODES nodes.
-# Not sooner, because each reduction adds error.
+# A partial result is reduced once it has over _MOST_NODES nodes, or as many items as a tree may hold,
+# which with `epsilon` is _NODES_WORTH × node size. Not sooner, because each reduction adds error.
 _NODES_WORTH = 4
 _MOST_NODES = 16
 
@@ -176,7 +175,7 @@ def _from_reader(settings: Settings, reader: Reader) -> _Partial | bytes:
     stream = _empty(settings)
     scheme = scheme_for(settings)
     for batch in reader(scheme):
-        stream.apply(prepare(scheme, batch, Head(), time.time()))
+        stream._add_batch(batch)
     return _result(stream)
 
 
@@ -184,7 +183,8 @@ def _result(stream: Stream) -> _Partial | bytes:
     if _needs_whole_trees(stream.settings):
         return stream.export()
     held = stream.snapshot()
-    buffered = [held.scheme.leaf(held.unreduced, len(held.unreduced))] if len(held.unreduced) else []
+    leaves = split_into_leaves(held.scheme, held.unreduced) if len(held.unreduced) else []
+    buffered = [held.scheme.leaf(leaf.items, len(leaf.items)) for leaf in leaves]
     return _combine(stream.settings, _Partial(held.head.count, [*held.nodes, *buffered]))
 
 
@@ -195,10 +195,21 @@ def _combine(settings: Settings, *partials: _Partial) -> _Partial:
     for partial in partials:
         nodes += [node.shifted(count) for node in partial.nodes]
         count += partial.count
-    size = scheme.schedule.node(epoch_of(count // scheme.schedule.leaf))
-    if len(nodes) > _MOST_NODES or sum(len(node.items) for node in nodes) > _NODES_WORTH * size:
-        nodes = [scheme.merged(nodes, LONE_PER_NODE * size)]
-    return _Partial(count, nodes)
+    return _Partial(count, _reduced_if_large(scheme, nodes, count))
+
+
+def _reduced_if_large(scheme: Scheme, nodes: list[Node], count: int) -> list[Node]:
+    budget = scheme.schedule
+    items = sum(len(node.items) for node in nodes)
+    if not isinstance(budget, WeightedBudget):
+        size = budget.node(epoch_of(count // budget.leaf))
+        is_large = len(nodes) > _MOST_NODES or items > _NODES_WORTH * size
+        return [scheme.merged(nodes, LONE_PER_NODE * size)] if is_large else nodes
+    if len(nodes) <= _MOST_NODES + budget.root_nodes and items < budget.capacity:
+        return nodes
+    whole = Tree(count=count, weight=math.fsum(node.statistics.weight for node in nodes))
+    shares = [share_in(whole, node.statistics.weight, node.statistics.count) for node in nodes]
+    return [scheme.merged(nodes[run], size) for run, size in plan_root(budget, shares)]
 
 
 def _gather(results: list[Any], settings: Settings, client: Any) -> Stream:

@@ -35,7 +35,7 @@ def test_an_array_gives_the_stream_of_its_rows_which_goes_on_and_merges(client):
     array = da.from_array(points[:-10], chunks=((0, 5, 2 * LEAF, *[2000] * 20, 3601), 1))
     stream = reduce(array, da.from_array(weights[:-10], 7000), np.arange(59_990), client=client, **TUNING)
     assert stream.coreset().ids == stream.coreset().indices.tolist()
-    assert sum(node.items for node in stream.summary().nodes) <= 4096
+    assert sum(node.items for node in stream.summary().nodes) < 8192
     stream.add(points[-10:], weights[-10:])
     assert_tight(stream)
     for each in (stream, Stream.restore(stream.export())):

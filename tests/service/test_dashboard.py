@@ -230,7 +230,7 @@ def test_every_point_of_a_set_and_every_known_value_is_shown(page, visit, new_st
 
 def test_the_tree_shows_each_node_and_the_download_is_the_coreset(page, visit, new_stream):
     stream = new_stream(dim=2, size=50)
-    for rows in (50_000, 10):
+    for rows in (50_000, 2000, 2001, 10):
         stream.add(np.random.default_rng(rows).normal(size=(rows, 2)))
     visit(stream)
     nodes = stream.get("/summary")["nodes"]

@@ -29,10 +29,15 @@ ROWS_PER_CENTER = 256
 ROOT_PER_NODE = 5
 ROOT_PER_SERVED = 16
 ROOT_NUMBERS = 50_000_000
-# A long tree of equal nodes has an effective sample size of about this many of them.
-NODES_PER_ROOT = 4
+# With a window, a read is taken to rest on this many nodes, as it has a tree for each bucket.
+BUCKET_NODES_PER_READ = 16
+# With `retain`, each leaf is stored beside about two nodes. So it has this many times a node's items.
+RETAINED_LEAF_PER_NODE = 6
+# The nodes of a root have about the largest size over this.
+ROOT_NODES_PER_LARGEST = 3
 # A tree is reduced to its root size once it holds this many times as many items.
 CAPACITY_PER_ROOT = 1.6
+WIDE_CAPACITY_PER_ROOT = 1.5
 # The buffer becomes a leaf at min(root / BUFFERS_PER_ROOT, LARGEST_BUFFER) items.
 BUFFERS_PER_ROOT = 5
 LARGEST_BUFFER = 8192
@@ -44,7 +49,7 @@ OVERSAMPLING = 0.65
 NARROW_COLUMNS = 128
 FEW_COLUMNS = 32
 NARROW_MODEL = 2048
-# However light, a node keeps this many items, or a third of the buffer's if that is less.
+# However light, a node keeps this many items, or half as many wide ones, up to a third of the buffer's.
 LIGHTEST_NODE = 512
 # A node of less than this share of the root size has a cover of fewer regions.
 LIGHT_SHARE = 1 / 3
@@ -102,22 +107,23 @@ class WeightedBudget:
     served: int
     leaf: int
     bulk_leaf: int
-    per_node: int
-    """Sets the size of roll-ups, which stand for several trees."""
     root: int
     """The size of a sample of the whole tree."""
+    capacity: int
+    """A tree holds fewer items than this, beside its buffer and its nodes of the lightest size."""
     oversampling: float
     lightest: int
     largest: int
     """The least and the greatest size of one node."""
 
     @property
-    def capacity(self) -> int:
-        """A tree holds fewer items than this, beside `lightest` for each node."""
-        return round(CAPACITY_PER_ROOT * self.root)
+    def root_nodes(self) -> int:
+        """The number of nodes that a root is cut into, so that no one reduction needs much memory."""
+        return math.ceil(ROOT_NODES_PER_LARGEST * self.root / self.largest)
 
     def node(self, epoch: int) -> int:
-        return self.per_node
+        """Only roll-ups follow this, which thus get the size of a root."""
+        return min(self.root, self.largest) // LONE_PER_NODE
 
     def regions(self, size: int) -> int:
         return LEAF_REGIONS if size >= LIGHT_SHARE * self.root else LIGHT_REGIONS
@@ -179,7 +185,7 @@ def schedule_for(settings: Settings, item_numbers: int) -> Schedule:
         accuracy = Accuracy(settings.epsilon, settings.delta or DEFAULT_DELTA, settings.k, constant)
         _check_affordable(accuracy, settings.method, min(most, MAX_SIZE))
         served = min(most, max(SMALLEST_SERVED, math.ceil(accuracy.size())))
-        budget = _fixed_budget(served, item_numbers, least_node=0)
+        budget = _fixed_budget(served, item_numbers)
         return Halving(budget.served, budget.leaf, budget.per_node, accuracy, _largest_node(item_numbers))
     size = settings.size or DEFAULT_SIZE
     if size > most:
@@ -187,38 +193,39 @@ def schedule_for(settings: Settings, item_numbers: int) -> Schedule:
             f"size is {size} and an item has {item_numbers} numbers; a coreset holds at most "
             f"{MAX_CORESET_NUMBERS} numbers, so size can be at most {most}"
         )
-    if settings.window is not None:  # A read has a tree for each bucket, so each needs less.
-        return _fixed_budget(size, item_numbers, ROWS_PER_CENTER * settings.k // NODES_PER_ROOT**2)
-    node = _fixed_budget(size, item_numbers, least_node=0).per_node
-    wanted = max(
-        ROWS_PER_CENTER * settings.k, ROOT_PER_NODE * node, ROOT_PER_SERVED * min(size, DEFAULT_SIZE)
-    )
+    usual = _fixed_budget(size, item_numbers)
+    for_k = ROWS_PER_CENTER * settings.k
+    wanted = max(for_k, ROOT_PER_NODE * usual.per_node, ROOT_PER_SERVED * min(size, DEFAULT_SIZE))
     root = min(wanted, ROOT_NUMBERS // item_numbers)
-    if settings.retain:  # A deletion rebuilds one path of the tree, whose nodes must each keep their size.
-        return _fixed_budget(size, item_numbers, root // (NODES_PER_ROOT + 1))
-    return _weighted_budget(size, item_numbers, root, takes_first_pass(settings))
+    if settings.window is None and not settings.retain:
+        return _weighted_budget(size, item_numbers, root, takes_first_pass(settings))
+    # Buckets are compacted whole, and a deletion builds one path again, so these nodes each keep one size.
+    node = root // ROOT_PER_NODE if settings.window is None else for_k // BUCKET_NODES_PER_READ
+    longest_leaf = _largest_node(item_numbers) // 2
+    budget = _fixed_budget(size, item_numbers, min(node, longest_leaf // RETAINED_LEAF_PER_NODE))
+    leaf = min(RETAINED_LEAF_PER_NODE * budget.per_node, longest_leaf) if settings.retain else 0
+    return replace(budget, leaf=max(budget.leaf, leaf))
 
 
-def _fixed_budget(size: int, item_numbers: int, least_node: int) -> FixedBudget:
+def _fixed_budget(size: int, item_numbers: int, least_node: int = 0) -> FixedBudget:
     usual = min(max(NODE_PER_SERVED * size, SMALLEST_NODE), NODE_NUMBERS // item_numbers)
-    # A leaf has up to four times a node's items, and must fit one Redis value too.
-    node = max(size, usual, min(least_node, _largest_node(item_numbers) // 4))
+    node = max(size, usual, least_node)
     leaf = max(2 * node, min(LEAF_PER_NODE * node, LEAF_NUMBERS // item_numbers))
     return FixedBudget(size, leaf, node)
 
 
 def _weighted_budget(size: int, item_numbers: int, root: int, wide: bool) -> WeightedBudget:
-    fixed = _fixed_budget(size, item_numbers, root // (NODES_PER_ROOT + 1))
     largest = _largest_node(item_numbers)
     leaf = min(root // BUFFERS_PER_ROOT, LARGEST_BUFFER, largest // 2)
+    bulk_leaf = _fixed_budget(size, item_numbers, root // ROOT_PER_NODE).leaf
     return WeightedBudget(
         served=size,
         leaf=leaf,
-        bulk_leaf=max(leaf, min(fixed.leaf, largest // 2)),
-        per_node=fixed.per_node,
+        bulk_leaf=max(leaf, min(bulk_leaf, largest // 2)),
         root=root,
+        capacity=round((WIDE_CAPACITY_PER_ROOT if wide else CAPACITY_PER_ROOT) * root),
         oversampling=0 if wide else OVERSAMPLING,
-        lightest=max(min(LIGHTEST_NODE, leaf // 3), 1),
+        lightest=max(min(LIGHTEST_NODE // (2 if wide else 1), leaf // 3), 1),
         largest=largest,
     )
 

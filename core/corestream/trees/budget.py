@@ -5,9 +5,8 @@ much too large stays as its parts: entries with one epoch and level. When the tr
 nodes, which have all grown light since they were made, are shrunk together into a new root.
 """
 
-import math
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, starmap
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,17 +20,19 @@ from corestream.trees.tree import Leaf, epoch_of
 
 # A leaf is stored as it was sent unless it has this many times the items of its node.
 _WORTH_REDUCING = 1.5
-# A union is reduced if that frees this share of the root size, or once it has this many parts.
+# A union is reduced if that frees this share of the root size, or half of the items of many parts. Wide nodes
+# are not oversampled and free nothing, so they are joined only to bound their number.
 _WORTH_FREEING = 1 / 5
-_MOST_PARTS = 16
-# Wide rows are dear to write again, and gain nothing from being raked together.
-_MOST_WIDE_PARTS = 64
+_MANY_PARTS = 16
+_MOST_PARTS = 32
+# Beside the parts that it reads, a reduction holds this much for each item, and most methods a copy of it.
+_WORKING_BYTES_PER_ITEM = 64
 
 
 def leaf_size(budget: WeightedBudget, tree: Tree, leaf: Leaf) -> int | None:
     """The size of the leaf's node, or None if it stays raw. The tree's totals include the leaf."""
     count = len(leaf.items)
-    size = budget.size_for(_share(tree, float(leaf.items.weights.sum()), count))
+    size = budget.size_for(share_in(tree, float(leaf.items.weights.sum()), count))
     return size if tree.count >= budget.capacity and count >= _WORTH_REDUCING * size else None
 
 
@@ -48,8 +49,8 @@ def push_within_budget(
         node = leaf.node(scheme, size)
         entry = write_buffer.put_node(tree.origin, node and node.shifted(offset), epoch_of(tree.leaves), 0)
         tree = _carry(scheme, budget, write_buffer, tree, entry)
-    # The floor under light nodes is not counted. Else a very long stream would keep resampling its root.
-    held = sum(max(entry.items - budget.lightest, 0) for entry in tree.roots)
+    # The lightest nodes are not counted, or a very long stream would keep resampling its root.
+    held = sum(entry.items for entry in tree.roots if entry.items > budget.lightest)
     held += sum(segment.items for segment in tree.segments)
     return tree if held < budget.capacity else _shrink_to_root(scheme, budget, write_buffer, tree)
 
@@ -62,26 +63,27 @@ def _carry(scheme: Scheme, budget: WeightedBudget, write_buffer: WriteBuffer, tr
     union = [replace(entry, level=level) for entry in (*tree.entries[len(older) :], new)]
     size = budget.size_for(sum(_share_of(tree, entry) for entry in union))
     excess = sum(entry.items for entry in union) - size
-    most_parts = _MOST_WIDE_PARTS if takes_first_pass(scheme.settings) else _MOST_PARTS
-    if len(union) > 1 and (excess >= _WORTH_FREEING * budget.root or len(union) >= most_parts):
+    is_crowded = len(union) >= (_MANY_PARTS if excess >= size else _MOST_PARTS)
+    if len(union) > 1 and (excess >= _WORTH_FREEING * budget.root or is_crowded):
         union = [_reduce(scheme, write_buffer, tree, union, size, new.epoch, level)]
     return replace(tree, leaves=tree.leaves + 1, entries=(*older, *union))
 
 
 def _shrink_to_root(scheme: Scheme, budget: WeightedBudget, write_buffer: WriteBuffer, tree: Tree) -> Tree:
-    """Reduces all the tree's parts to `budget.root` items: in one node, or in several if one is too small."""
     parts = sorted(tree.readable, key=lambda part: part.last)
-    shares = np.array([_share_of(tree, part) for part in parts])
-    sizes = budget.root * shares / shares.sum()
+    plan = plan_root(budget, [_share_of(tree, part) for part in parts])
+    entries = tuple(_reduce(scheme, write_buffer, tree, parts[run], size, 0, 0) for run, size in plan)
+    return replace(tree, entries=entries, segments=())
+
+
+def plan_root(budget: WeightedBudget, shares: Sequence[float]) -> Iterator[tuple[slice, int]]:
+    """How parts with these shares become a root: for each of its nodes, a run of them and a size."""
+    sizes = budget.root * np.array(shares) / sum(shares)
     # Each part joins the node in whose stretch of the stream its middle lies.
-    nodes = math.ceil(budget.root / budget.largest)
-    numbers = ((sizes.cumsum() - sizes / 2) * nodes // budget.root).clip(max=nodes - 1)
-    entries = []
-    for _, run in groupby(range(len(parts)), numbers.__getitem__):
-        members = list(run)
-        size = min(max(round(sizes[members].sum()), budget.lightest), budget.largest)
-        entries.append(_reduce(scheme, write_buffer, tree, [parts[i] for i in members], size, 0, 0))
-    return replace(tree, entries=tuple(entries), segments=())
+    numbers = (sizes.cumsum() - sizes / 2) * budget.root_nodes // budget.root
+    cuts = np.flatnonzero(np.diff(numbers.clip(max=budget.root_nodes - 1))) + 1
+    for run in starmap(slice, pairwise([0, *cuts.tolist(), len(sizes)])):
+        yield run, min(max(round(sizes[run].sum()), budget.lightest), budget.largest)
 
 
 def _reduce(
@@ -93,16 +95,19 @@ def _reduce(
     epoch: int,
     level: int,
 ) -> Entry:
-    reserve_for_rewrite(sum(part.bytes for part in parts))
+    items = sum(part.items for part in parts)
+    stored = sum(part.bytes for part in parts)
+    working = 0 if takes_first_pass(scheme.settings) else scheme.item_bytes
+    reserve_for_rewrite(write_buffer.made_bytes + stored + items * (working + _WORKING_BYTES_PER_ITEM))
     node = scheme.combined(fetch_readable(write_buffer, parts), size)
     return write_buffer.put_node(tree.origin, node, epoch, level)
 
 
 def _share_of(tree: Tree, part: Entry | Segment) -> float:
-    return _share(tree, part.weight, part.items if isinstance(part, Segment) else part.count)
+    return share_in(tree, part.weight, part.items if isinstance(part, Segment) else part.count)
 
 
-def _share(tree: Tree, weight: float, count: int) -> float:
+def share_in(tree: Tree, weight: float, count: int) -> float:
     """The mean of a part's shares of the weight and of the count.
 
     By weight alone, a few very heavy items would leave no room for the rest, which may carry all the cost.

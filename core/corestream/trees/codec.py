@@ -160,7 +160,7 @@ class ExportedTree(msgspec.Struct, tag="tree"):
     origin: _Identity
     from_buffer: bool = msgspec.field(name="loose")
     count: _Count
-    nodes: Annotated[list[tuple[_Level, _Level]], msgspec.Meta(max_length=128)]
+    nodes: Annotated[list[tuple[_Level, _Level]], msgspec.Meta(max_length=1024)]
     """The epoch and the level of each root."""
     leaves: _Count
     segments: _Count = 0

@@ -19,6 +19,7 @@ from corestream.data.tag_input import check_tag_names, checked_tag
 from corestream.data.tags import texts_of
 from corestream.errors import DamagedData, InvalidInput, TooLarge
 from corestream.limits import MAX_MAGNITUDE, MAX_OUTLINE_BYTES, MAX_SAVED, MAX_WEIGHT
+from corestream.methods.schedule import LEAF_PER_NODE, LONE_PER_NODE
 from corestream.methods.scheme import Scheme
 from corestream.settings import Settings
 from corestream.trees import codec, lineage
@@ -232,7 +233,7 @@ def _checked_indices(data: bytes) -> Ints:
 
 def _most_items(scheme: Scheme) -> int:
     """More than any leaf, segment or node of such a stream has."""
-    return 4 * scheme.schedule.bulk_leaf + 32 * scheme.schedule.node(_LAST_EPOCH)
+    return (4 * LEAF_PER_NODE + LONE_PER_NODE) * scheme.schedule.node(_LAST_EPOCH)
 
 
 def _check_items(scheme: Scheme, origin: Origin, items: Items, least_weight: float = 5e-324) -> None:

@@ -15,7 +15,7 @@ from corestream.settings import parse_settings
 from corestream.trees.head import Head
 
 TINY = WeightedBudget(
-    served=8, leaf=60, bulk_leaf=120, per_node=40, root=300, oversampling=0.65, lightest=10, largest=1000
+    served=8, leaf=60, bulk_leaf=120, root=300, capacity=480, oversampling=0.65, lightest=10, largest=1000
 )
 
 
@@ -86,9 +86,9 @@ def test_a_very_heavy_row_leaves_room_for_the_others():
 def test_the_root_is_made_again_only_a_few_times_for_each_doubling():
     store = tiny_store()
     roots = set()
-    for turn in range(1024):
+    for turn in range(512):
         store.add((rows(60, turn),))
-        roots.update(entry.key for entry in store.entries if turn >= 256 and entry.epoch == 0)
+        roots.update(entry.key for entry in store.entries if turn >= 128 and entry.epoch == 0)
     assert 2 <= len(roots) <= 9
 
 
