@@ -77,7 +77,8 @@ def test_the_openapi_document_has_its_schemas_and_working_examples(served):
     for route, name in (("evaluate", "MedianQuery"), ("trend", "MedianQuery"), ("fit", "MedianFit")):
         operation = document["paths"][f"/v1/streams/{{name}}/{route}"]["post"]
         body = operation["requestBody"]["content"]["application/json"]
-        assert body["schema"]["discriminator"]["mapping"]["median"] == f"#/components/schemas/{name}"
+        typed, *_ = body["schema"].get("anyOf", [body["schema"]])  # A query may also be a saved model's name.
+        assert typed["discriminator"]["mapping"]["median"] == f"#/components/schemas/{name}"
         assert name in document["components"]["schemas"]
         assert Remote(served.http, "toy").ask(f"/{route}", body["examples"]["median"]["value"])["count"] == 3
     model = document["components"]["schemas"]["Fitted"]["properties"]["model"]

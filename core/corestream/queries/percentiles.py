@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from corestream.arrays import Floats
+from corestream.numerics.interpolation import interpolate
 
 # A score is kept for every step of this size in logit(share). So the percentile is resolved to 0.5 in the
 # middle, and in each tail to 2% of what lies beyond it, down to a share of e^-_LARGEST_LOGIT = 1e-12.
@@ -39,7 +40,7 @@ class Percentiles:
         return cls(np.repeat(steps, 2), 100 * (1 - np.column_stack([below[kept], at_most[kept]]).ravel()))
 
     def at(self, scores: Floats) -> Floats:
-        return np.asarray(np.interp(scores, self.scores, self.percentiles))
+        return interpolate(scores, self.scores, self.percentiles)
 
     def to_bytes(self) -> bytes:
         return np.concatenate([self.scores, self.percentiles]).astype("<f8").tobytes()

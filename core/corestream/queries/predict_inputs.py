@@ -18,7 +18,9 @@ T = TypeVar("T")
 
 def table_settings(settings: Settings, columns: list[str] | None) -> Settings:
     """How to read a table for a model with these columns: it needs only those."""
-    settings = settings.model_copy(update={"columns": settings.columns or columns})
+    if settings.columns is None:  # A model with fewer columns then has positions, which are no names.
+        has_names = columns is not None and len(columns) == settings.dim
+        return settings.model_copy(update={"columns": columns}) if has_names else settings
     match = match_columns(columns, settings)
     return settings if match is None or match.settings.dim == settings.dim else match.settings
 

@@ -32,7 +32,6 @@ class Predictor:
     def __init__(
         self, model: Query, scheme: Scheme, percentiles: Percentiles | None, saved_at: datetime
     ) -> None:
-        self._model = model
         self._percentiles = percentiles
         self._saved_at = saved_at
         self.is_compiled = False
@@ -61,11 +60,8 @@ class Predictor:
         values = as_stored(values, self._stream_settings)
         with serial_blas():
             costs = self._costs_by_width[values.shape[-1]](Items(values, np.ones(count), np.arange(count)))
-        labels = costs.labels
-        if labels is None:
-            is_whole = values.shape[-1] == self._stream_settings.dim
-            labels = self._model.predict(values, self._stream_settings if is_whole else self.table_settings)
+        assert costs.labels is not None
         self.is_compiled = True
         scores = scores_of(costs.each)
         percentiles = None if self._percentiles is None else self._percentiles.at(scores)
-        return Predictions(labels, scores, percentiles, self._saved_at)
+        return Predictions(costs.labels, scores, percentiles, self._saved_at)

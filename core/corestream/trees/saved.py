@@ -82,7 +82,7 @@ def check_saved(record: Saved) -> None:
         description = _DESCRIPTIONS[record.sort].model_validate_json(record.description)
     except ValueError:
         description = None
-    if description is None or description.name != record.name or len(record.percentiles) % 16:
+    if description is None or description.name != record.name or len(record.percentiles) % 32:
         raise DamagedData(f"the {record.sort} {record.name} is malformed")
 
 

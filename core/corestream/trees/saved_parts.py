@@ -20,7 +20,7 @@ class Saved(msgspec.Struct, frozen=True, tag="saved"):
     body: bytes
     """JSON: the query, or the drift request."""
     percentiles: bytes = b""
-    """For a model of a stream that had weight: n scores and then their n percentiles, as float64."""
+    """For a model of a stream that had weight: 2n scores and then their percentiles, as float64."""
 
     @property
     def size(self) -> int:

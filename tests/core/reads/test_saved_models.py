@@ -182,6 +182,25 @@ def test_predict_matches_columns_by_name_and_needs_only_the_models(tmp_path):
         stream.predict("m", frame, skip_bad_rows=True)
 
 
+@pytest.mark.parametrize(
+    ("settings", "fit"),
+    [
+        ({"dim": 3, "metric": "cosine"}, {"type": "kmeans"}),
+        ({"dim": 3}, {"type": "kmeans", "columns": [2, 0], "standardize": True}),
+        ({"columns": list("abc")}, {"type": "kcenter", "columns": ["c", "a"], "standardize": True}),
+        ({"columns": list("abc")}, {"type": "gmm", "columns": ["c", "a"]}),
+    ],
+)
+def test_predict_measures_rows_as_the_fit_did(settings, fit):
+    rows = np.random.default_rng(0).normal(size=(200, 3)) * [1, 10, 100]
+    stream = Stream(**settings)
+    stream.add(rows)
+    cost = stream.fit(fit | {"k": 2}, save="m").cost
+    for items in (rows, pd.DataFrame(rows, columns=list("abc"))):
+        costs = -stream.predict("m", items).scores
+        assert (costs.max() if fit["type"] == "kcenter" else costs.sum()) == pytest.approx(cost)
+
+
 def test_a_percentile_is_the_weight_that_scored_strictly_higher_when_the_model_was_saved():
     stream = Stream(dim=1)
     stream.add([[0], [1], [1], [3]], weights=[5, 1, 2, 2])

@@ -11,8 +11,11 @@ import httpx
 import numpy as np
 import psutil
 import pytest
+from fleets import FLEET, LAST_HOURS, monitor_samples, readings
 from forests import LEAF, QUICK, rows
 from processes import Remote, Service, checked, eventually, redis_cluster, refusal
+
+from corestream_client import Client
 
 
 @pytest.fixture(scope="module")
@@ -134,6 +137,30 @@ def test_events_and_deletions_reach_the_other_service(services):
     assert there.get("/coreset")["ids"] == ["b"]
 
 
+def test_models_and_monitors_are_shared_and_every_process_has_each_score_once(services):
+    with Client(services[0].url) as here, Client(services[1].url) as there:
+        fleet = here.create("watched", **FLEET)
+        fleet.add(**readings(time.time(), faulty="c"))
+        for center in (1, 2):
+            fleet.save_model("m", {"type": "kmeans", "centers": [[center, 0]]})
+            assert there.stream("watched").predict("m", [[0, 0]]).scores == [-(center**2)]
+        monitor = fleet.save_monitor("fleet", **LAST_HOURS)
+        assert there.stream("watched").monitor("fleet") == monitor
+
+        def scrapes():
+            """Each has a connection of its own, and they stay open, so both workers get some."""
+            with ExitStack() as stack:
+                clients = [
+                    stack.enter_context(httpx.Client(base_url=each.url, trust_env=False))
+                    for each in services * 2
+                ]
+                return {monitor_samples(http, "watched").get(("drift_score", "fleet")) for http in clients}
+
+        assert scrapes() == {monitor.score}
+        there.stream("watched").delete()
+        assert scrapes() == {None}
+
+
 def test_a_node_that_is_away_gives_503_until_it_is_back(nodes, services):
     stream = through_each(services, "patient")[0]
     stream.add(rows(5))
@@ -154,6 +181,7 @@ def test_the_other_streams_are_listed_and_expire_while_a_node_is_away(nodes, ser
     away.stop(signal.SIGKILL)
     try:
         listing = checked(services[0].http.get("/v1/streams"))
+        assert "corestream_requests_total" in services[0].http.get("/metrics").text
         assert set(listing["unavailable"]) & set(names) == lost != set()
         assert {stream["name"] for stream in listing["streams"]} & set(names) == set(names) - lost
         others = [node for node in nodes if node is not away]

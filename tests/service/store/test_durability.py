@@ -9,7 +9,7 @@ import httpx
 import numpy as np
 import psutil
 import pytest
-from processes import Remote, Service, eventually, npy, refusal, start_rewrite
+from processes import Remote, Service, checked, eventually, npy, refusal, start_rewrite
 from redis import Redis
 
 from corestream import Stream
@@ -52,10 +52,16 @@ def test_a_kill_in_the_middle_changes_no_coreset_and_leaves_no_redis(own):
     remote = Remote(own.http, "halves").create(dim=2, size=20)
     batches = [rng.normal(size=(count, 2)) for count in (30_000, 3000, 5, 6000, 20_000, 7)]
     receipts = [remote.add(rows, key=str(number)) for number, rows in enumerate(batches[:3])]
+    model = remote.ask("/fit?save=kept", {"type": "kmeans", "k": 1, "n_init": 1})["model"]
+    watched = Remote(own.http, "watched").create(dim=1, window={"bucket_seconds": 3600})
+    monitor = checked(own.http.put(f"{watched.path}/monitors/kept", json={"current": {"since": "-1h"}}))
     before, redis = own.http.get(f"{remote.path}/coreset"), own.redis_process()
     own.stop(signal.SIGKILL)
     eventually(lambda: has_ended(redis))
     own.start()
+    assert remote.get("/models/kept") == model
+    assert watched.get("/monitors/kept")["request"] == monitor["request"]
+    own.http.delete(watched.path)
     after = own.http.get(f"{remote.path}/coreset")
     assert (after.content, after.headers["etag"]) == (before.content, before.headers["etag"])
     assert [remote.add(rows, key=str(number)) for number, rows in enumerate(batches)][:3] == receipts
