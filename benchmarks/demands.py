@@ -104,6 +104,7 @@ async def measure_stream(meter, name, settings, rng):
     await meter.send("PUT", name, msgspec.json.encode(settings))
     scheme = (await meter.app.state.context.state(name)).scheme
     leaf = scheme.schedule.leaf
+    bulk = scheme.schedule.bulk_leaf
 
     def rows(count):
         shape = scheme.kind.item_shape
@@ -112,7 +113,8 @@ async def measure_stream(meter, name, settings, rng):
     for minutes in range(1, 41) if "window" in settings else ():
         await meter.send("POST", f"{name}/batches?time={time.time() - 60 * minutes}", npy(rows(leaf)), "npy")
     batches = [
-        ("3 leaves as npy", "npy", npy(rows(3 * leaf))),
+        *[("3 large leaves as npy", "npy", npy(rows(3 * bulk))) for _ in range(2)],
+        *[("2 leaves as npy", "npy", npy(rows(2 * leaf))) for _ in range(4)],
         ("a leaf as float32", "npy", npy(rows(leaf).astype(np.float32))),
         ("a leaf as JSON", "json", msgspec.json.encode({scheme.kind.key: rows(leaf).round(2).tolist()})),
         ("all but one of a leaf", "npy", npy(rows(leaf - 1))),

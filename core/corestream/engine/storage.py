@@ -3,6 +3,7 @@
 from corestream.data.items import Batch, Items, joined
 from corestream.data.node import Node
 from corestream.methods.cells.points.frame import MAX_COLUMNS
+from corestream.methods.schedule import WeightedBudget
 from corestream.methods.scheme import Scheme, scheme_for
 from corestream.trees.aging import has_current_totals, is_maintenance_due
 from corestream.trees.clock import WatchedClock
@@ -61,6 +62,7 @@ __all__ = [
     "Transaction",
     "Unsave",
     "WatchedClock",
+    "WeightedBudget",
     "Write",
     "bytes_in_memory",
     "checksum_of",

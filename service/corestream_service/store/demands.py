@@ -29,6 +29,7 @@ from corestream.engine.storage import (
     Save,
     Scheme,
     Unsave,
+    WeightedBudget,
     Write,
     bytes_in_memory,
 )
@@ -118,9 +119,10 @@ def preparing(scheme: Scheme, items: Items) -> Demand:
     demand = Demand(memory=bytes_in_memory(items))
     if scheme.settings.window is not None:
         demand += _COPY.of(len(items), scheme)
-    if leaves := len(items) // scheme.schedule.leaf:
+    if len(items) >= scheme.schedule.leaf:
+        leaves = max(len(items) // scheme.schedule.bulk_leaf, 1)
         each = _reducing(len(items) / leaves, scheme)
-        nodes = _COPY.of(leaves * scheme.schedule.node(1), scheme)
+        nodes = _COPY.of(_kept_of(len(items), scheme), scheme)
         demand += Demand(each.seconds * leaves, each.memory * min(leaves, parallelism())) + nodes
     return demand
 
@@ -133,14 +135,26 @@ def committing(scheme: Scheme, head: Head, writes: Sequence[Write], compacts: bo
     buffered = sum(batch.count for batch in batches if batch.count < scheme.schedule.leaf)
     bulk = sum(batch.count for batch in batches) - buffered
     # Each new part is held as arrays, as a record and as a command.
-    stored = buffered + bulk * (scheme.settings.retain + scheme.schedule.node(1) / scheme.schedule.leaf)
+    stored = buffered + bulk * scheme.settings.retain + _kept_of(bulk, scheme)
     demand = _COPY.of(3 * stored, scheme)
     only_appends = len(batches) == len(writes) and head.buffered + buffered < scheme.schedule.leaf
     if compacts or not only_appends or (bulk and scheme.settings.window is not None):
         reduced = max(head.buffered + buffered, min(head.count + bulk, scheme.schedule.leaf))
     else:  # Leaves that are already reduced only make nodes merge, in pairs.
         reduced = 2 * scheme.schedule.node(1) if bulk else 0
+    if isinstance(scheme.schedule, WeightedBudget):
+        # A leaf may be reduced again, to another size. The tree itself declares what its merges take.
+        reduced = max(
+            0 if only_appends else head.buffered + buffered, min(bulk, 2 * scheme.schedule.bulk_leaf)
+        )
     return demand + _FETCH.of(reduced, scheme) + _reducing(reduced, scheme)
+
+
+def _kept_of(items: int, scheme: Scheme) -> float:
+    """The most that the leaves of a large batch keep."""
+    if isinstance(scheme.schedule, WeightedBudget):
+        return min(items, scheme.schedule.capacity * math.sqrt(max(items / scheme.schedule.bulk_leaf, 1)))
+    return items * scheme.schedule.node(1) / scheme.schedule.leaf
 
 
 def merging(scheme: Scheme, head: Head) -> Demand:
@@ -150,7 +164,9 @@ def merging(scheme: Scheme, head: Head) -> Demand:
 
 def exporting(scheme: Scheme, head: Head) -> Demand:
     """It holds the buffered items, and one node or leaf at a time."""
-    largest = min(head.count, 2 * scheme.schedule.leaf if scheme.settings.retain else scheme.schedule.node(1))
+    largest = min(
+        head.count, 2 * (scheme.schedule.leaf if scheme.settings.retain else scheme.schedule.node(1))
+    )
     spool = Demand(memory=min(_FETCH.of(head.count, scheme).memory, 32 * MEGABYTE))
     return spool + _FETCH.of(3 * head.buffered + largest, scheme)
 

@@ -70,6 +70,12 @@ SEGMENTED = Tree(
 )
 RECORDS_OF_VERSION_2 = {
     "items": replace(ITEMS, buckets=np.full(4, -7)),
+    "node": replace(
+        RECORDS["node"],
+        items=Items(ITEMS.values, np.array([1.5, 0.1, 2.0, 3.0]), np.array([300, 7, 9, 8]) + 2**40),
+        inclusion=np.array([1.0, 0.5, 0.25, 1 / 9]),
+        groups=np.array([[0], [1], [1], [255]]),
+    ),
     "head": Head("5e" * 12, trees=(SEGMENTED,), chunks=3, due=12, clock=1.5e9, jump=1.6e9),
     "shelf": Manifest(deletion_log=(LoggedDeletions(7, "7d" * 12, bytes(8)),), pages=("c3" * 16,)),
 }
