@@ -23,6 +23,7 @@ from corestream.errors import items_from
 from corestream.io.inputs import Input, is_input, refuse_options
 from corestream.io.rows import Rows, concatenated
 from corestream.kinds import Kind, kind_for
+from corestream.limits import WIDE_BATCH_NUMBERS
 from corestream.validation.checks import checked_weights, compact_ids
 from corestream.validation.times import checked_times
 from corestream_client.session import Buffer
@@ -31,7 +32,7 @@ NPY = "application/x-npy"
 NPZ = "application/x-npz"
 
 # Numbers in one request, 32 MB of doubles: a commit's fixed cost is small beside that, and a repeat is cheap.
-PART_NUMBERS = 2**22
+PART_NUMBERS = WIDE_BATCH_NUMBERS
 
 _ENDS = ("since", "until")
 

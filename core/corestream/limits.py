@@ -16,6 +16,12 @@ MAX_PADDED_NUMBERS = 64_000_000
 # A node holds at least `size` items and must fit one Redis value, which is at most 512 MB.
 MAX_CORESET_NUMBERS = 16_000_000
 
+# A stream without a window or `retain` makes a leaf of this many items at the latest.
+LARGEST_BUFFER = 8192
+# Wide items are read, sent and reduced about this many numbers at a time. A full chunk of a file, or part of
+# a client's request, is then a leaf at once, and is never stored as it was sent.
+WIDE_BATCH_NUMBERS = 2**22
+
 MAX_ID_LENGTH = 256
 MAX_COLUMN_NAME_LENGTH = 256
 

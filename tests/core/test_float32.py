@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 
+import dask.array
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pytest
 from pyarrow import parquet
 
 from corestream import InvalidInput, Stream
+from corestream.dask import reduce
 from corestream.io.outputs import write_coreset
 
 KINDS = {
@@ -114,3 +116,17 @@ def test_the_client_and_its_writer_send_float32_as_it_is(client, name):
         writer.add(rows[4])
         writer.add(rows[5].astype(float) / 3)
     assert np.array_equal(stream.coreset().points, np.vstack([rows[:5], rows[5].astype(float) / 3]))
+
+
+def test_the_command_keeps_a_parquet_list_column_as_float32(run, name):
+    parquet.write_table(pa.table({"v": list(ROWS)}), "rows.parquet")
+    assert run("push", name, "rows.parquet").code == 0
+    assert run("get", name, "-o", "coreset.parquet").code == 0
+    column = parquet.read_table("coreset.parquet")["v"]
+    assert (column.type.value_type, column.to_pylist()) == (pa.float32(), ROWS.tolist())
+
+
+def test_dask_keeps_float32():
+    with dask.config.set(scheduler="synchronous"):
+        values = reduce(dask.array.from_array(ROWS, chunks=15)).coreset().values
+    assert (values.dtype, values.tolist()) == (np.float32, ROWS.tolist())

@@ -15,6 +15,7 @@ from corestream.data.tags import Tags
 from corestream.errors import InvalidInput
 from corestream.io.options import TableOptions
 from corestream.kinds import Kind, as_stored, kind_for
+from corestream.limits import LARGEST_BUFFER, WIDE_BATCH_NUMBERS
 from corestream.settings import Settings
 from corestream.validation.checks import checked_weights, compact_ids
 from corestream.validation.times import checked_times
@@ -107,7 +108,9 @@ def remarks_on(dataset: Dataset, options: TableOptions) -> dict[str, Any]:
 
 
 def chunk_items(settings: Settings) -> int:
-    return max(1, min(_CHUNK_ITEMS, _CHUNK_NUMBERS // math.prod(kind_for(settings).item_shape)))
+    numbers = math.prod(kind_for(settings).item_shape)
+    leaf = min(LARGEST_BUFFER, WIDE_BATCH_NUMBERS // numbers)
+    return max(1, leaf, min(_CHUNK_ITEMS, _CHUNK_NUMBERS // numbers))
 
 
 def no_rows(settings: Settings) -> Rows:

@@ -48,10 +48,12 @@ from corestream.numerics.threads import together
 ODD_SHARE = 1 / 32
 # Sensitivity = share of the weight + share of the pilot's cost + this × share of the row's cell / cells.
 CELL_TERM = 1 / 8
-# Rows beyond _STRAY_FACTOR × the _STRAY_QUANTILE of distances get up to _STRAY_BALLS balls of their own.
+# Rows beyond _STRAY_FACTOR × the _STRAY_QUANTILE of distances get balls of their own: one for each
+# _ROWS_PER_STRAY_BALL of the sample, within _STRAY_BALLS.
 _STRAY_QUANTILE = 0.9
 _STRAY_FACTOR = 1.2
-_STRAY_BALLS = 48
+_ROWS_PER_STRAY_BALL = 16
+_STRAY_BALLS = (8, 48)
 # A sample is raked on its products with this many centres, if it has _ROWS_PER_FEATURE for each feature.
 _RAKED_PRODUCTS = 16
 _ROWS_PER_FEATURE = 8
@@ -83,7 +85,7 @@ def first_pass_node(kind: Kind, parts: Sequence[Node | Items], size: int, seed: 
     # The values stay in their parts, since only those that are kept need a copy.
     items = joined([replace(each, values=each.values[:, :0]) for each in samples])
     tasks = [partial(_sample, items, values, pilot, [each.scan for each in scans], size, seed)]
-    tasks += [partial(_cover, kind, part, pilot, scan) for part, scan in zip(parts, scans, strict=True)]
+    tasks += [partial(_cover, kind, part, pilot, scan, size) for part, scan in zip(parts, scans, strict=True)]
     sample, *covers = together(tasks)
     inclusion = np.concatenate([p.inclusion if isinstance(p, Node) else np.ones(len(p)) for p in parts])
     return Node(
@@ -181,7 +183,7 @@ def _raked(sample: Sample, pilot: Pilot, scan: Scan, share: Floats) -> Sample:
     return replace(sample, weights=weights)
 
 
-def _cover(kind: Kind, items: Node | Items, pilot: Pilot, scanned: _Scanned) -> Cover:
+def _cover(kind: Kind, items: Node | Items, pilot: Pilot, scanned: _Scanned, size: int) -> Cover:
     """A ball about each of the pilot's centres, with its farthest item, and further balls for the strays."""
     if isinstance(items, Node):
         return items.cover
@@ -197,9 +199,10 @@ def _cover(kind: Kind, items: Node | Items, pilot: Pilot, scanned: _Scanned) -> 
 
     centers = widened(scanned.anchors[scanned.chosen[strays]])
     radii = scanned.errors[strays]
-    if len(strays) > _STRAY_BALLS:
+    most = int(np.clip(size // _ROWS_PER_STRAY_BALL, *_STRAY_BALLS))
+    if len(strays) > most:
         points = centers
-        labels, centers, radii = enclosing_balls(points, radii, _STRAY_BALLS)
+        labels, centers, radii = enclosing_balls(points, radii, most)
         strays = strays[outermost_rows(points, labels, centers)]
     balls = np.vstack([balls, np.column_stack([radii, centers])])
     return Cover(items.take(np.r_[rows, strays]), kind.regions_of_balls(balls))

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from corestream.data.node import LEAF_REGIONS
 from corestream.errors import InvalidInput
-from corestream.limits import MAX_CORESET_NUMBERS, MAX_SIZE
+from corestream.limits import LARGEST_BUFFER, MAX_CORESET_NUMBERS, MAX_SIZE, WIDE_BATCH_NUMBERS
 from corestream.settings import DEFAULT_DELTA, DEFAULT_SIZE, Settings
 
 # A node of fixed size is larger than the served coreset, so that the tree adds little to its error:
@@ -38,9 +38,8 @@ ROOT_NODES_PER_LARGEST = 3
 # A tree is reduced to its root size once it holds this many times as many items.
 CAPACITY_PER_ROOT = 1.6
 WIDE_CAPACITY_PER_ROOT = 1.5
-# The buffer becomes a leaf at min(root / BUFFERS_PER_ROOT, LARGEST_BUFFER) items.
+# The buffer becomes a leaf at min(root / BUFFERS_PER_ROOT, LARGEST_BUFFER) items, or WIDE_BATCH_NUMBERS.
 BUFFERS_PER_ROOT = 5
-LARGEST_BUFFER = 8192
 # A node with a share w of the stream keeps root × max(w, OVERSAMPLING × √w) items. The second term favours
 # light nodes, whose few rows are stratified and raked coarsely. Wide rows gain too little to repay it.
 OVERSAMPLING = 0.65
@@ -216,7 +215,7 @@ def _fixed_budget(size: int, item_numbers: int, least_node: int = 0) -> FixedBud
 
 def _weighted_budget(size: int, item_numbers: int, root: int, wide: bool) -> WeightedBudget:
     largest = _largest_node(item_numbers)
-    leaf = min(root // BUFFERS_PER_ROOT, LARGEST_BUFFER, largest // 2)
+    leaf = min(root // BUFFERS_PER_ROOT, LARGEST_BUFFER, max(WIDE_BATCH_NUMBERS // item_numbers, 1))
     bulk_leaf = _fixed_budget(size, item_numbers, root // ROOT_PER_NODE).leaf
     return WeightedBudget(
         served=size,

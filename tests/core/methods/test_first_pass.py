@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from corestream import Stream
+from corestream.io.rows import chunk_items
 from corestream.methods.scheme import scheme_for
 from corestream.numerics import threads
 from corestream.settings import Settings
+from corestream_client.bodies import items_per_part
 
 DIM = 130
 SCHEME = scheme_for(Settings(dim=DIM))
@@ -167,3 +169,23 @@ def test_other_kinds_keep_their_odd_items_and_a_close_certain_bound(kind):
         for cover in node.cover, scheme.kind.thin_cover(node.cover, 6):
             assert scheme.kind.radius_bound(cover, centers) >= costs.max() ** 0.5
         assert scheme.kind.radius_bound(node.cover, centers) < 3 * costs.max() ** 0.5
+
+
+def test_deleting_wide_items_leaves_the_others_summary_and_bounds():
+    rows = topics(3000, np.random.default_rng(8))
+    rows[5] += 100
+    stream = Stream(dim=DIM, size=20, retain=True)
+    stream.add(np.vstack([rows, -rows, 2 * rows]))
+    assert not stream.snapshot().exact
+    stream.delete_items(indices=[5, 3005, 6005])
+    left = np.delete(np.vstack([rows, -rows, 2 * rows]), [5, 3005, 6005], 0).astype(float)
+    np.testing.assert_allclose(stream.summary().variance, left.var(0), rtol=1e-12)
+    radius = stream.evaluate({"type": "kcenter", "centers": np.zeros((1, DIM))})
+    farthest = np.linalg.norm(left, axis=1).max()
+    assert radius.lower <= farthest <= radius.upper < 3 * farthest
+
+
+@pytest.mark.parametrize("dim", [100, 384, 1536, 4096])
+def test_a_chunk_of_a_file_and_a_part_of_a_request_are_never_buffered(dim):
+    scheme = scheme_for(Settings(dim=dim, k=256))
+    assert scheme.schedule.leaf <= min(chunk_items(scheme.settings), items_per_part(scheme.kind))
