@@ -10,6 +10,7 @@ from corestream.arrays import Floats, Ints
 from corestream.data.tags import Tags, take_tags
 from corestream.kinds import Kind
 from corestream.methods.protection import Protection, protection_for
+from corestream.methods.tuning import Tuning
 from corestream.numerics.sampling import Sample, shares
 
 
@@ -31,6 +32,7 @@ class Reduction:
     served: bool
     """True for the coreset that users get, which is worth more work than a node."""
     tags: Tags = field(default_factory=dict)
+    tuning: Tuning = field(default_factory=Tuning)
 
     @cached_property
     def protection(self) -> Protection:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from corestream.kinds import Kind, as_stored, kind_for
 from corestream.methods import Method, Reduction, method_for
 from corestream.methods.first_pass import first_pass_node
 from corestream.methods.schedule import Schedule, schedule_for, takes_first_pass
+from corestream.methods.tuning import Tuning
 from corestream.numerics.blas import serial_blas
 from corestream.numerics.repeats import without_repeats
 from corestream.numerics.sampling import LEAST_SHARE, Sample, normalized_weights
@@ -48,6 +49,7 @@ class Scheme:
     kind: Kind
     method: Method
     schedule: Schedule
+    tuning: Tuning = field(default_factory=Tuning)
 
     @cached_property
     def item_bytes(self) -> int:
@@ -141,7 +143,15 @@ class Scheme:
         wide = items.widened()
         shares = np.maximum(items.weights / items.weights.sum(), LEAST_SHARE)
         return Reduction(
-            self.kind, wide.values, shares, size, self.settings.k, self.rng(wide), served, items.tags
+            self.kind,
+            wide.values,
+            shares,
+            size,
+            self.settings.k,
+            self.rng(wide),
+            served,
+            items.tags,
+            self.tuning,
         )
 
     def reduced(self, items: Items, size: int, inclusion: Floats | None = None) -> tuple[Items, Floats, Ints]:

@@ -17,8 +17,7 @@ import numpy as np
 from corestream.arrays import Floats, Ints
 from corestream.data.items import Items, joined
 from corestream.data.tags import group_labels
-from corestream.methods.cells import stratify
-from corestream.methods.cells.strata import Pool
+from corestream.methods.cells import Pool, stratify
 from corestream.methods.protection import protection_for
 from corestream.methods.scheme import Scheme
 from corestream.numerics.balancing import Measure, Measured, balanced_rows, fit_measure, raked_weights

@@ -17,7 +17,7 @@ from corestream.numerics.sampling import inclusion_probabilities, pivotal_sample
 
 # Importance = sensitivity + MAX_COST_SHARE × the largest share of any query's cost + DISCREPANCY_SHARE × the
 # share of the discrepancy. Each of the three terms sums to 1 over the items that the measure was fitted on.
-MAX_COST_SHARE = 1.5
+MAX_COST_SHARE = 5.0
 DISCREPANCY_SHARE = 8.0
 # Ridge penalty of the raking = this × queries / sampled items.
 RIDGE = 0.03

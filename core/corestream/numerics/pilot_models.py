@@ -12,14 +12,16 @@ Three formats are used throughout:
   is chosen so that the score is 2φ in the terms of the mixture paper, and so at least 2.
 """
 
-import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Floats32, Ints, Labels
 from corestream.numerics.allocation import empty, zeros
-from corestream.numerics.compiled import inlined, vector_kernel
+from corestream.numerics.compiled import inlined, subroutine, vector_kernel
+from corestream.numerics.threads import together
 
 BLOCK = 256
 # Coordinates are clipped to ± this, which keeps every product finite in float32.
@@ -48,6 +50,17 @@ class PilotMixture(NamedTuple):
     diagonal: bool
 
 
+class PilotQueries(NamedTuple):
+    """Sets of centres and then mixtures, end to end, so that one call costs them all."""
+
+    centers: Floats
+    center_starts: Ints
+    transforms: Floats32
+    penalties: Floats32
+    starts: Ints
+    diagonal: NDArray[np.bool_]
+
+
 def to_blocks(rows: Floats, origin: Floats | None = None, scale: Floats | None = None) -> Floats32:
     """(rows - origin) × scale as blocks. The last block is padded with zeros."""
     n, d = rows.shape
@@ -66,11 +79,6 @@ def assign_centers(blocks: Floats32, centers: Floats) -> tuple[Labels, Floats32]
     return _unpack(_lloyd(blocks, centers[:0], centers, 0))
 
 
-def center_costs(blocks: Floats32, centers: Floats) -> Floats32:
-    """The same distances without the labels."""
-    return _scores(_lloyd(blocks, centers[:0], centers, 0))
-
-
 def run_lloyd(rows: Floats, seeds: Floats, steps: int) -> tuple[Floats, Labels]:
     """The centres after `steps` of Lloyd's algorithm from `seeds`, and each row's nearest centre."""
     centers = seeds.copy()
@@ -82,9 +90,25 @@ def assign_components(blocks: Floats32, mixture: PilotMixture) -> tuple[Labels, 
     return _unpack(_e_step(blocks, *mixture, _NO_NOISE))
 
 
-def component_costs(blocks: Floats32, mixture: PilotMixture) -> Floats32:
-    """The same scores without the labels."""
-    return _scores(_e_step(blocks, *mixture, _NO_NOISE))
+def stack_queries(centers: list[Floats], mixtures: list[PilotMixture]) -> PilotQueries:
+    """There must be at least one of each."""
+    transforms, penalties, diagonal = zip(*mixtures, strict=True)
+    return PilotQueries(
+        np.concatenate(centers),
+        np.cumsum([0, *map(len, centers)]),
+        np.concatenate(transforms),
+        np.concatenate(penalties),
+        np.cumsum([0, *map(len, penalties)]),
+        np.array(diagonal),
+    )
+
+
+def query_costs(center_blocks: Floats32, blocks: Floats32, queries: PilotQueries, n: int) -> Floats32:
+    """(queries, n) the squared distances of `center_blocks`, and then the scores of `blocks`."""
+    costs = np.empty((len(queries.center_starts) + len(queries.diagonal) - 1, n), np.int32)
+    fill = partial(_fill_costs, costs, center_blocks, blocks, *queries, _NO_NOISE)
+    together([partial(fill, first, min(first + 8, len(blocks))) for first in range(0, len(blocks), 8)])
+    return costs.view(np.float32)
 
 
 def fit_pilot_mixture(
@@ -98,45 +122,79 @@ def fit_pilot_mixture(
     If `labels` covers only the first rows, in whole blocks, that is the size of a mini-batch, and each step
     takes the next one. Steps on the same few rows would overfit them.
     """
+    blocks = to_blocks(rows if steps else rows[:0])
+    return PilotMixture(*_run_em(rows, blocks, labels, ridge, steps, diagonal, _GUMBEL_NOISE), diagonal)
+
+
+def _unpack(packed: Labels) -> tuple[Labels, Floats32]:
+    return packed & _LABEL_BITS, (packed & _SCORE_BITS).view(np.float32)
+
+
+@vector_kernel
+def _fill_costs(
+    costs: Labels,
+    center_blocks: Floats32,
+    blocks: Floats32,
+    centers: Floats,
+    center_starts: Ints,
+    transforms: Floats32,
+    penalties: Floats32,
+    starts: Ints,
+    diagonal: NDArray[np.bool_],
+    noise: Floats32,
+    first: int,
+    end: int,
+) -> None:
+    """Writes the bits of the costs for the blocks from `first` to `end`."""
+    for q in range(len(costs)):
+        j = q - (len(center_starts) - 1)
+        if j < 0:
+            own = centers[center_starts[q] : center_starts[q + 1]]
+            packed = _lloyd(center_blocks[first:end], own, own, np.int64(0))
+        else:
+            low, high = starts[j], starts[j + 1]
+            packed = _e_step(blocks[first:end], transforms[low:high], penalties[low:high], diagonal[j], noise)
+        line = costs[q, first * BLOCK : end * BLOCK]
+        for i in range(len(line)):
+            line[i] = packed[i] & _SCORE_BITS
+
+
+@vector_kernel
+def _run_em(
+    rows: Floats, blocks: Floats32, labels: Labels, ridge: Floats, steps: int, diagonal: bool, noise: Floats32
+) -> tuple[Floats32, Floats32]:
     n, d = rows.shape
     batch = len(labels)
     transforms, penalties = _m_step(rows[:batch], labels, ridge, diagonal)
-    if not steps:
-        return PilotMixture(transforms, penalties, diagonal)
-    blocks = to_blocks(rows)
     components = len(penalties)
     for step in range(1, steps + 1):
         start = step % (n // batch) * batch
         batch_blocks = blocks[start // BLOCK : (start + batch + BLOCK - 1) // BLOCK]
-        labels = _e_step(batch_blocks, transforms, penalties, diagonal, _GUMBEL_NOISE[step:])
+        drawn = _e_step(batch_blocks, transforms, penalties, diagonal, noise[step:])
         if batch < n and step < steps - 2:
-            _refill_empty_component(labels[:batch], penalties, components, d)
-        transforms, penalties = _m_step(rows[start : start + batch], labels, ridge, diagonal)
-    return PilotMixture(transforms, penalties, diagonal)
+            _refill_empty_component(drawn[:batch], penalties, components, d)
+        transforms, penalties = _m_step(rows[start : start + batch], drawn, ridge, diagonal)
+    return transforms, penalties
 
 
-def _unpack(packed: Labels) -> tuple[Labels, Floats32]:
-    return packed & _LABEL_BITS, _scores(packed)
-
-
-def _scores(packed: Labels) -> Floats32:
-    """The scores, in the memory of `packed`."""
-    packed &= _SCORE_BITS
-    return packed.view(np.float32)
-
-
+@inlined
 def _refill_empty_component(labels: Labels, penalties: Floats32, components: int, d: int) -> None:
     """If a component drew no row of this mini-batch, relabels half of the widest large component as it."""
-    labels &= _LABEL_BITS
-    counts = np.bincount(labels, minlength=components).tolist()
-    if all(counts):
-        return
-    large = [j for j, count in enumerate(counts) if count > _SPLIT_ROWS_PER_COLUMN * d]
-    if large:
+    counts = zeros(components, np.int64)
+    for i in range(len(labels)):
+        counts[labels[i] & _LABEL_BITS] += 1
+    idle = widest = -1
+    largest = -np.inf
+    for j in range(components):
+        if not counts[j]:
+            idle = j
         # A penalty + 2 log(count) is the log determinant of the covariance, plus a constant.
-        widest = max(large, key=lambda j: float(penalties[j]) + 2 * math.log(counts[j]))
-        every_other = labels[::2]
-        every_other[every_other == widest] = max(j for j, count in enumerate(counts) if not count)
+        elif counts[j] > _SPLIT_ROWS_PER_COLUMN * d and penalties[j] + 2 * np.log(counts[j]) > largest:
+            largest = penalties[j] + 2 * np.log(counts[j])
+            widest = j
+    for i in range(0, len(labels) if idle >= 0 else 0, 2):
+        if labels[i] & _LABEL_BITS == widest:
+            labels[i] = idle
 
 
 @vector_kernel
@@ -273,7 +331,7 @@ def _e_step(
     return packed
 
 
-@vector_kernel
+@subroutine
 def _m_step(rows: Floats, labels: Labels, ridge: Floats, diagonal: bool) -> tuple[Floats32, Floats32]:
     """The transforms and penalties of one Gaussian for each label in use. Labels may be packed scores."""
     n, d = rows.shape
@@ -360,11 +418,11 @@ def _group_whitening(centered: Floats, ridge: Floats, diagonal: bool) -> Floats:
     for r in range(d):
         for c in range(r + 1):
             matrix[r, c] *= share
-    return whitening_matrix(matrix, ridge)
+    return _whitening_matrix(matrix, ridge)
 
 
-@vector_kernel
-def whitening_matrix(covariance: Floats, ridge: Floats) -> Floats:
+@subroutine
+def _whitening_matrix(covariance: Floats, ridge: Floats) -> Floats:
     """The inverse of the lower Cholesky factor of covariance + diag(ridge), read from the lower triangle.
 
     It never fails: no squared pivot falls below its ridge.
@@ -388,3 +446,19 @@ def whitening_matrix(covariance: Floats, ridge: Floats) -> Floats:
                 row[c] -= multiplier * earlier[c]
         row[r] = inverse_pivot
     return inverse
+
+
+@vector_kernel
+def whitening_matrices(covariances: Floats) -> Floats:
+    """That of each covariance (count, d, d), in coordinates whose usual spread is about 1."""
+    count, d, _ = covariances.shape
+    matrices = empty((count, d, d))
+    ridge = empty(d)
+    for c in range(d):
+        ridge[c] = _PIVOT_FLOOR / 100
+    for j in range(count):
+        matrix = _whitening_matrix(covariances[j], ridge)
+        for r in range(d):
+            for c in range(d):
+                matrices[j, r, c] = matrix[r, c]
+    return matrices

@@ -16,7 +16,8 @@ import xxhash
 from corestream.arrays import Floats, Floats32, Ints
 from corestream.data.items import Items
 from corestream.data.node import Node
-from corestream.methods.cells.points.frame import project_wide_rows
+from corestream.methods.cells.points.frame import choose_frame
+from corestream.methods.tuning import Tuning
 from corestream.numerics.deferred import scipy
 from corestream.queries.replicates import REPLICATES, center_and_whiten, replicate_errors
 from corestream.trees.retained import Retained
@@ -117,7 +118,7 @@ def _design(node: Node) -> _Design:
         rng = np.random.default_rng(checksum)
         sampled = np.flatnonzero(node.inclusion < 1)
         raked = len(sampled) and values.ndim == 2 and not np.isnan(values).any()
-        rows = project_wide_rows(values, rng) if raked else None
+        rows = choose_frame(values, 1, Tuning(), rng)[1] if raked else None
         _DESIGNS[node] = _Design(
             checksum=checksum,
             replicates=replicate_errors(node, rows, rng),

@@ -46,11 +46,14 @@ def test_cells_is_more_accurate_than_the_samplers(kind):
     rng = np.random.default_rng(0)
     data, weights = case(kind, N, rng), rng.exponential(size=N)
     queries = [data.query(rng, **loss) for loss in [{}, {"loss": "distance"}] * 6] + fitted_queries(data, rng)
-    rms = {
-        method: np.linalg.norm(errors(data, coreset_of(data, weights, 200, method=method), queries, weights))
-        for method in ("cells", "sensitivity", "uniform")
-    }
-    assert rms["cells"] < min(rms["sensitivity"], rms["uniform"]) / 1.5
+
+    def error(method, seed):
+        coreset = coreset_of(data, weights, 200, method=method, seed=seed)
+        return np.linalg.norm(errors(data, coreset, queries, weights))
+
+    # One draw of a sampler can be three times luckier than another.
+    samplers = [np.mean([error(method, seed) for seed in range(3)]) for method in ("sensitivity", "uniform")]
+    assert error("cells", 0) < min(samplers) / 1.5
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,6 +1,6 @@
 """The default method, for every kind of item. See `reduce.py`."""
 
-from corestream.methods.cells.reduce import sample_node, stratify
-from corestream.methods.cells.strata import Pool, Strata
+from corestream.methods.cells.embedding import Pool
+from corestream.methods.cells.reduce import node_features, sample_node, stratify
 
-__all__ = ["Pool", "Strata", "sample_node", "stratify"]
+__all__ = ["Pool", "node_features", "sample_node", "stratify"]

@@ -1,28 +1,125 @@
 """Importance sampling (Algorithm B.6) with cheap sensitivities and most of its variance taken out.
 
-1. Embed the items in coordinates, and stratify them into groups.
-2. Score each item by an estimate of its sensitivity.
-3. Sample along an order in which neighbours are alike.
-4. Calibrate the weights to the moments of the groups.
+1. Embed the items in coordinates. This is the one step that depends on their kind (`embedding.py`).
+2. Stratify them into cells, and take each cell's exact moments (`moments.py`).
+3. Score each item by an estimate of its sensitivity.
+4. Sample along an order in which neighbours are alike.
+5. Calibrate the weights to the moments of the cells.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from corestream.arrays import Floats, Floats32, Ints, widened
+from corestream.kinds import Kind
 from corestream.kinds.points import Points
 from corestream.methods.base import Reduction
-from corestream.methods.cells.points.strata import stratify_points
-from corestream.methods.cells.sets.strata import stratify_sets
-from corestream.methods.cells.strata import Strata
-from corestream.numerics.sampling import Sample, pivotal_sample
+from corestream.methods.cells import points, sets
+from corestream.methods.cells.embedding import Embedder, Embedding, Pool
+from corestream.methods.cells.moments import Moments
+from corestream.methods.tuning import Tuning
+from corestream.numerics.ordering import kd_order, sort_by_label
+from corestream.numerics.raking import rake, rake_groups
+from corestream.numerics.sampling import LEAST_SHARE, Sample, pivotal_sample, shares
+from corestream.numerics.threads import by_halves
 
-# Each leaf of the k-d order holds about this many sampled rows. For a node, a finer order gains nothing.
-SAMPLES_PER_LEAF = 2.5
 
+@dataclass(frozen=True, eq=False)
+class Strata:
+    """What is known of a reduction's items before any is sampled."""
 
-def stratify(job: Reduction) -> Strata:
-    return stratify_points(job) if isinstance(job.kind, Points) else stratify_sets(job)
+    embedding: Embedding
+    moments: Moments
+    sensitivity: Floats
+    """(n,) estimates of the largest share that each item could have of any cost, scaled to sum to 1."""
+
+    def order(self, probabilities: Floats, samples_per_leaf: float) -> Ints:
+        """By stratum, and then by a k-d tree whose leaves have about this sum of probabilities."""
+        strata = self.embedding.strata
+        order, starts = sort_by_label(strata, strata.max() + 1)
+        landmarks = self.embedding.landmarks
+        rows = self.moments.offsets(order) if landmarks is None else landmarks.take(order, 0)
+        return order.take(kd_order(rows, starts, probabilities.take(order), samples_per_leaf))
+
+    def random_queries(self, rng: np.random.Generator) -> Pool:
+        return self.embedding.random_queries(rng)
 
 
 def sample_node(job: Reduction) -> Sample:
     strata = stratify(job)
     probabilities = job.protection.probabilities(strata.sensitivity, job.size)
-    order = job.protection.stratified(strata.order(probabilities, SAMPLES_PER_LEAF))
-    return strata.calibrate(pivotal_sample(order, probabilities, job.weights, job.size, job.rng))
+    order = job.protection.stratified(strata.order(probabilities, job.tuning.samples_per_leaf))
+    sample = pivotal_sample(order, probabilities, job.weights, job.size, job.rng)
+    sample = _rake_to_cells(sample, strata.moments, job.tuning)
+    costs = strata.embedding.pilot_costs
+    return sample if costs is None else _rake_to_pilots(sample, costs, job)
+
+
+def stratify(job: Reduction) -> Strata:
+    embedding = _embedder(job.kind).embed(job)
+    moments = Moments(embedding.coordinates, job.weights, embedding.cells)
+    return Strata(embedding, moments, shares(_scores(moments, job.weights, job.tuning) + embedding.scores))
+
+
+def node_features(
+    kind: Kind, values: Floats, weights: Floats, groups: Ints, rng: np.random.Generator
+) -> Iterator[tuple[Ints, Floats32, Floats]]:
+    """What a node was raked on, from its items and its `groups` alone.
+
+    For each group: its rows (m,), their features (m, f), and each feature's ridge relative to its variance.
+    """
+    if not groups.size:
+        return
+    weights = shares(weights).clip(LEAST_SHARE)
+    cells = np.unique(groups[:, 0], return_inverse=True)[1].astype(np.int32)
+    coordinates = _embedder(kind).coordinates(kind.geometry, widened(values), weights, cells, rng)
+    features = Moments(coordinates, weights, cells).features(np.arange(len(cells)), Tuning())
+    for cell, count in enumerate(features.counts):
+        rows = slice(*features.starts[cell : cell + 2])
+        yield features.order[rows], features.values[rows, :count], features.ridges[cell, :count]
+
+
+def _embedder(kind: Kind) -> Embedder:
+    return points if isinstance(kind, Points) else sets
+
+
+def _scores(moments: Moments, weights: Floats, tuning: Tuning) -> Floats:
+    """The terms of the sensitivity that every kind has. `Tuning` describes them."""
+    costs, in_cell, in_whole = moments.lengths()
+    cell_factors = moments.weights.clip(LEAST_SHARE) ** (tuning.cell_power - 1)
+    return (
+        tuning.weight * weights
+        + tuning.cost * shares(weights * costs)
+        + tuning.cell_leverage * shares(weights * (1 + in_cell) * cell_factors.take(moments.labels))
+        + tuning.leverage * shares(weights * (1 + in_whole))
+    )
+
+
+def _rake_to_cells(sample: Sample, moments: Moments, tuning: Tuning) -> Sample:
+    features = moments.features(sample.rows, tuning)
+    weights = np.empty(len(sample.rows))
+
+    def rake_half(cells: slice, half: slice, starts: Ints) -> None:
+        members = features.order[half]
+        weights[members] = rake_groups(
+            sample.weights[members],
+            sample.probabilities[members],
+            features.values[half],
+            starts,
+            features.totals[cells],
+            features.ridges[cells],
+            features.counts[cells],
+        )
+
+    by_halves(rake_half, features.starts)
+    return replace(sample, weights=weights, groups=moments.labels[sample.rows, None].astype(np.int64))
+
+
+def _rake_to_pilots(sample: Sample, costs: Floats32, job: Reduction) -> Sample:
+    """The features are 1, which has no penalty, and each query's cost less its mean of 1."""
+    features = np.vstack([np.ones(len(sample.rows), np.float32), costs[:, sample.rows] - 1]).T
+    totals = np.r_[1, costs @ job.weights.astype(np.float32) - 1]
+    ridges = np.r_[0, np.full(len(costs), job.tuning.pilot_ridge)]
+    return replace(sample, weights=rake(sample.weights, sample.probabilities, features, totals, ridges))

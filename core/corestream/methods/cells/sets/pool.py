@@ -6,9 +6,9 @@ import numpy as np
 
 from corestream.arrays import Floats, Floats32
 from corestream.geometry.crossings import candidate_centers
-from corestream.geometry.flats import Flats, Sites, joined_sites
+from corestream.geometry.flats import Flats, Geometry, Sites, joined_sites
 from corestream.geometry.lloyd import greedy_seeds, lloyd_steps
-from corestream.methods.cells.sets.float32_costs import Float32Costs, normalize_costs
+from corestream.methods.cells.sets.float32_costs import Float32Costs, Float32Frame, normalize_costs
 from corestream.numerics.sampling import draw_rows, shares
 
 # Queries are fitted on shares of a subsample from 1 down to this, so that some miss the small clusters.
@@ -16,12 +16,9 @@ MIN_FITTED_SHARE = 0.15
 
 
 @dataclass(frozen=True)
-class PoolPlan:
+class _Round:
     """A pool is made in rounds. Each draws a new subsample, and makes four sorts of query from it."""
 
-    rounds: int
-    subsamples: tuple[int, ...]
-    """The sizes of the rounds' subsamples, in turn."""
     fitted: int
     """Queries that are seeded with `trials` candidates for each centre, and take `steps` of Lloyd's."""
     trials: int
@@ -33,60 +30,73 @@ class PoolPlan:
     random: int
     """Queries of random candidates."""
 
-    @property
-    def per_round(self) -> int:
-        return self.fitted + self.mixed + self.perturbed + self.random
+
+_PILOT_ROUND = _Round(fitted=3, trials=6, steps=1, mixed=4, perturbed=2, random=3)
+_SERVED_ROUND = _Round(fitted=14, trials=8, steps=4, mixed=6, perturbed=4, random=8)
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
-    costs: Floats32
-    """(queries, n), scaled to a weighted mean of 1 for each query."""
-    max_shares: Floats
-    """(n,) each item's largest share of any query's cost, scaled to sum to 1."""
-    best: Sites
-    """The fitted query with the least cost."""
+class SetPool:
+    geometry: Geometry
+    frame: Float32Frame
+    sites: Sites
+    k: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.sites.points.nbytes + self.sites.colors.nbytes
+
+    def costs(self, values: Floats) -> Floats32:
+        return Float32Costs(self.geometry.flats(values), self.frame).measure(self.sites, self.k)
 
 
-def build_pool(
+def fit_pool(
+    flats: Flats, weights: Floats, mass: Floats, frame: Float32Frame, k: int, rng: np.random.Generator
+) -> SetPool:
+    """Subsamples are drawn by `mass`. There are fewer rounds where costs would take much memory or time."""
+    queries = min(16e6 / len(flats), 5e9 / (flats.rows.size * k))
+    sites = []
+    for number in range(int(np.clip(queries // 32, 2, 14))):
+        sites += _make_round(flats, weights, mass, 256 << number % 3, k, _SERVED_ROUND, rng)
+    return SetPool(flats.geometry, frame, joined_sites(sites), k)
+
+
+def pilot_pool(
     flats: Flats,
     weights: Floats,
     estimator: Float32Costs,
-    mass: Floats,
+    cost_shares: Floats,
     k: int,
-    plan: PoolPlan,
     rng: np.random.Generator,
-) -> Pool:
-    """The first subsample is drawn by `mass`. Later ones favour the items that earlier queries found costly.
+) -> tuple[Floats32, Sites]:
+    """The costs (queries, n) of a few queries over their means, and the fitted query that costs least.
 
-    That brings rare, distant clusters into the queries, one scale of distance after another.
+    Each round favours the items that were costly so far, starting from `cost_shares`. That brings rare,
+    distant clusters into the queries, one scale of distance after another.
     """
-    costs = np.empty((plan.rounds, plan.per_round, len(flats)), np.float32)
+    costs = []
     fitted: list[tuple[float, Sites]] = []
     max_costs = np.zeros(len(flats), np.float32)
-    for number in range(plan.rounds):
-        queries = make_round(flats, weights, mass, k, plan, number, rng)
-        costs[number] = estimator.measure(joined_sites(queries), k)
-        means = normalize_costs(costs[number], weights)
-        fitted += zip(means[: plan.fitted], queries, strict=False)
-        np.maximum(max_costs, costs[number].max(0), out=max_costs)
-        max_shares = shares(weights * max_costs)
-        mass = weights + max_shares
-    _, best = min(fitted, key=lambda pair: pair[0])
-    return Pool(costs.reshape(-1, len(flats)), max_shares, best)
+    for _ in range(2):
+        queries = _make_round(flats, weights, weights + cost_shares, 384, k, _PILOT_ROUND, rng)
+        costs.append(estimator.measure(joined_sites(queries), k))
+        fitted += zip(normalize_costs(costs[-1], weights), queries[:-1], strict=False)
+        np.maximum(max_costs, costs[-1].max(0), out=max_costs)
+        cost_shares = shares(weights * max_costs)
+    return np.concatenate(costs), min(fitted, key=lambda pair: pair[0])[1]
 
 
-def make_round(
+def _make_round(
     flats: Flats,
     all_weights: Floats,
     mass: Floats,
+    count: int,
     k: int,
-    plan: PoolPlan,
-    number: int,
+    plan: _Round,
     rng: np.random.Generator,
 ) -> list[Sites]:
-    """The fitted queries one by one, and then the centres of all the others together."""
-    rows = draw_rows(mass, max(plan.subsamples[number % len(plan.subsamples)], 4 * k), rng)
+    """From `count` items: the fitted queries one by one, and then the centres of all the others together."""
+    rows = draw_rows(mass, max(count, 4 * k), rng)
     weights = all_weights[rows] / mass[rows]
     rows[0] = flats.lengths.argmin()  # With colours, centres that serve the shortest set serve every set.
     subsample = flats.take(rows)
