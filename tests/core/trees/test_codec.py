@@ -26,6 +26,7 @@ from corestream.trees.head import (
     StoredLeaf,
     Tree,
 )
+from corestream.trees.saved_parts import Saved, SavedEntry, SavedIndex
 
 # A folder for each format version, with the records that it changed. The files never change.
 GOLDEN = Path(__file__).parent / "golden"
@@ -78,6 +79,8 @@ RECORDS_OF_VERSION_2 = {
     ),
     "head": Head("5e" * 12, trees=(SEGMENTED,), chunks=3, due=12, clock=1.5e9, jump=1.6e9),
     "shelf": Manifest(deletion_log=(LoggedDeletions(7, "7d" * 12, bytes(8)),), pages=("c3" * 16,)),
+    "saved": Saved("model", "m", b'{"name":"m"}', b'{"type":"kmeans"}', bytes(32)),
+    "saved_index": SavedIndex((SavedEntry("monitor", "m", "9a" * 16, 61, b'{"name":"m"}'),)),
 }
 
 
