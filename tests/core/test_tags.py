@@ -2,16 +2,22 @@
 
 import pickle
 from collections import Counter
+from contextlib import suppress
 
 import dask.array
 import dask.dataframe
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
 from tagged import ROWS, assert_own_tags, filled, tagged_rows
 
-from corestream import Incompatible, InvalidInput, Stream
+from corestream import DamagedData, Incompatible, InvalidInput, Stream
 from corestream.dask import reduce
+from corestream.data.items import Items
+from corestream.data.tags import Tag
+from corestream.trees.codec import encode_items, encode_outline, label_for, labelled_size, payload_of
+from corestream.trees.export_reader import reader_of
 
 
 def counts_of(stream, name):
@@ -41,6 +47,15 @@ def test_values_come_back_as_sent_and_are_counted_by_their_text():
         *[("1", 1), ("7", 2), ("'007'", 1), (str(2**63), 1)],
         *[("None", 2), ("-3", 1), ("True", 2), (repr("é\n=1"), 1)],
     ]
+
+
+def test_both_unicode_spellings_of_a_letter_are_one_value():
+    sent = ["Z\u00fcrich", "Zu\u0308rich"]
+    stream = Stream(dim=1, tags=["a"])
+    stream.add([[1], [2]], tags={"a": sent})
+    assert list(counts_of(stream, "a").values()) == [2]
+    for spelling in sent:
+        assert stream.coreset(where={"a": spelling}).to_arrow()["a"].to_pylist() == sent
 
 
 def test_equal_rows_with_different_tags_are_not_joined():
@@ -145,3 +160,40 @@ def test_a_stream_holds_no_more_values_than_items():
     rows, tags = tagged_rows()
     for part in filled(rows, tags, batch=ROWS).snapshot().parts:
         assert len(part.tag("title").values) <= max(len(part), 1000)
+
+
+def test_a_stored_tag_has_the_documented_form():
+    items = Items(
+        np.zeros((3, 1)), np.ones(3), np.arange(3), tags={"a": Tag.of(["x", "y", 7, "y"]).take(slice(1, 4))}
+    )
+    assert msgspec.msgpack.decode(payload_of(encode_items(items)))["tags"] == {"a": [["y", 7], b"\0\1\0"]}
+
+
+@pytest.mark.parametrize(
+    "forge",
+    [
+        lambda node: node["items"].pop("tags"),
+        lambda node: node["cover"]["tags"].update(other=[[1], b""]),
+        lambda node: node["items"]["tags"]["shop"][0].pop(),
+        lambda node: node["items"]["tags"]["shop"][0].__setitem__(0, "x" * 2000),
+        lambda node: node["tallies"]["shop"][0].__setitem__(1, "unsampled"),
+        lambda node: node["tallies"]["shop"][1].__setitem__(0, 1),
+        lambda node: node["tallies"]["shop"][1].pop(),
+    ],
+)
+def test_an_export_whose_tags_do_not_fit_together_is_refused(forge):
+    rows, tags = tagged_rows(12_000)
+    read = reader_of(filled(rows, {"shop": tags["shop"]}, 12_000, size=20, method="uniform").export())
+    records = []
+    with suppress(DamagedData):  # At the end of the export.
+        while True:
+            records.append(msgspec.msgpack.decode(payload_of(read(labelled_size(read)))))
+
+    def restored():
+        encoded = [encode_outline(record) for record in records]
+        return Stream.restore(b"".join(label_for(each) + each for each in encoded))
+
+    assert restored().info().count == 12_000
+    forge(next(record for record in records if record["type"] == "node"))
+    with pytest.raises(InvalidInput, match="not a sound export"):
+        restored()

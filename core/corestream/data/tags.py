@@ -1,5 +1,6 @@
 """Tags: columns of labels that travel with the items. Two values are the same if their text is."""
 
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,17 +19,22 @@ _BYTES_PER_VALUE = 64
 
 
 def text_of(value: TagValue) -> str:
-    """The text by which a value is compared. Null has none, and booleans are written as in JSON."""
+    """The text by which a value is compared. Null has none, and booleans are written as in JSON.
+
+    It is in Unicode's composed form, so that "ü" is one letter however a system has spelt it.
+    """
     if isinstance(value, bool):
         return "true" if value else "false"
-    return "" if value is None else str(value)
+    return "" if value is None else unicodedata.normalize("NFC", str(value))
 
 
 def texts_of(values: Objects) -> list[str]:
     """`text_of` each value."""
     plain: list[Any] = values.tolist()
     types = set(map(type, plain))
-    return plain if types <= {str} else list(map(str if types <= {str, int} else text_of, plain))
+    if types <= {str} and all(map(str.isascii, plain)):
+        return plain
+    return list(map(str if types == {int} else text_of, plain))
 
 
 def sorted_texts(texts: Collection[str]) -> list[str]:
@@ -123,6 +129,11 @@ class Tag:
     def nbytes(self) -> int:
         texts = sum(len(value) for value in self.values.tolist() if isinstance(value, str))
         return self.codes.nbytes + _BYTES_PER_VALUE * len(self.values) + texts
+
+    @property
+    def expanded_bytes(self) -> int:
+        """About the size of all its items' values as text."""
+        return int(np.fromiter(map(len, self.texts), np.int64, len(self.values)).take(self.codes).sum())
 
     @cached_property
     def _used(self) -> Ints:

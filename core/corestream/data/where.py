@@ -73,7 +73,7 @@ def checked_where(data: object, settings: Settings) -> Where:
 def _texts(name: str, given: Any) -> frozenset[str]:
     is_list = isinstance(given, Collection) and not isinstance(given, str | bytes | Mapping)
     try:
-        values = list(given) if is_list and getattr(given, "ndim", 1) else [given]
+        values = list(given) if is_list and getattr(given, "ndim", None) != 0 else [given]
         if not values:
             raise InvalidInput("is an empty list", remedy="give at least one value")
         return frozenset(text_of(checked_value(value)) for value in values)

@@ -52,7 +52,7 @@ class NumpyFile:
         with npy.refusing_damaged_zip():
             time = arrays.pop("time").whole() if "time" in arrays and not arrays["time"].shape else None
             ids = npy.json_ids(arrays.pop("ids_json").whole()) if "ids_json" in arrays else None
-            encoded = {
+            encoded: dict[str, Any] = {
                 name: arrays.pop(name).whole() for name in ("tags_json", "tag_codes") if name in arrays
             }
             tags = npy.json_tags(encoded, settings, arrays["items"].length)

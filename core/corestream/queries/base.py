@@ -211,7 +211,8 @@ class Query(Model):
         sums = self.group_costs(retained, grouping, by, costs_of)
         fields = grouping.fields(sums, self.served_by_group(retained, grouping, costs))
         if self.extras(1.0, 1.0):
-            fields = [each | self.extras(each["cost"], each["total_weight"]) for each in fields]
+            for each in fields:
+                each.update(self.extras(each["cost"], each["total_weight"]))
         estimates = [] if grouping.is_known else ["groups.count", "groups.total_weight"]
         return {
             "groups": _GROUPS.validate_python(fields),

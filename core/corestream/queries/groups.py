@@ -3,7 +3,7 @@
 No node was raked to a group, so its error is that of plain sampling. With w an item's weight, v the relative
 variance of that weight and c its cost, let t = w √v (c - m). Here m is the group's mean cost if its total
 weight is known, and otherwise 0. The variance of the group's sum is taken as Σ t². Costs are skewed, so the
-upper end moves out by the first term of the Edgeworth series. That the intervals hold is measured, not proved.
+upper end moves out by the first term of the Edgeworth series. Coverage is measured, not proved.
 """
 
 import sys

@@ -87,7 +87,7 @@ def model_record(name: str, model: Query, retained: Retained, now: float) -> Sav
     totals = {field: value for field, value in retained.totals.items() if field in ModelInfo.model_fields}
     info = ModelInfo(
         **totals,
-        where=retained.selection and retained.selection.where.mapping(),
+        where=retained.selection.where.mapping() if retained.selection else None,
         name=name,
         type=model.model_dump(include={"type"})["type"],
         columns=None if model.columns == retained.scheme.settings.columns else model.columns,

@@ -27,7 +27,9 @@ from corestream.trees.head import Entry, Tree
 from corestream.trees.retained import Retained
 from corestream.trees.tree import epoch_of
 from corestream.validation.checks import shown
-from corestream.work import Work
+from corestream.work import Demand, Work, reserve
+
+_PER_TAG_BYTE = Demand(1e-8, 4)
 
 
 def checked_size(scheme: Scheme, size: object) -> int:
@@ -44,6 +46,8 @@ def checked_size(scheme: Scheme, size: object) -> int:
 
 def coreset_of(retained: Retained, kept: Items, exact: bool) -> Coreset:
     """The reply that has these items."""
+    if kept.tags:  # A long value is held once, but a reply has it for each item.
+        reserve(_PER_TAG_BYTE * sum(tag.expanded_bytes for tag in kept.tags.values()))
     return Coreset(
         **retained.totals,
         exact=exact,

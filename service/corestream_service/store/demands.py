@@ -83,6 +83,9 @@ _PREDICTED_TEXT = Demand(4e-7, 240)
 
 # A fitted number takes about 20 bytes, and a short one as few as 4.
 _BYTES_PER_JSON_VALUE = 12
+# Of one tag of one item, as if each had a value of its own, and without its text.
+_TAG = Demand(2e-8, 100)
+
 _BODY_BYTE = Demand(5e-9, 1)
 _PLANNED_PART = Demand(2e-5, 1024)
 _MERGE = Demand(0.1, 50 * MEGABYTE)
@@ -207,6 +210,9 @@ class ReadSize:
         covariances = Demand(memory=8 * dim**2 * extent.parts if scheme.settings.covariance else 0)
         # The buffer is there three times: as it is cached, joined, and joined with the segments.
         resident = planning + covariances + _COPY.of(held + 2 * head.buffered, scheme)
+        if tags := scheme.settings.tags:  # Only the stored bytes tell how long their values are.
+            item_bytes = sum(each.bytes for tree in trees for each in tree.readable) / max(sum(sizes), 1)
+            resident += (_TAG * len(tags) + Demand(memory=2 * item_bytes)) * (held + extent.rolled_at_once)
         # Roll-ups are usually cached, so their time is left out.
         rolling = _FETCH.of(extent.rolled_at_once, scheme) + _reducing(extent.rolled_at_once, scheme)
         loading = _in_turn(

@@ -161,3 +161,8 @@ def test_a_coreset_becomes_a_table_with_its_tags_types():
     assert table.column_names == ["x", *TAGS, "weight", "coreset_weight", "index"]
     assert same(table.select(list(TABLE)).to_pydict(), TABLE)
     assert stream.coreset().to_pandas()["floor"].tolist() == [3, pd.NA, -1]
+
+
+def test_a_column_of_times_is_no_tag():
+    with pytest.raises(InvalidInput, match=r"column 'a' has the type timestamp\[s\]; it must hold text"):
+        Stream(dim=1, tags=["a"]).add(pa.table({"x": [1], "a": pa.array([10**18], pa.timestamp("s"))}))

@@ -145,7 +145,7 @@ def make_block(
         arrays[position] = _matrix(cells[position], lengths == length, length)
     tags = {}
     for name, position in layout.tags.items():
-        column = convert(_flat, position, "text, integers or booleans, as it is a tag", keys or cells)
+        column = convert(_of_labels, position, "text, integers or booleans, as it is a tag", keys or cells)
         tags[name], faults = parse_tag(column)
         if faults and (wrong := faults.items & ~refused).any():
             error = layout.error(numbers[faults.first], position, faults.error.reason, faults.error.remedy)
@@ -277,9 +277,10 @@ def _keys(column: Any) -> Keys:
     return keys
 
 
-def _flat(column: Any) -> Any:
-    """The column, unless its cells are nested, which raises TypeError."""
-    if plain_type(column.type).num_fields:
+def _of_labels(column: Any) -> Any:
+    """The column, unless its cells are nested or are times, which raises TypeError."""
+    type = plain_type(column.type)
+    if type.num_fields or pa.types.is_temporal(type):
         raise TypeError
     return column
 

@@ -95,14 +95,10 @@ def table_as_frame(table: pa.Table) -> Any:
     frame = table.to_pandas()
     for field, column in zip(table.schema, table.columns, strict=True):
         if column.null_count and field.type in _NULLABLE_TYPES:
-            frame[field.name] = column.to_pandas(types_mapper=_pandas_type)
+            frame[field.name] = column.to_pandas(integer_object_nulls=True).astype(
+                _NULLABLE_TYPES[field.type]
+            )
     return frame
-
-
-def _pandas_type(type: pa.DataType) -> Any:
-    import pandas
-
-    return pandas.api.types.pandas_dtype(_NULLABLE_TYPES[type])
 
 
 def _list_columns(names: list[str]) -> Iterator[tuple[str, int | slice]]:
@@ -129,4 +125,4 @@ def _labels(labels: Sequence[TagValue]) -> pa.Array:
         return pa.array(labels, pa.bool_())
     if types == {int} and (max(given) < 2**63 or min(given) >= 0):
         return pa.array(labels, pa.int64() if max(given) < 2**63 else pa.uint64())
-    return pa.array([None if each is None else text_of(each) for each in labels], pa.string())
+    return pa.array([text_of(each) if isinstance(each, int) else each for each in labels], pa.string())

@@ -162,7 +162,7 @@ export class StreamView {
     parts.legend.hidden = !shown;
     if (!shown) {
       const row = Array.from({ length: settings.dim }, (_, column) => column + 1);
-      const teach = !coreset.version && settings.dim <= LONGEST_EXAMPLE && !settings.levels;
+      const teach = !coreset.version && settings.dim <= LONGEST_EXAMPLE && !settings.levels && !settings.tags;
       parts.why.textContent = coreset.version
         ? "No items to show."
         : "No items yet. Post a batch, and it shows here.";
