@@ -141,7 +141,7 @@ def _sample(
     share = np.maximum(shares(weights), LEAST_SHARE)
     parts = np.repeat(np.arange(len(scans)), list(map(len, values)))[rows]
     strata = parts * len(pilot.centers) + scan.labels
-    by_distance = np.argsort(scan.squared)
+    by_distance = np.argsort(scan.squared.astype(np.float32))
     order = by_distance[sort_by_label(strata[by_distance], strata.max() + 1)[0]]
     protection = protection_for(take_tags(items.tags, rows), share, size)
     sample = protection.sample_along(order, _sensitivities(pilot, scan, share, size), share, size, rng)
@@ -175,7 +175,8 @@ def _raked(sample: Sample, pilot: Pilot, scan: Scan, share: Floats) -> Sample:
         return sample
     share = share.copy()
     share[sample.rows[~uncertain]] = 0
-    centered = np.column_stack([np.ones(len(rows)), *(each[rows] - shares(share) @ each for each in columns)])
+    mass = shares(share)
+    centered = np.column_stack([np.ones(len(rows)), *(each[rows] - mass @ each for each in columns)])
     totals = np.r_[share.sum(), np.zeros(count - 1)]
     weights = sample.weights.copy()
     ridge = count / len(rows)

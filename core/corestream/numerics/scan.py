@@ -30,7 +30,7 @@ _RADIUS_SLACK = 1.1
 # These seeds are random, to split the bulk. The others are picked farthest first, to find every cluster.
 _RANDOM_SEEDS = 8
 # A block of float32 rows stays in the second-level cache. A task is worth handing to another thread.
-_BLOCK_NUMBERS = 2**15
+_BLOCK_NUMBERS = 2**16
 _TASK_NUMBERS = 2**20
 
 

@@ -6,6 +6,7 @@ nodes, which have all grown light since they were made, are shrunk together into
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise, starmap
 
 import numpy as np
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from corestream.methods.schedule import WeightedBudget, takes_first_pass
 from corestream.methods.scheme import Scheme
+from corestream.numerics.threads import together
 from corestream.trees.head import Entry, Segment, Tree
 from corestream.trees.parts import WriteBuffer, fetch_readable, reserve_for_rewrite
 from corestream.trees.segments import append_segment
@@ -65,15 +67,19 @@ def _carry(scheme: Scheme, budget: WeightedBudget, write_buffer: WriteBuffer, tr
     excess = sum(entry.items for entry in union) - size
     is_crowded = len(union) >= (_MANY_PARTS if excess >= size else _MOST_PARTS)
     if len(union) > 1 and (excess >= _WORTH_FREEING * budget.root or is_crowded):
-        union = [_reduce(scheme, write_buffer, tree, union, size, new.epoch, level)]
+        union = _reduce(scheme, write_buffer, tree, [(union, size)], new.epoch, level)
     return replace(tree, leaves=tree.leaves + 1, entries=(*older, *union))
 
 
 def _shrink_to_root(scheme: Scheme, budget: WeightedBudget, write_buffer: WriteBuffer, tree: Tree) -> Tree:
     parts = sorted(tree.readable, key=lambda part: part.last)
-    plan = plan_root(budget, [_share_of(tree, part) for part in parts])
-    entries = tuple(_reduce(scheme, write_buffer, tree, parts[run], size, 0, 0) for run, size in plan)
-    return replace(tree, entries=entries, segments=())
+    runs = [(parts[run], size) for run, size in plan_root(budget, [_share_of(tree, part) for part in parts])]
+    # Half of a first pass is on one core, so two at a time keep two cores busy.
+    step = 2 if takes_first_pass(scheme.settings) else 1
+    entries = []
+    for start in range(0, len(runs), step):
+        entries += _reduce(scheme, write_buffer, tree, runs[start : start + step], 0, 0)
+    return replace(tree, entries=tuple(entries), segments=())
 
 
 def plan_root(budget: WeightedBudget, shares: Sequence[float]) -> Iterator[tuple[slice, int]]:
@@ -90,17 +96,20 @@ def _reduce(
     scheme: Scheme,
     write_buffer: WriteBuffer,
     tree: Tree,
-    parts: Sequence[Entry | Segment],
-    size: int,
+    runs: Sequence[tuple[Sequence[Entry | Segment], int]],
     epoch: int,
     level: int,
-) -> Entry:
+) -> list[Entry]:
+    """A node for each run of parts, with the size that stands beside it."""
+    parts = [part for run, _ in runs for part in run]
     items = sum(part.items for part in parts)
     stored = sum(part.bytes for part in parts)
     working = 0 if takes_first_pass(scheme.settings) else scheme.item_bytes
     reserve_for_rewrite(write_buffer.made_bytes + stored + items * (working + _WORKING_BYTES_PER_ITEM))
-    node = scheme.combined(fetch_readable(write_buffer, parts), size)
-    return write_buffer.put_node(tree.origin, node, epoch, level)
+    nodes = together(
+        [partial(scheme.combined, fetch_readable(write_buffer, run), size) for run, size in runs]
+    )
+    return [write_buffer.put_node(tree.origin, node, epoch, level) for node in nodes]
 
 
 def _share_of(tree: Tree, part: Entry | Segment) -> float:
