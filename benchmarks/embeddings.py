@@ -2,6 +2,7 @@
 
 The stream and MiniBatchKMeans see each batch once. faiss and SuperKMeans hold all the rows, and draw their
 own samples. Costs are mean squared distances on rows that no one saw.
+It needs `pip install faiss-cpu superkmeans`.
 """
 
 import argparse
@@ -23,6 +24,8 @@ BATCH = 10_000
 HELD_OUT = 20_000
 LABELLING_ROWS = 60_000
 PICKS = 1000
+# Past this many centres, the peers take minutes.
+PEERS_UP_TO = 256
 
 
 def generated(count, dim, rng):
@@ -89,9 +92,9 @@ def topics(rows, held_out, ks):
         stream, ingest = timed(partial(streamed, rows, k=k))
         fitted, seconds = timed(partial(stream.fit, {"type": "kmeans"}))
         cost = squared_distances(held_out, fitted.model.centers).mean()
-        runs = (timed(partial(peer, rows, k)) for peer in PEERS.values())
+        runs = (timed(partial(peer, rows, k)) for peer in PEERS.values() if k <= PEERS_UP_TO)
         peers = [f"{taken:.3g}, {squared_distances(held_out, centers).mean():.4f}" for centers, taken in runs]
-        table.row(k, len(stream.export()) / 1e6, ingest, seconds, f"{cost:.4f}", *peers)
+        table.row(k, len(stream.export()) / 1e6, ingest, seconds, f"{cost:.4f}", *peers or [""] * len(PEERS))
 
 
 def farthest_first(rows):

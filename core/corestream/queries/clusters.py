@@ -1,15 +1,16 @@
 """What each cluster of a fit holds: its share, its columns, a typical item and its commonest tags."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from corestream.arrays import Floats, Ints, Reals, sums_by
+from corestream.arrays import Floats, Floats32, Ints, Reals, in_either_precision, sums_by
 from corestream.data.items import Items
 from corestream.data.tags import Tag, text_of
+from corestream.numerics.allocation import zeros
+from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.threads import together
 from corestream.results import Reply
 
@@ -17,11 +18,8 @@ MAX_DESCRIBED_NUMBERS = 2_000_000
 """Past this many clusters × columns, a reply has no `mean` and `std`, which would triple its size."""
 COMMONEST_VALUES = 5
 
-# Rows are summed in blocks of this many numbers, which fit a core's cache, and in this many parts.
-_BLOCK_NUMBERS = 2**16
+# Threads take the clusters in this many parts.
 _PARTS = 8
-# Typical items are chosen among the least costly members that have this many numbers in all.
-_CANDIDATE_NUMBERS = 2**21
 
 
 class Cluster(Reply):
@@ -60,60 +58,81 @@ def cluster_members(labels: Ints, k: int) -> list[Ints]:
     return np.split(order, np.cumsum(np.bincount(labels, minlength=k))[:-1])
 
 
-def profile_clusters(
-    rows: Reals, weights: Floats, costs: Floats, members: Sequence[Ints], gaps: bool
-) -> Profiles:
-    """For rows (n, d), which with `gaps` may have NaN for missing values."""
+def profile_clusters(rows: Reals, weights: Floats, members: Sequence[Ints]) -> Profiles:
+    """For rows (n, d), which may have NaN for missing values."""
     k = len(members)
     d = rows.shape[1]
     totals = np.array([weights[own].sum() for own in members])
     result = Profiles(totals, np.full((k, d), np.nan), np.full((k, d), np.nan), np.full(k, -1))
-    candidates = math.ceil(_CANDIDATE_NUMBERS / (k * d))
+    either = in_either_precision(np.ascontiguousarray(rows))
 
     def profile(clusters: Ints) -> None:
         for j in clusters[totals[clusters] > 0]:
             own = members[j]
-            result.means[j], result.variances[j] = _moments(rows, own, weights[own] / totals[j], gaps)
-            if len(own) > candidates:
-                # A row with few known values costs little, and is no more typical for that.
-                order = np.lexsort((costs[own], np.isnan(rows[own]).sum(1)) if gaps else (costs[own],))
-                own = own[order[:candidates]]
-            result.typical[j] = own[_most_typical(rows[own], result.means[j], result.variances[j])]
+            result.typical[j] = _profile(
+                *either, own, weights[own] / totals[j], result.means[j], result.variances[j]
+            )
 
     together([partial(profile, part) for part in np.array_split(np.arange(k), min(k, _PARTS))])
     return result
 
 
-def _moments(rows: Reals, own: Ints, shares: Floats, gaps: bool) -> tuple[Floats, Floats]:
-    """The mean and variance of the known values of `rows[own]`. Sums are about a row, so none cancels."""
-    d = rows.shape[1]
-    origin = rows[own[shares.argmax()]].astype(np.float64)
-    known = np.full(d, 0.0 if gaps else 1.0)
-    sums = np.zeros(d)
-    squares = np.zeros(d)
-    step = math.ceil(_BLOCK_NUMBERS / d)
-    for start in range(0, len(own), step):
-        block = rows.take(own[start : start + step], 0).astype(np.float64, copy=False)
-        part = shares[start : start + step]
-        if gaps:
-            origin = np.where(np.isnan(origin), np.fmin.reduce(block), origin)
-            known += part @ ~np.isnan(block)
-        block -= origin
-        if gaps:
-            np.nan_to_num(block, copy=False)
-        sums += part @ block
-        squares += part @ np.square(block, out=block)
-    known[known == 0] = np.nan
-    offset = sums / known
-    return origin + offset, np.maximum(squares / known - offset**2, 0)
+@vector_kernel
+def _profile(
+    rows64: Floats, rows32: Floats32, own: Ints, shares: Floats, mean: Floats, variance: Floats
+) -> int:
+    """Fills the `mean`, which starts as NaN, and the `variance` of the known values of the rows `own`.
 
-
-@np.errstate(over="ignore")
-def _most_typical(rows: Reals, mean: Floats, variance: Floats) -> int:
-    """Of the rows with the fewest missing values, the nearest to the mean, in standard deviations."""
-    squares = (rows - mean) ** 2 / np.where(variance > 0, variance, 1)
-    missing = np.isnan(squares)
-    return int(np.lexsort((np.where(missing, 0, squares).sum(1), missing.sum(1)))[0])
+    Returns the typical row: of those with the fewest missing values, the nearest to the mean in standard
+    deviations. Sums are about the heaviest row's values, or the first known ones, so that none cancels.
+    """
+    d = len(mean)
+    known, sums, squares, offsets = zeros(d), zeros(d), zeros(d), zeros(d)
+    heaviest = 0
+    for m in range(len(own)):
+        heaviest = m if shares[m] > shares[heaviest] else heaviest
+    unknown = d
+    for m in range(-1, len(own)):
+        i = own[heaviest if m < 0 else m]
+        for c in range(d if unknown else 0):
+            if mean[c] != mean[c]:
+                mean[c] = rows64[i, c] if len(rows64) else rows32[i, c]
+                unknown -= mean[c] == mean[c]
+    for m in range(len(own)):
+        i = np.uint64(own[m])
+        share = shares[m]
+        for c in range(d):
+            offsets[c] = (rows64[i, c] if len(rows64) else rows32[i, c]) - mean[c]
+        for c in range(d):
+            offset = offsets[c] if offsets[c] == offsets[c] else 0.0
+            known[c] += share if offsets[c] == offsets[c] else 0.0
+            sums[c] += share * offset
+            squares[c] += share * offset * offset
+    precisions = zeros(d)
+    for c in range(d):
+        shift = sums[c] / known[c] if known[c] else np.nan
+        spread = squares[c] / known[c] - shift * shift if known[c] else np.nan
+        mean[c] += shift
+        variance[c] = 0.0 if spread < 0 else spread
+        precisions[c] = 1 / spread if spread > 1e-300 else 1.0
+    typical = own[0]
+    fewest = d + 1
+    least = np.inf
+    for m in range(len(own)):
+        i = np.uint64(own[m])
+        for c in range(d):
+            offsets[c] = (rows64[i, c] if len(rows64) else rows32[i, c]) - mean[c]
+        missing = 0
+        distance = 0.0
+        for c in range(d):
+            term = offsets[c] * offsets[c] * precisions[c]
+            missing += term != term
+            distance += term if term == term else 0.0
+        if missing < fewest or (missing == fewest and distance < least):
+            typical = own[m]
+            fewest = missing
+            least = distance
+    return int(typical)
 
 
 def describe_clusters(items: Items, labels: Ints, profiles: Profiles, with_columns: bool) -> list[Cluster]:

@@ -276,8 +276,7 @@ class Fit(Model):
         labels = np.concatenate([known.labels for known in costs if known.labels is not None])
         members = cluster_members(labels, len(costs[0].served))
         points = model.cluster_points(items, members, scheme)
-        each = np.concatenate([known.each for known in costs])
-        profiles = profile_clusters(points, items.weights, each, members, scheme.kind.geometry.incomplete)
+        profiles = profile_clusters(points, items.weights, members)
         notes = list(model.remarks(items, members, scheme))
         if too_many := profiles.means.size > MAX_DESCRIBED_NUMBERS:
             notes.append(f"clusters have no mean or std, as k × columns is over {MAX_DESCRIBED_NUMBERS:,}")

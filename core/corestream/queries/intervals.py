@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import xxhash
 
-from corestream.arrays import Floats, Floats32, Ints
+from corestream.arrays import Floats, Floats32, Ints, widened
 from corestream.data.items import Items
 from corestream.data.node import Node
 from corestream.methods.cells.points.frame import choose_frame
@@ -28,6 +28,10 @@ _ROUNDING = 1e-12
 _MISSED = 2.0
 _INNER_OUTLIERS = 1.0
 _LARGEST_TERM = 0.5
+# A sample's checksum is of evenly spaced items that have about this many numbers.
+_HASHED_NUMBERS = 2**18
+# Up to this many columns, inner outliers are looked for under every method.
+_NARROW = 64
 
 ItemCosts = Callable[[Items], Floats]
 
@@ -113,12 +117,16 @@ def weight_errors(retained: Retained, rng: np.random.Generator) -> Floats:
 def _design(node: Node) -> _Design:
     if node not in _DESIGNS:
         cover = node.cover.items
-        values = node.items.widened().values
-        checksum = xxhash.xxh3_64_intdigest(values.data)
+        values = node.items.values
+        checksum = xxhash.xxh3_64_intdigest(
+            widened(values[:: 1 + values.size // _HASHED_NUMBERS].copy()).data
+        )
         rng = np.random.default_rng(checksum)
         sampled = np.flatnonzero(node.inclusion < 1)
-        raked = len(sampled) and values.ndim == 2 and not np.isnan(values).any()
-        rows = choose_frame(values, 1, Tuning(), rng)[1] if raked else None
+        # Wide rows without groups come from the first pass, which sees no frame.
+        framed = values.ndim == 2 and (node.groups.shape[1] or values.shape[1] <= _NARROW)
+        raked = len(sampled) and framed and not np.isnan(values).any()
+        rows = choose_frame(widened(values), 1, Tuning(), rng)[1] if raked else None
         _DESIGNS[node] = _Design(
             checksum=checksum,
             replicates=replicate_errors(node, rows, rng),

@@ -5,7 +5,7 @@ sample soon stall. A fresh batch has no such hold. Each centre is the running me
 and one that adds little is moved to split a costly cell.
 """
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -17,9 +17,9 @@ from corestream.geometry.losses import Loss
 from corestream.numerics.threads import together
 from corestream.work import Work, report
 
-_STEPS = 28
+_STEPS = 24
 # No centre is relocated in this many last steps.
-_SETTLING_STEPS = 4
+_SETTLING_STEPS = 3
 # A batch has 16 items per centre and at least _BATCH, or fewer so that the items fill _LEAST_BATCHES.
 _BATCH = 4096
 _BATCH_PER_CENTER = 16
@@ -31,10 +31,13 @@ _LEAST_PER_CENTER = 8
 # A centre adds little if its weight × its squared distance to the next is below _WEAK × the median of that.
 _WEAK = 0.3
 # A squared distance is far from this many times the median item's. A far centre is never weak.
-_FAR = 2.5
+_FAR = 3
 # A cell is split by two centres, at this share of the way toward and away from one of its items.
 _SPLIT = 0.02
-# Weak centres are looked for in every step up to this many centres, and less often past it.
+# A cell is worth splitting by its cost above this share of the median item's, which no split would save.
+_UNAVOIDABLE = 0.9
+# Weak centres are looked for after this many steps, and one more for each _CHECKED_CENTERS centres.
+_STEPS_PER_CHECK = 3
 _CHECKED_CENTERS = 1024
 _GAP_ROWS = 512
 # The `distance` loss is rounded off within this share of the median distance.
@@ -45,7 +48,8 @@ _CORNER = 0.1
 class _Pull:
     """What some items of a batch would do to the centres."""
 
-    nearest: Nearest
+    items: tuple[Ints, Ints, Ints, Floats]
+    """Their rows, and the fields of their `Nearest`."""
     mass: Floats
     """(k,) their weight in each cell, times the loss's influence."""
     moves: Floats
@@ -70,6 +74,7 @@ def step_on_batches(
     decay = max(1 - size / min(_MEMORY_PER_CENTER * k, n), 0.5)
     weights = weights / sensitivity
     mass = np.zeros(k)
+    seen = list[tuple[Ints, Ints, Ints, Floats]]()
     for step, rows in enumerate(_batches(sensitivity, size, rng)):
         if work.spent > work.limit * 2 / 3:  # A third is left for the steps on all the items.
             break
@@ -83,15 +88,29 @@ def step_on_batches(
         points /= np.where(mass > 0, mass, 1)[:, None]
         points += sites.points
         sites = Sites(points, sites.colors)
-        due = step % (2 + k // _CHECKED_CENTERS) == 1 and step < _STEPS - _SETTLING_STEPS
-        if due and not flats.geometry.colored:  # A light centre may be the only one of its colour.
+        seen += [first.items, second.items]
+        if (step + 1) % (_STEPS_PER_CHECK + k // _CHECKED_CENTERS) == 0 and step < _STEPS - _SETTLING_STEPS:
             work.spend(k * Geometry(flats.geometry.dim).distance_work(k))
-            nearest = Nearest(
-                *map(np.concatenate, zip(astuple(first.nearest), astuple(second.nearest), strict=True))
-            )
-            weak = _weak_centers(points, mass, float(np.median(nearest.squared)))
-            _split_cells(flats, rows, nearest, weights[rows] * loss(nearest.squared), weak, points, mass)
+            rows, *columns = map(np.concatenate, zip(*seen, strict=True))
+            nearest = Nearest(*columns)
+            losses = loss(nearest.squared)
+            excess = weights[rows] * (losses - _UNAVOIDABLE * np.median(losses))
+            _relocate_weak(flats, rows, nearest, excess, points, mass)
+            seen.clear()
     return sites
+
+
+def serve_far_items(
+    flats: Flats, weights: Floats, sites: Sites, nearest: Nearest, loss: Loss
+) -> Sites | None:
+    """The centres, with weak ones moved onto far items that every batch missed. None if there are none."""
+    far = nearest.squared > _FAR * np.median(nearest.squared)
+    if len(sites) == 1 or not far.any():
+        return None
+    points = sites.points.copy()
+    mass = sums_by(nearest.labels, weights, len(sites))
+    _relocate_weak(flats, np.arange(len(flats)), nearest, weights * loss(nearest.squared) * far, points, mass)
+    return None if np.array_equal(points, sites.points) else Sites(points, sites.colors)
 
 
 def _pull(flats: Flats, weights: Floats, rows: Ints, sites: Sites, loss: Loss) -> _Pull:
@@ -103,7 +122,7 @@ def _pull(flats: Flats, weights: Floats, rows: Ints, sites: Sites, loss: Loss) -
     mass = sums_by(nearest.labels, pull, len(sites))
     moves = center_moves(batch, pull, sites, nearest)
     moves *= mass[:, None]
-    return _Pull(nearest, mass, moves)
+    return _Pull((rows, nearest.labels, nearest.elements, nearest.squared), mass, moves)
 
 
 def _batches(sensitivity: Floats, size: int, rng: np.random.Generator) -> Ints:
@@ -130,17 +149,24 @@ def _weak_centers(points: Floats, mass: Floats, typical: float) -> Ints:
     return np.flatnonzero(weak & ~(weak[neighbours] & (worth[neighbours] < worth)))
 
 
-def _split_cells(
-    flats: Flats, batch: Ints, nearest: Nearest, costs: Floats, weak: Ints, points: Floats, mass: Floats
+def _relocate_weak(
+    flats: Flats, batch: Ints, nearest: Nearest, costs: Floats, points: Floats, mass: Floats
 ) -> None:
-    """Gives each weak centre half of one of the costliest cells, or its costliest item if that is far."""
+    """Gives each weak centre half of one of the costliest cells, or its costliest item if that is far.
+
+    `nearest` and `costs` are of the items `batch`. It changes `points` and `mass`.
+    """
+    if flats.geometry.colored:  # A light centre may be the only one of its colour.
+        return
+    typical = float(np.median(nearest.squared))
+    weak = _weak_centers(points, mass, typical)
     cell_costs = sums_by(nearest.labels, costs, len(points))
     cell_costs[weak] = 0
-    cells = np.argsort(-cell_costs)[: min(len(weak), np.count_nonzero(cell_costs))]
+    cells = np.argsort(-cell_costs)[: min(len(weak), np.count_nonzero(cell_costs > 0))]
     weak = weak[: len(cells)]
-    rows = np.array([np.where(nearest.labels == cell, costs, -1).argmax() for cell in cells], np.int64)
+    rows = np.array([np.where(nearest.labels == cell, costs, -np.inf).argmax() for cell in cells], np.int64)
     offsets = flats.take(batch[rows]).closest_points(nearest.elements[rows], points[cells]) - points[cells]
-    far = nearest.squared[rows] > _FAR**2 * np.median(nearest.squared)
+    far = nearest.squared[rows] > _FAR * typical
     points[weak] = points[cells] + np.where(far, 1, _SPLIT)[:, None] * offsets
     points[cells] -= np.where(far, 0, _SPLIT)[:, None] * offsets
     mass[weak] = mass[cells] = mass[cells] / 2

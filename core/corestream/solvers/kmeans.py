@@ -17,7 +17,7 @@ from corestream.geometry.flats import Flats, Geometry, Nearest, Sites, joined_si
 from corestream.geometry.lloyd import best_additions, pilot_centers, several_additions, update_centers
 from corestream.geometry.losses import Loss
 from corestream.numerics.sampling import sample_along, shares, shares_within
-from corestream.solvers.batches import step_on_batches
+from corestream.solvers.batches import serve_far_items, step_on_batches
 from corestream.solvers.job import typical_ceiling
 from corestream.work import Work, report, watched_by
 
@@ -119,6 +119,10 @@ class KMeans:
             best = min(compared, key=_cost)
         else:
             best = self._assign(finalists[0])
+        if effort < 1 and (
+            served := serve_far_items(self.flats, self.weights, best.sites, best.nearest, self.loss)
+        ):
+            best = min(best, self._assign(served), key=_cost)
         sites = self._seed(k, rng, best)
         best = best if len(sites) == len(best.sites) else self._assign(sites)
         if tolerance is None and effort < 1 and self.loss.name == "squared" and best.cost:
