@@ -113,13 +113,15 @@ def _faults(values: list[Any], faulty: NDArray[np.bool_], codes: NDArray[Any]) -
 
 
 def _dictionary_encoded(data: Any) -> Tag | None:
-    """An array's unchecked values, as Arrow encodes them. None for Python's objects, which a dict does."""
+    """The values, still unchecked, with few repeats. None for values of unusual types."""
     if (
         isinstance(data, list | tuple | range)
         or not len(data)
         or getattr(data, "dtype", None) is np.dtype(object)
     ):
-        return None
+        values = data.tolist() if hasattr(data, "tolist") else data
+        types = set(map(type, values))
+        return Tag.of(values, types) if types <= {str, int, bool, type(None)} else None
     import pyarrow as pa
 
     if type(data) is np.ndarray and data.dtype.kind == "U" and data.itemsize:

@@ -1,6 +1,8 @@
 """Tags: columns of labels that travel with the items. Two values are the same if their text is."""
 
+import itertools
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,16 +58,13 @@ class Tag:
     """As sent. A value may be here twice, or be unused, which makes taking and joining cheap."""
 
     @classmethod
-    def of(cls, values: Sequence[TagValue]) -> "Tag":
-        """The tag with these checked values, each of which it holds once."""
-        # To a dict, True is 1.
-        keys: Sequence[Any] = values
-        if {bool, int} <= set(map(type, values)):
-            keys = [(value, type(value)) for value in values]
-        distinct = dict(zip(keys, values, strict=True))
-        code_of = dict(zip(distinct, range(len(distinct)), strict=True))
-        codes = np.fromiter(map(code_of.__getitem__, keys), np.int32, len(keys))
-        return cls(codes, object_array(distinct.values()))
+    def of(cls, values: Sequence[TagValue], types: set[type] | None = None) -> "Tag":
+        """The tag with these values, each of which it holds once. `types` are theirs, if those are known."""
+        is_mixed = {bool, int} <= (types or set(map(type, values)))  # To a dict, True is 1.
+        keys: Iterable[Any] = zip(values, map(type, values), strict=True) if is_mixed else values
+        code_of: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
+        codes = np.fromiter(map(code_of.__getitem__, keys), np.int32, len(values))
+        return cls(codes, object_array((value for value, _ in code_of) if is_mixed else code_of))
 
     @classmethod
     def null(cls, count: int) -> "Tag":
