@@ -3,7 +3,7 @@
 from corestream.data.items import Batch, Items, joined
 from corestream.data.node import Node
 from corestream.methods.cells.points.frame import MAX_COLUMNS
-from corestream.methods.schedule import WeightedBudget
+from corestream.methods.schedule import WeightedBudget, takes_first_pass
 from corestream.methods.scheme import Scheme, scheme_for
 from corestream.trees.aging import has_current_totals, is_maintenance_due
 from corestream.trees.clock import WatchedClock
@@ -90,4 +90,5 @@ __all__ = [
     "scheme_for",
     "span_of",
     "step",
+    "takes_first_pass",
 ]

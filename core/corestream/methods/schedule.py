@@ -216,13 +216,15 @@ def _fixed_budget(size: int, item_numbers: int, least_node: int = 0) -> FixedBud
 def _weighted_budget(size: int, item_numbers: int, root: int, wide: bool) -> WeightedBudget:
     largest = _largest_node(item_numbers)
     leaf = min(root // BUFFERS_PER_ROOT, LARGEST_BUFFER, max(WIDE_BATCH_NUMBERS // item_numbers, 1))
-    bulk_leaf = _fixed_budget(size, item_numbers, root // ROOT_PER_NODE).leaf
+    capacity = round((WIDE_CAPACITY_PER_ROOT if wide else CAPACITY_PER_ROOT) * root)
+    # Oversampled leaves keep fewer items in all if they are few. Wide ones are cut finer, to bound memory.
+    bulk_leaf = _fixed_budget(size, item_numbers, root // ROOT_PER_NODE).leaf if wide else capacity
     return WeightedBudget(
         served=size,
         leaf=leaf,
         bulk_leaf=max(leaf, min(bulk_leaf, largest // 2)),
         root=root,
-        capacity=round((WIDE_CAPACITY_PER_ROOT if wide else CAPACITY_PER_ROOT) * root),
+        capacity=capacity,
         oversampling=0 if wide else OVERSAMPLING,
         lightest=max(min(LIGHTEST_NODE // (2 if wide else 1), leaf // 3), 1),
         largest=largest,

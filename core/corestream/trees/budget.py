@@ -12,13 +12,15 @@ from itertools import pairwise, starmap
 import numpy as np
 from msgspec.structs import replace
 
+from corestream.kinds import holds_points
 from corestream.methods.schedule import WeightedBudget, takes_first_pass
 from corestream.methods.scheme import Scheme
 from corestream.numerics.threads import together
 from corestream.trees.head import Entry, Segment, Tree
-from corestream.trees.parts import WriteBuffer, fetch_readable, reserve_for_rewrite
+from corestream.trees.parts import WriteBuffer, fetch_readable
 from corestream.trees.segments import append_segment
 from corestream.trees.tree import Leaf, epoch_of
+from corestream.work import Demand, reserve
 
 # A leaf is stored as it was sent unless it has this many times the items of its node.
 _WORTH_REDUCING = 1.5
@@ -27,8 +29,9 @@ _WORTH_REDUCING = 1.5
 _WORTH_FREEING = 1 / 5
 _MANY_PARTS = 16
 _MOST_PARTS = 32
-# Beside the parts that it reads, a reduction holds this much for each item, and most methods a copy of it.
-_WORKING_BYTES_PER_ITEM = 64
+# A reduction's working memory for each item: this many bytes, and unless it is a scan, this many copies.
+_WORKING_BYTES_PER_ITEM = 256
+_WORKING_COPIES = 4
 
 
 def leaf_size(budget: WeightedBudget, tree: Tree, leaf: Leaf) -> int | None:
@@ -102,10 +105,11 @@ def _reduce(
 ) -> list[Entry]:
     """A node for each run of parts, with the size that stands beside it."""
     parts = [part for run, _ in runs for part in run]
-    items = sum(part.items for part in parts)
-    stored = sum(part.bytes for part in parts)
-    working = 0 if takes_first_pass(scheme.settings) else scheme.item_bytes
-    reserve_for_rewrite(write_buffer.made_bytes + stored + items * (working + _WORKING_BYTES_PER_ITEM))
+    # Earlier parts of this write are held as arrays and records; these as records, arrays and a sample.
+    held = 2 * write_buffer.made_bytes + 3 * sum(part.bytes for part in parts)
+    is_scanned = takes_first_pass(scheme.settings) and holds_points(scheme.settings)
+    working = _WORKING_BYTES_PER_ITEM + (0 if is_scanned else _WORKING_COPIES * scheme.item_bytes)
+    reserve(Demand(memory=held + working * sum(part.items for part in parts)))
     nodes = together(
         [partial(scheme.combined, fetch_readable(write_buffer, run), size) for run, size in runs]
     )

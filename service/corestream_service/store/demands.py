@@ -32,6 +32,7 @@ from corestream.engine.storage import (
     WeightedBudget,
     Write,
     bytes_in_memory,
+    takes_first_pass,
 )
 from corestream.limits import MAX_QUERY_NUMBERS
 from corestream_service.config import MEGABYTE
@@ -53,6 +54,8 @@ class _Rate:
 _FETCH = _Rate(Demand(5e-8, 100), Demand(1e-8, 16))
 _COPY = _Rate(Demand(1e-8, 40), Demand(2e-9, 8))
 _REDUCE = _Rate(Demand(5e-7, 100), Demand(6e-8, 22))
+# The first pass over wide points copies only the rows that it keeps.
+_SCAN = _Rate(Demand(3e-7, 300), Demand(4e-9, 8))
 # Sets, and methods other than `cells`, take this many times as much.
 _OTHER_METHODS_FACTOR = 1.5
 # The last step of a coreset evaluates its candidates under a few hundred queries.
@@ -124,7 +127,7 @@ def preparing(scheme: Scheme, items: Items) -> Demand:
         demand += _COPY.of(len(items), scheme)
     if len(items) >= scheme.schedule.leaf:
         leaves = max(len(items) // scheme.schedule.bulk_leaf, 1)
-        each = _reducing(len(items) / leaves, scheme)
+        each = _reducing_leaf(len(items) / leaves, scheme)
         nodes = _COPY.of(_kept_of(len(items), scheme), scheme)
         demand += Demand(each.seconds * leaves, each.memory * min(leaves, parallelism())) + nodes
     return demand
@@ -137,19 +140,19 @@ def committing(scheme: Scheme, head: Head, writes: Sequence[Write], compacts: bo
     batches = [write for write in writes if isinstance(write, Prepared)]
     buffered = sum(batch.count for batch in batches if batch.count < scheme.schedule.leaf)
     bulk = sum(batch.count for batch in batches) - buffered
-    # Each new part is held as arrays, as a record and as a command.
+    # Each new part is held as arrays and as a record, and the buffer's chunk also as a command.
     stored = buffered + bulk * scheme.settings.retain + _kept_of(bulk, scheme)
-    demand = _COPY.of(3 * stored, scheme)
+    demand = _COPY.of(2 * stored + buffered, scheme)
     only_appends = len(batches) == len(writes) and head.buffered + buffered < scheme.schedule.leaf
+    if isinstance(scheme.schedule, WeightedBudget):
+        # A batch's leaf may be reduced again, to another size. The tree declares what its own merges take.
+        flushed = 0 if only_appends else head.buffered + buffered
+        again = min(bulk, 2 * scheme.schedule.bulk_leaf)
+        return demand + _FETCH.of(flushed, scheme) + _reducing_leaf(max(flushed, again), scheme)
     if compacts or not only_appends or (bulk and scheme.settings.window is not None):
         reduced = max(head.buffered + buffered, min(head.count + bulk, scheme.schedule.leaf))
     else:  # Leaves that are already reduced only make nodes merge, in pairs.
         reduced = 2 * scheme.schedule.node(1) if bulk else 0
-    if isinstance(scheme.schedule, WeightedBudget):
-        # A leaf may be reduced again, to another size. The tree itself declares what its merges take.
-        reduced = max(
-            0 if only_appends else head.buffered + buffered, min(bulk, 2 * scheme.schedule.bulk_leaf)
-        )
     return demand + _FETCH.of(reduced, scheme) + _reducing(reduced, scheme)
 
 
@@ -293,6 +296,11 @@ class ReadSize:
 
 def _reducing(items: float, scheme: Scheme, width: float = math.inf) -> Demand:
     return _REDUCE.of(items, scheme, width) * (1 if _is_cells_on_points(scheme) else _OTHER_METHODS_FACTOR)
+
+
+def _reducing_leaf(items: float, scheme: Scheme) -> Demand:
+    is_scanned = takes_first_pass(scheme.settings) and holds_points(scheme.settings)
+    return _SCAN.of(items, scheme) if is_scanned else _reducing(items, scheme)
 
 
 def _is_cells_on_points(scheme: Scheme) -> bool:
