@@ -14,15 +14,16 @@ from corestream.data.node import Node
 _CODES = np.arange(255, 0, -1)
 INCLUSION_LEVELS: Floats = 1 / (1 + np.append(np.ldexp(8.0 + _CODES % 8, _CODES // 8 - 9), 0))
 """The 256 inclusion probabilities that a byte stands for, rising to 1."""
-# Only 1 itself is rounded to 1, as it marks the items that were kept for certain.
-_EDGES = np.append((INCLUSION_LEVELS[:-2] + INCLUSION_LEVELS[1:-1]) / 2, 1)
 
 _FLOAT32 = np.finfo(np.float32)
 
 
 def inclusion_codes(inclusion: Floats) -> Ints:
-    """The position of the nearest of INCLUSION_LEVELS."""
-    return _EDGES.searchsorted(inclusion, "right")
+    """The position of the nearest of INCLUSION_LEVELS. Only 1 itself is rounded to 1, as it means certain."""
+    # Past the first 49, the bits of a float64 are its exponent and three bits of its mantissa.
+    odds = ((1 - inclusion) / inclusion.clip(1e-30)).view(np.int64)
+    steps = ((odds + 2**48) >> 49) - 8 * (1023 - 6)
+    return 255 - np.where(inclusion < 1, steps.clip(1, 255), 0)
 
 
 def rounded(node: Node) -> Node:
