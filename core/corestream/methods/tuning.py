@@ -36,6 +36,9 @@ class Tuning:
     """For sets: w × the item's largest share of any pilot query's cost."""
 
     # Sample.
+    extremes: float = 0.016
+    """For points: this share of a node is kept for certain by each of five rankings: the two leverages, and
+    the costs of the pilot mixture and of two rough k-means. It serves `outliers`, and is no gain for sums."""
     samples_per_leaf: float = 1
     """A node's k-d order is as fine as this many sampled items."""
     landmarks: int = 6

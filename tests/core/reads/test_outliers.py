@@ -32,6 +32,15 @@ def test_covers_keep_the_worst_rows_that_a_uniform_sample_loses():
     assert found.indices[:10].tolist() == np.argsort(-(rows**2).sum(1))[:10].tolist()
 
 
+def test_a_long_stream_keeps_its_worst_rows_even_where_tails_are_light():
+    rows = np.random.default_rng(0).normal(size=(300_000, 12))
+    stream = Stream(dim=12, size=250)
+    stream.add(rows)
+    found = stream.outliers({"type": "kmeans", "centers": [[0] * 12]})
+    assert not found.exact
+    assert np.isin(np.argsort(-(rows**2).sum(1))[:100], found.indices).sum() >= 90
+
+
 def test_a_long_window_loses_nothing_to_roll_ups():
     rows = np.random.default_rng(0).normal(size=(64, 500, 2))
     stream = Stream(dim=2, size=10, method="uniform", window={"bucket_seconds": 10}, clock=lambda: NOW)

@@ -34,6 +34,8 @@ class Strata:
     moments: Moments
     sensitivity: Floats
     """(n,) estimates of the largest share that each item could have of any cost, scaled to sum to 1."""
+    leverages: Floats32
+    """(2, n) each item's squared Mahalanobis distance within its cell, and within the whole."""
 
     def order(self, probabilities: Floats, samples_per_leaf: float) -> Ints:
         """By stratum, and then by a k-d tree whose leaves have about this sum of probabilities."""
@@ -49,7 +51,7 @@ class Strata:
 
 def sample_node(job: Reduction) -> Sample:
     strata = stratify(job)
-    probabilities = job.protection.probabilities(strata.sensitivity, job.size)
+    probabilities = job.protection.probabilities(_favor_extremes(strata, job), job.size)
     order = job.protection.stratified(strata.order(probabilities, job.tuning.samples_per_leaf))
     sample = pivotal_sample(order, probabilities, job.weights, job.size, job.rng)
     sample = _rake_to_cells(sample, strata.moments, job.tuning)
@@ -60,7 +62,9 @@ def sample_node(job: Reduction) -> Sample:
 def stratify(job: Reduction) -> Strata:
     embedding = _embedder(job.kind).embed(job)
     moments = Moments(embedding.coordinates, job.weights, embedding.cells)
-    return Strata(embedding, moments, shares(_scores(moments, job.weights, job.tuning) + embedding.scores))
+    lengths = moments.lengths()
+    scores = _scores(moments, lengths, job.weights, job.tuning) + embedding.scores
+    return Strata(embedding, moments, shares(scores), lengths[1:])
 
 
 def node_features(
@@ -85,9 +89,9 @@ def _embedder(kind: Kind) -> Embedder:
     return points if isinstance(kind, Points) else sets
 
 
-def _scores(moments: Moments, weights: Floats, tuning: Tuning) -> Floats:
+def _scores(moments: Moments, lengths: Floats32, weights: Floats, tuning: Tuning) -> Floats:
     """The terms of the sensitivity that every kind has. `Tuning` describes them."""
-    costs, in_cell, in_whole = moments.lengths()
+    costs, in_cell, in_whole = lengths
     cell_factors = moments.weights.clip(LEAST_SHARE) ** (tuning.cell_power - 1)
     return (
         tuning.weight * weights
@@ -95,6 +99,17 @@ def _scores(moments: Moments, weights: Floats, tuning: Tuning) -> Floats:
         + tuning.cell_leverage * shares(weights * (1 + in_cell) * cell_factors.take(moments.labels))
         + tuning.leverage * shares(weights * (1 + in_whole))
     )
+
+
+def _favor_extremes(strata: Strata, job: Reduction) -> Floats:
+    """The sensitivities, with those of the extreme items raised so far that they are sure to be kept."""
+    count = int(job.tuning.extremes * job.size)
+    if strata.embedding.rough_costs is None or not count:
+        return strata.sensitivity
+    sensitivity = strata.sensitivity.copy()
+    for measure in (*strata.leverages, *strata.embedding.rough_costs()):
+        sensitivity[np.argpartition(measure, -count)[-count:]] = 1
+    return sensitivity
 
 
 def _rake_to_cells(sample: Sample, moments: Moments, tuning: Tuning) -> Sample:

@@ -12,6 +12,7 @@ from corestream.arrays import Floats, Floats32, Labels, sums_by
 from corestream.geometry.flats import Geometry
 from corestream.methods.base import Reduction
 from corestream.methods.cells.embedding import Coordinates, Embedding
+from corestream.methods.cells.points.extremes import rough_costs
 from corestream.methods.cells.points.frame import SUBSAMPLE, Frame, choose_frame
 from corestream.methods.cells.points.pairs import rare_pair_shares
 from corestream.methods.cells.points.pool import fit_pool
@@ -58,6 +59,7 @@ def embed(job: Reduction) -> Embedding:
         cells * len(mixture.penalties) + components,
         scores,
         partial(fit_pool, rows, frame, job),
+        rough_costs=lambda: [costs, *rough_costs(rows, frame, job)],
     )
 
 
