@@ -66,9 +66,13 @@ class Items:
         tags = {name: Tag(tag.codes.copy(), tag.values) for name, tag in self.tags.items()}
         return Items(self.values.copy(), self.weights.copy(), self.indices.copy(), ids, buckets, tags)
 
+    @property
+    def values64(self) -> Floats:
+        return widened(self.values)
+
     def widened(self) -> "Items":
         """The same items with float64 values."""
-        return self if self.values.dtype == np.float64 else replace(self, values=widened(self.values))
+        return self if self.values.dtype == np.float64 else replace(self, values=self.values64)
 
     def shifted(self, offset: int) -> "Items":
         """The same items, arriving `offset` places later."""

@@ -144,7 +144,7 @@ class Scheme:
         shares = np.maximum(items.weights / items.weights.sum(), LEAST_SHARE)
         return Reduction(
             self.kind,
-            wide.values,
+            wide.values64,
             shares,
             size,
             self.settings.k,

@@ -66,7 +66,7 @@ class HyperplanesQuery(SumQuery):
 
         def costs_of(items: Items) -> Costs:
             with np.errstate(over="ignore"):  # A plane that is too far to measure serves no row.
-                return nearest_costs(*planes.nearest(items.values), items, len(planes))
+                return nearest_costs(*planes.nearest(items.values64), items, len(planes))
 
         return costs_of
 
@@ -87,7 +87,7 @@ class HyperplanesFit(Fit):
 
     def search(self, job: Job) -> SearchResult:
         require_points(job.retained.scheme.settings, "a hyperplanes fit")
-        solver = KPlanes(job.items.widened().values, relative(job.items.weights), job.work)
+        solver = KPlanes(job.items.values64, relative(job.items.weights), job.work)
         job.work.require(2 * solver.step_work(job.k), "lower k, or use fewer columns")
         planes, converged = solver.solve(job.k, self.n_init, job.rng, self.max_iter, self.tol)
         notes = () if job.work.exhausted else too_few_items(job.k, len(planes))

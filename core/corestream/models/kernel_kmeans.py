@@ -117,8 +117,8 @@ class KernelKMeansQuery(WithKernel, SumQuery):
         def costs_of(items: Items) -> Costs:
             labels = np.empty(len(items), np.int64)
             each = np.empty(len(items))
-            own = kernel.own(items.values)
-            for rows, table in kernel.tables(landmarks, items.values):
+            own = kernel.own(items.values64)
+            for rows, table in kernel.tables(landmarks, items.values64):
                 labels[rows], each[rows] = nearest_in_features(coefficients, norms, table, own[rows])
             return nearest_costs(labels, each, items, len(norms))
 
@@ -138,7 +138,7 @@ class KernelKMeansFit(WithKernel, Fit):
     def search(self, job: Job) -> SearchResult:
         require_points(job.retained.scheme.settings, "kernel k-means")
         firsts, groups = distinct_rows(job.items.values)
-        rows = job.items.take(firsts).widened().values
+        rows = job.items.take(firsts).values64
         weights = relative(sums_by(groups, job.items.weights))
         kernel = self.function(self.gamma or self._gamma(rows, weights, job))
         count, notes = self._landmark_count(job, *rows.shape)

@@ -122,7 +122,7 @@ class KCenter:
     def _centers_on(self, rows: Ints) -> Picks:
         """A centre on each of these items."""
         if self.on_items:
-            return Picks(Sites(self.items.take(rows).widened().values, np.full(len(rows), ANY_COLOR)), rows)
+            return Picks(Sites(self.items.take(rows).values64, np.full(len(rows), ANY_COLOR)), rows)
         return Picks(candidate_centers(self.flats.take(rows), np.eye(len(rows)), 1, self.job.rng), rows)
 
     def _farthest_first(self) -> tuple[Picks, Nearest]:

@@ -97,7 +97,7 @@ class HttpProtocol(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._in_head = False
-        sink = self.scope.get(BODY_SINK)
+        sink = cast(bytearray | None, self.scope.get(BODY_SINK))
         if sink is None or self.cycle.body:
             super().on_body(body)
         else:

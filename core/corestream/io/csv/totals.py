@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, Reals
 from corestream.errors import InvalidInput
 from corestream.io.options import TableOptions
 from corestream.io.tables.blocks import Block
@@ -137,7 +137,7 @@ class Totals:
                 )
 
 
-def _zero_filled(cells: Floats) -> Floats:
+def _zero_filled(cells: Reals) -> Floats:
     """A spreadsheet's sum passes over empty cells."""
     return np.nan_to_num(cells) if np.isnan(cells.min(initial=0)) else cells
 

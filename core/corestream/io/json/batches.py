@@ -11,7 +11,7 @@ from typing import Any, get_args
 import msgspec
 import numpy as np
 
-from corestream.arrays import Floats
+from corestream.arrays import Floats, widened
 from corestream.errors import InvalidInput, TooLarge, items_from
 from corestream.io.buffers import BufferFile
 from corestream.io.json.documents import DECODE_ERRORS, json_text, repeated_fields
@@ -103,7 +103,7 @@ class LongBatch:
             with items_from(start):
                 if name == "items":
                     part = _parse_items(text, self._settings, kind, self._outline.locator(piece))
-                    part = kind.values(part) if isinstance(part, list) else part
+                    part = widened(kind.values(part)) if isinstance(part, list) else part
                 else:
                     part = _parse(text, self._types[name], self._settings, name, self._outline.locator(piece))
             if not len(part):

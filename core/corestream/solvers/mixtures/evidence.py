@@ -64,7 +64,7 @@ class Observations:
 def read_evidence(job: Job) -> tuple[Observations, ColumnScales]:
     """The job's rows in order of arrival, with equal rows joined, and the scales of their columns."""
     firsts, groups = group_copies(job.items.values)
-    rows = job.items.take(firsts).widened().values
+    rows = job.items.take(firsts).values64
     weights = np.maximum(sums_by(groups, job.items.weights / job.items.weights.sum()), _TINY)
     scales = column_scales(rows, weights)
     item_weights = weights / _times_observed(job, rows, groups, scales)
