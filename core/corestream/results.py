@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, cast, runtime_checkable
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 from corestream.arrays import Floats, Ints, Reals, widened
@@ -323,7 +324,7 @@ class Coreset:
     def _values_as(self, key: str) -> Floats:
         if key != self.key:
             raise AttributeError(f"this coreset has {self.key}, not {key}")
-        return widened(self.values)
+        return widened(self.values) if self.values.dtype == np.float32 else cast(Floats, self.values)
 
     @cached_property
     def points(self) -> Floats:

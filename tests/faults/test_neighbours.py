@@ -16,6 +16,9 @@ import pytest
 from processes import Remote, Service, eventually, refusal
 from prometheus_client.parser import text_string_to_metric_families
 
+from corestream import Settings
+from corestream.methods.scheme import scheme_for
+
 MEGABYTE = 2**20
 RNG = np.random.default_rng(0)
 LONG_QUERY = {"type": "kmeans", "centers": RNG.integers(9, size=(10_000, 32)).tolist()}
@@ -136,14 +139,15 @@ def test_a_read_leaves_its_queue_when_its_client_hangs_up(service, long_stream, 
 
 
 def test_a_stalled_upload_gives_its_memory_up_to_a_write_that_fills_a_leaf(service):
-    stream = filled(service, 6249, dim=512)
+    leaf = scheme_for(Settings(dim=512)).schedule.leaf
+    stream = filled(service, leaf - 1, dim=512)
     with sent(service, f"POST {stream.path}/batches", length=240 * MEGABYTE) as stalled:
         eventually(lambda: gauge(service, "reserved_bytes") == 240 * MEGABYTE)
         with ThreadPoolExecutor(1) as pool:
             filling = pool.submit(stream.add, np.ones((1, 512)))
             eventually(lambda: gauge(service, "waiting", queue="medium writes"))
             assert filled(service, 1000, dim=2).get("/coreset")["count"] == 1000
-            assert filling.result()["count"] == 6250
+            assert filling.result()["count"] == leaf
         assert status_of(stalled) == 408
 
 

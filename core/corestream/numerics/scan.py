@@ -17,6 +17,8 @@ from corestream.numerics.threads import even_slices, together
 
 # Squared distances, in the pilot's unit, stop here.
 FAR = 1e30
+# What a row's scan against the most centres takes, as it is made and as it is joined.
+SCAN_BYTES = 560
 
 # The pilot is fitted on 1 in _ROWS_PER_PILOT_ROW rows, within these limits.
 _ROWS_PER_PILOT_ROW = 64
@@ -108,7 +110,12 @@ def scan_rows(pilot: Pilot, parts: Sequence[Reals]) -> list[Scan]:
     """The scan of each array of rows. All are cut into tasks of fixed size, which run side by side."""
     columns = np.ascontiguousarray(pilot.centers.T)
     halved_norms = np.einsum("md,md->m", pilot.centers, pilot.centers) / 2
-    model = (pilot.origin, 1 / pilot.unit, pilot.inverse_deviations, pilot.centers, columns, halved_norms)
+
+    def scan_into(scan: Scan, rows: Reals) -> None:
+        frame = (pilot.origin, 1 / pilot.unit, pilot.inverse_deviations)
+        found = (scan.labels, scan.squared, scan.fourth_powers, scan.products)
+        _scan(*in_either_precision(rows), *frame, pilot.centers, columns, halved_norms, *found)
+
     scans = []
     tasks = []
     for rows in parts:
@@ -118,9 +125,7 @@ def scan_rows(pilot: Pilot, parts: Sequence[Reals]) -> list[Scan]:
         )
         scans.append(scan)
         for some in even_slices(n, max(_TASK_NUMBERS // rows.shape[1], 1)):
-            tasks.append(
-                partial(_scan, *in_either_precision(rows[some]), *model, *vars(scan.take(some)).values())
-            )
+            tasks.append(partial(scan_into, scan.take(some), rows[some]))
     together(tasks)
     return scans
 

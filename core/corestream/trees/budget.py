@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from corestream.kinds import holds_points
 from corestream.methods.schedule import WeightedBudget, takes_first_pass
 from corestream.methods.scheme import Scheme
+from corestream.numerics.scan import SCAN_BYTES
 from corestream.numerics.threads import together
 from corestream.trees.head import Entry, Segment, Tree
 from corestream.trees.parts import WriteBuffer, fetch_readable
@@ -29,7 +30,7 @@ _WORTH_REDUCING = 1.5
 _WORTH_FREEING = 1 / 5
 _MANY_PARTS = 16
 _MOST_PARTS = 32
-# A reduction's working memory for each item: this many bytes, and unless it is a scan, this many copies.
+# A reduction's working memory for each item: this many bytes, and its scan or this many copies.
 _WORKING_BYTES_PER_ITEM = 256
 _WORKING_COPIES = 4
 
@@ -108,7 +109,7 @@ def _reduce(
     # Earlier parts of this write are held as arrays and records; these as records, arrays and a sample.
     held = 2 * write_buffer.made_bytes + 3 * sum(part.bytes for part in parts)
     is_scanned = takes_first_pass(scheme.settings) and holds_points(scheme.settings)
-    working = _WORKING_BYTES_PER_ITEM + (0 if is_scanned else _WORKING_COPIES * scheme.item_bytes)
+    working = _WORKING_BYTES_PER_ITEM + (SCAN_BYTES if is_scanned else _WORKING_COPIES * scheme.item_bytes)
     reserve(Demand(memory=held + working * sum(part.items for part in parts)))
     nodes = together(
         [partial(scheme.combined, fetch_readable(write_buffer, run), size) for run, size in runs]

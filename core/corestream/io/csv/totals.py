@@ -137,7 +137,7 @@ class Totals:
                 )
 
 
-def _zero_filled(cells: Reals) -> Floats:
+def _zero_filled(cells: Reals) -> Reals:
     """A spreadsheet's sum passes over empty cells."""
     return np.nan_to_num(cells) if np.isnan(cells.min(initial=0)) else cells
 
