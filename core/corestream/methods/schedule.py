@@ -170,10 +170,13 @@ class Halving(FixedBudget):
 
 
 def takes_first_pass(settings: Settings) -> bool:
-    """Whether nodes are made by methods/first_pass.py. A ball cannot cover every colour of a set."""
+    """Whether nodes are made by methods/first_pass.py.
+
+    A ball cannot cover every colour of a set, and the sizes for `epsilon` are fitted to `cells` itself.
+    """
     is_large = settings.dim > FEW_COLUMNS and settings.dim * settings.k > NARROW_MODEL
     is_wide = settings.dim > NARROW_COLUMNS or (is_large and settings.kind == "points")
-    return is_wide and settings.method == "cells" and not settings.colored
+    return is_wide and settings.method == "cells" and not settings.colored and settings.epsilon is None
 
 
 def schedule_for(settings: Settings, item_numbers: int) -> Schedule:
