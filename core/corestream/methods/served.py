@@ -20,10 +20,17 @@ from corestream.data.tags import group_labels
 from corestream.methods.cells import Pool, stratify
 from corestream.methods.protection import protection_for
 from corestream.methods.scheme import Scheme
-from corestream.numerics.balancing import Measure, Measured, balanced_rows, fit_measure, raked_weights
+from corestream.numerics.balancing import (
+    Measure,
+    Measured,
+    balanced_rows,
+    fit_measure,
+    raked_weights,
+    raking_factor,
+)
 from corestream.numerics.discrepancy import Errors
 from corestream.numerics.repeats import group_copies
-from corestream.numerics.sampling import LEAST_SHARE, Sample, inclusion_probabilities, normalized_weights
+from corestream.numerics.sampling import LEAST_SHARE, Sample, absolute_weights, inclusion_probabilities
 
 # The first choice is made among about this many items: few enough to cost under every query of a pool.
 # Later items are thinned at the same rate for their weight, but not below FEWEST_CANDIDATES.
@@ -41,6 +48,8 @@ class Balance:
 
     pool: Pool
     measure: Measure
+    factor: Floats
+    """The preconditioner of the raking."""
     unit: float
     """The total weight of the first choice. Errors and importance are of weights in this unit."""
     picks: tuple[Measured, ...]
@@ -56,9 +65,6 @@ class Balance:
         tables = np.concatenate([each.table for each in self.picks])
         return Measured(tables, np.concatenate([each.embedding for each in self.picks])).take(self.places)
 
-    def shares(self, items: Items) -> Floats:
-        return np.maximum(items.weights / self.unit, LEAST_SHARE)
-
     @property
     def nbytes(self) -> int:
         """Without what it shares with the choice that it extends."""
@@ -70,7 +76,11 @@ class Balance:
             self.inclusion,
             *self.errors,
         )
-        fitted = self.pool.nbytes + self.measure.discrepancy.nbytes if len(self.picks) == 1 else 0
+        fitted = (
+            self.pool.nbytes + self.measure.discrepancy.nbytes + self.factor.nbytes
+            if len(self.picks) == 1
+            else 0
+        )
         return fitted + sum(array.nbytes for array in own)
 
 
@@ -107,7 +117,14 @@ def first_choice(scheme: Scheme, items: Items, size: int) -> Choice:
     )
     density = (importance / job.weights)[rows]
     picks = (measured.take(rows),)
-    balance = Balance(pool, measure, total, picks, np.arange(len(rows)), density, probabilities[rows], errors)
+    # The preconditioner is for the sample as it will be when later items have taken some of its places.
+    expected = np.minimum(
+        probabilities, inclusion_probabilities(importance, math.ceil((1 - MAX_CLAIM) * size))
+    )
+    factor = raking_factor(picks[0].table, (job.weights / expected)[rows], expected[rows])
+    balance = Balance(
+        pool, measure, factor, total, picks, np.arange(len(rows)), density, probabilities[rows], errors
+    )
     return Choice(_sampled(items, rows, probabilities), total, balance)
 
 
@@ -142,7 +159,7 @@ def extended_choice(scheme: Scheme, choice: Choice, later: Items, size: int) -> 
 
     m = len(chosen)
     both = joined([chosen, later.take(fresh)])
-    weights = old.shares(both)
+    weights = np.maximum(both.weights / old.unit, LEAST_SHARE)
     importance = weights * density
     protection = protection_for(both.tags, weights, size, served=True)
     probabilities = protection.probabilities(importance, size)
@@ -179,13 +196,13 @@ def extended_choice(scheme: Scheme, choice: Choice, later: Items, size: int) -> 
 def served_items(choice: Choice) -> Items:
     """The chosen items with their final weights."""
     items = choice.items
-    if (balance := choice.balance) is not None:
-        shares = balance.shares(items)
-        raked = raked_weights(balance.measured().table, shares, balance.inclusion, balance.errors)
-        scale = choice.total / balance.unit
-        raked = scale * normalized_weights(Sample(np.arange(len(items)), raked / scale, balance.inclusion))
-        items = replace(items, weights=np.maximum(items.weights * (raked / shares), math.ulp(0)))
-    return items
+    if (balance := choice.balance) is None:
+        return items
+    shares = np.maximum(items.weights / choice.total, LEAST_SHARE)
+    errors = balance.errors.pool * (balance.unit / choice.total)
+    raked = raked_weights(balance.measured().table, shares, balance.inclusion, errors, balance.factor)
+    sample = Sample(np.arange(len(items)), raked, balance.inclusion)
+    return replace(items, weights=absolute_weights(sample, items.weights, choice.total))
 
 
 def _most_candidates(size: int) -> int:

@@ -12,7 +12,7 @@ from corestream.arrays import Floats, Floats32, Ints
 from corestream.numerics.allocation import empty
 from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.discrepancy import Discrepancy, Errors, estimate_discrepancy, swap_rows
-from corestream.numerics.raking import rake
+from corestream.numerics.raking import preconditioner, rake
 from corestream.numerics.sampling import inclusion_probabilities, pivotal_sample, shares
 
 # Importance = sensitivity + MAX_COST_SHARE × the largest share of any query's cost + DISCREPANCY_SHARE × the
@@ -115,17 +115,28 @@ def balanced_rows(
     )
 
 
-def raked_weights(table: Floats32, weights: Floats, inclusion: Floats, errors: Errors) -> Floats:
-    """The weights of a sample with these errors, changed so that little error is left on the pool."""
+def raking_factor(table: Floats32, weights: Floats, inclusion: Floats) -> Floats:
+    """A preconditioner for `raked_weights`, of any sample like this one."""
+    return preconditioner(weights, inclusion, table, _ridge(table))
+
+
+def raked_weights(
+    table: Floats32, weights: Floats, inclusion: Floats, errors: Floats32, factor: Floats | None = None
+) -> Floats:
+    """The weights of a sample with these errors on the pool, changed so that little of them is left."""
     raked = weights.copy()
     free = np.flatnonzero(inclusion < 1)  # The others have no error, and their costs may be huge.
     if len(free):
-        queries = table.shape[1] - 1
-        # The table's first column is the weight itself, which is matched with no penalty.
-        ridge = np.r_[0, np.full(queries, RIDGE * queries / len(weights))]
-        table = table[free]
-        raked[free] = rake(weights[free], inclusion[free], table, weights[free] @ table - errors.pool, ridge)
+        features = table[free]
+        totals = weights[free] @ features - errors
+        raked[free] = rake(weights[free], inclusion[free], features, totals, _ridge(table), factor)
     return raked
+
+
+def _ridge(table: Floats32) -> Floats:
+    """The table's first column is the weight itself, which is matched with no penalty."""
+    queries = table.shape[1] - 1
+    return np.asarray(np.r_[0, np.full(queries, RIDGE * queries / len(table))])
 
 
 def _terms(items: Measured, max_costs: Floats32) -> Floats:

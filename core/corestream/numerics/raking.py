@@ -29,22 +29,37 @@ _TOLERANCE = 1e-4
 
 
 def rake(
-    weights: Floats, probabilities: Floats, features: Reals, totals: Floats, ridge: float | Floats
+    weights: Floats,
+    probabilities: Floats,
+    features: Reals,
+    totals: Floats,
+    ridge: float | Floats,
+    factor: Floats | None = None,
 ) -> Floats:
     """Positive weights near `weights` whose sums of `features` (m, f) are near `totals` (f,).
 
-    A larger `ridge`, which is relative to each feature's variance, changes the weights less.
+    A larger `ridge`, which is relative to each feature's variance, changes the weights less. With the
+    `preconditioner` of a similar sample as its `factor`, it takes time in proportion to f, and not to f².
     """
     m, f = features.shape
     unit = np.maximum(np.abs(features).max(0), np.finfo(np.float32).tiny)
     scaled = np.ascontiguousarray(features / unit, np.float32)
     ridges = np.full((1, f), ridge, np.float64)
+    factor = None if factor is None else factor / unit[:, None]
     return rake_groups(
-        weights, probabilities, scaled, np.array([0, m]), (totals / unit)[None], ridges, np.array([f])
+        weights, probabilities, scaled, np.array([0, m]), (totals / unit)[None], ridges, np.array([f]), factor
     )
 
 
-@vector_kernel
+def preconditioner(weights: Floats, probabilities: Floats, features: Reals, ridge: float | Floats) -> Floats:
+    """The lower Cholesky factor of the Hessian at 0, up to a scale."""
+    design = features * (weights / weights.max() * np.sqrt(1 - probabilities))[:, None]
+    hessian = design.T @ design
+    variances = hessian.diagonal()
+    penalty = np.where(variances > 1e-30 * variances.max(), (ridge + _MIN_RIDGE) * variances, 1e30)
+    return np.ascontiguousarray(np.linalg.cholesky(hessian + np.diag(penalty)))
+
+
 def rake_groups(
     weights: Floats,
     probabilities: Floats,
@@ -53,12 +68,28 @@ def rake_groups(
     totals: Floats,
     ridges: Floats,
     feature_counts: Ints,
+    factor: Floats | None = None,
 ) -> Floats:
     """`rake`, for each group of rows by itself.
 
     Group g has the rows from starts[g] to starts[g + 1], and uses the first feature_counts[g] features, with
     totals[g] and ridges[g].
     """
+    known = np.empty((0, 0)) if factor is None else factor
+    return _rake_groups(weights, probabilities, features, starts, totals, ridges, feature_counts, known)
+
+
+@vector_kernel
+def _rake_groups(
+    weights: Floats,
+    probabilities: Floats,
+    features: Floats32,
+    starts: Ints,
+    totals: Floats,
+    ridges: Floats,
+    feature_counts: Ints,
+    known: Floats,
+) -> Floats:
     raked = weights.copy()
     for group in range(len(feature_counts)):
         start = starts[group]
@@ -83,7 +114,7 @@ def rake_groups(
             for c in range(f):
                 shortfall[c] -= share * row[c]
                 design[i, c] = share * roots[i] * row[c]
-        tilts = _solve_tilts(design, roots, shortfall, ridges[group])
+        tilts = _solve_tilts(design, roots, shortfall, ridges[group], known)
         for i in range(m):
             raked[start + i] *= _link(tilts[i])
     return raked
@@ -97,18 +128,24 @@ def _link(tilt: float) -> float:
 
 
 @inlined
-def _solve_tilts(design: Floats32, roots: Floats, shortfall: Floats, ridges: Floats) -> Floats:
+def _solve_tilts(design: Floats32, roots: Floats, shortfall: Floats, ridges: Floats, known: Floats) -> Floats:
     """The t = roots × (design @ λ) at which design.T @ ((g(t) - 1) / roots) + penalty × λ = shortfall."""
     m, f = design.shape
-    hessian = empty((f, f), np.float32)
-    np.dot(design.T, design, hessian)
+    variances = zeros(f, np.float32)
+    for i in range(m):
+        for c in range(f):
+            variances[c] += design[i, c] * design[i, c]
     penalty = empty(f)
     for c in range(f):
         # A feature that no sampled row has cannot be matched, so a huge penalty switches it off.
-        penalty[c] = (ridges[c] + _MIN_RIDGE) * hessian[c, c] if hessian[c, c] > 1e-30 else 1e30
-        limit = _MAX_ERROR * np.sqrt(hessian[c, c])
+        penalty[c] = (ridges[c] + _MIN_RIDGE) * variances[c] if variances[c] > 1e-30 else 1e30
+        limit = _MAX_ERROR * np.sqrt(variances[c])
         shortfall[c] = min(max(shortfall[c], -limit), limit)
-    factor = _cholesky(hessian, penalty)
+    factor = known
+    if not len(known):
+        hessian = empty((f, f), np.float32)
+        np.dot(design.T, design, hessian)
+        factor = _cholesky(hessian, penalty)
 
     tilts = zeros(m)
     tilt_slopes = empty(m)

@@ -1,5 +1,6 @@
 """Importance sampling without replacement: the step that every method ends in."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -178,3 +179,15 @@ def normalized_weights(sample: Sample) -> Floats:
     if actual / 2 < wanted < actual * 2:
         return shares(np.where(uncertain, sample.weights * (wanted / actual), sample.weights))
     return shares(sample.weights)
+
+
+def absolute_weights(sample: Sample, weights: Floats, total: float) -> Floats:
+    """The weights of a sample of shares, which were max(`weights` / `total`, LEAST_SHARE).
+
+    Where a share was raised, the item's own weight takes the place of LEAST_SHARE × total, unless the item
+    now also stands for far heavier ones.
+    """
+    kept = normalized_weights(sample)
+    own = weights[sample.rows]
+    raised = (own / total <= LEAST_SHARE) & (kept < LEAST_SHARE * 1e20)
+    return np.asarray(np.maximum(kept * np.where(raised, own / LEAST_SHARE, total), math.ulp(0)))

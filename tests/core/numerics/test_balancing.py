@@ -68,7 +68,9 @@ def test_swaps_help_on_queries_outside_the_pool(monkeypatch):
         kept, errors = balancing.balanced_rows(
             discrepancy, items, WEIGHTS, chances, order, discrepancy.no_errors(), rng
         )
-        weights = balancing.raked_weights(items.table[kept], (WEIGHTS / chances)[kept], chances[kept], errors)
+        weights = balancing.raked_weights(
+            items.table[kept], (WEIGHTS / chances)[kept], chances[kept], errors.pool
+        )
         return np.std(others[:, kept] @ weights)
 
     with_swaps = np.mean([error(seed) for seed in range(3)])

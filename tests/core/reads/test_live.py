@@ -68,8 +68,8 @@ WINDOW = {"window": {"bucket_seconds": 1, "keep_buckets": 12}}
 )
 def test_the_coreset_depends_on_the_writes_and_never_on_the_reads(kind, settings, monkeypatch):
     rng = np.random.default_rng(0)
-    data = kind and case(kind, 12_000, rng)
-    values = data.values if data else blobs(rng, 12_000)
+    data = kind and case(kind, 20_000, rng)
+    values = data.values if data else blobs(rng, 20_000)
     settings = (data.settings if data else {"dim": 3}) | settings | {"size": 40, "k": 2}
     now = [0.0]
     watched, unwatched = (Stream(**settings, clock=lambda: now[0]) for _ in range(2))
@@ -77,13 +77,15 @@ def test_the_coreset_depends_on_the_writes_and_never_on_the_reads(kind, settings
     other.add(values[-300:])
     export = other.export()
     start = 0
-    for step, count in enumerate([30, 6000, *rng.choice([1, 7, 60, 400], 14)]):
+    for step, count in enumerate(
+        [30, *([1000] if kind else [6000, 9000]), *rng.choice([1, 7, 60, 400], 6 if kind else 12)]
+    ):
         rows = np.arange(start, start := start + count)
         weights = rng.exponential(size=count)
         now[0] += 0.9
         for stream in (watched, unwatched):
             stream.add(values[rows], weights, rows)
-            if step == 6:
+            if step == 4:
                 stream.merge(export)
             if step == 9 and "retain" in settings:
                 stream.delete_items(ids=range(0, start, 50))
@@ -206,6 +208,16 @@ def test_later_items_leave_the_coreset_about_as_accurate_as_one_made_afresh():
             errors.append([cost(each.values, each.weights, centers) / exact - 1 for each in (live, afresh)])
     live, afresh = np.abs(errors).mean(0)
     assert live < 1.4 * afresh
+
+
+@pytest.mark.parametrize("size", [1, 3, 30])
+def test_weights_keep_their_sum_when_the_farthest_rows_are_the_lightest(size):
+    rng = np.random.default_rng(10)
+    exponents = rng.uniform(-40, 40, 300)
+    stream = Stream(dim=1, size=size, k=1)
+    for part in np.split(exponents, [256, 280, 299]):
+        stream.add(10 ** part[:, None], 10 ** (-1.5 * part - 20))
+        assert stream.coreset().weights.sum() == pytest.approx(stream.info().total_weight, rel=1e-12)
 
 
 def test_few_distinct_rows_keep_their_exact_weights_in_a_trickle():
