@@ -24,7 +24,7 @@ from corestream.methods.schedule import Schedule, schedule_for, takes_first_pass
 from corestream.methods.tuning import Tuning
 from corestream.numerics.blas import serial_blas
 from corestream.numerics.repeats import without_repeats
-from corestream.numerics.sampling import LEAST_SHARE, Sample, normalized_weights
+from corestream.numerics.sampling import LEAST_SHARE, Sample, absolute_weights
 from corestream.numerics.threads import together
 from corestream.settings import Settings
 from corestream.validation.checks import checked_ids, checked_weights
@@ -164,14 +164,8 @@ class Scheme:
         if n <= size:
             sample = Sample(np.arange(n), items.weights.copy(), np.ones(n))
         else:
-            job = self.job(items, size)
-            sample = self.method(job)
-            kept = normalized_weights(sample)
-            # A sampled weight is share × total. Where the share was raised, the item's own weight takes the
-            # place of LEAST_SHARE × total, unless the item now also stands for far heavier copies of itself.
-            raised = (job.weights[sample.rows] == LEAST_SHARE) & (kept < LEAST_SHARE * 1e20)
-            weights = kept * np.where(raised, items.weights[sample.rows] / LEAST_SHARE, total)
-            sample = replace(sample, weights=np.maximum(weights, math.ulp(0)))
+            sample = self.method(self.job(items, size))
+            sample = replace(sample, weights=absolute_weights(sample, items.weights, total))
         return (
             replace(items.take(sample.rows), weights=sample.weights),
             sample.probabilities * (1 if inclusion is None else inclusion[sample.rows]),
