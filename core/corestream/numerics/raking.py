@@ -19,13 +19,13 @@ from corestream.numerics.compiled import inlined, subroutine, vector_kernel
 # Added to 1 - p, which is divided by.
 _EPSILON = 1e-12
 # Added to every ridge, to cover the rounding of a Hessian that is summed in float32.
-_MIN_RIDGE = 1e-5
+MIN_RIDGE = 1e-5
 # Errors are clipped to this many standard errors. A larger one means a missing row, which no weights mend.
 _MAX_ERROR = 8.0
 _MAX_STEPS = 20
 _MAX_LINE_STEPS = 12
 # The search ends when the squared error falls to this × its value at the start.
-_TOLERANCE = 1e-4
+TOLERANCE = 1e-4
 
 
 def rake(
@@ -56,7 +56,7 @@ def preconditioner(weights: Floats, probabilities: Floats, features: Reals, ridg
     design = features * (weights / weights.max() * np.sqrt(1 - probabilities))[:, None]
     hessian = design.T @ design
     variances = hessian.diagonal()
-    penalty = np.where(variances > 1e-30 * variances.max(), (ridge + _MIN_RIDGE) * variances, 1e30)
+    penalty = np.where(variances > 1e-30 * variances.max(), (ridge + MIN_RIDGE) * variances, 1e30)
     return np.ascontiguousarray(np.linalg.cholesky(hessian + np.diag(penalty)))
 
 
@@ -138,7 +138,7 @@ def _solve_tilts(design: Floats32, roots: Floats, shortfall: Floats, ridges: Flo
     penalty = empty(f)
     for c in range(f):
         # A feature that no sampled row has cannot be matched, so a huge penalty switches it off.
-        penalty[c] = (ridges[c] + _MIN_RIDGE) * variances[c] if variances[c] > 1e-30 else 1e30
+        penalty[c] = (ridges[c] + MIN_RIDGE) * variances[c] if variances[c] > 1e-30 else 1e30
         limit = _MAX_ERROR * np.sqrt(variances[c])
         shortfall[c] = min(max(shortfall[c], -limit), limit)
     factor = known
@@ -164,7 +164,7 @@ def _solve_tilts(design: Floats32, roots: Floats, shortfall: Floats, ridges: Flo
             error += residual[c] * preconditioned[c]
             overlap += last_residual[c] * preconditioned[c]
         first_error = first_error if step else error
-        if not _TOLERANCE * first_error < error < 1e30:
+        if not TOLERANCE * first_error < error < 1e30:
             break
         beta = max(0.0, (error - overlap) / last_error) if step else 0.0  # Polak and Ribière's.
         last_error = error

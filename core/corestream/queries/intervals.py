@@ -1,37 +1,31 @@
 """The confidence interval of a sum over the retained items.
 
-Its width is Student's t times the spread of the sum under each node's replicate weights. A sample that lacks
-a few very costly items is too low and also looks too sure, so the upper end allows for a long tail as well.
+Its width is the normal quantile times the deviation of the residuals (`residuals.py`), plus their bias. A
+sample that lacks a few very costly items is too low and also looks too sure. So the upper end also counts
+each sign of such items once; see `_tail_deviation`.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import xxhash
 
-from corestream.arrays import Floats, Floats32, Ints, widened
+from corestream.arrays import Floats, Ints
 from corestream.data.items import Items
 from corestream.data.node import Node
-from corestream.methods.cells.points.frame import choose_frame
-from corestream.methods.tuning import Tuning
-from corestream.numerics.deferred import scipy
-from corestream.queries.replicates import REPLICATES, center_and_whiten, replicate_errors
+from corestream.kinds import Kind
+from corestream.methods.cells import node_features
+from corestream.numerics.raking import TOLERANCE
+from corestream.queries.residuals import Regression, regression_for
 from corestream.trees.retained import Retained
 
-# The relative rounding error that is allowed for in a sum.
-_ROUNDING = 1e-12
-# The factors on three signs of a long tail, which `_tail_deviation` describes.
-_MISSED = 2.0
-_INNER_OUTLIERS = 1.0
-_LARGEST_TERM = 0.5
-# A sample's checksum is of evenly spaced items that have about this many numbers.
-_HASHED_NUMBERS = 2**18
-# Up to this many columns, inner outliers are looked for under every method.
-_NARROW = 64
+# The relative error that is allowed for in a sum, as a node's weights are rounded to float32.
+ROUNDING = 1e-7
 
 ItemCosts = Callable[[Items], Floats]
 
@@ -42,12 +36,11 @@ class _Design:
 
     checksum: int
     """Of the sample. Equal batches are sampled alike, so nodes with one checksum have the same error."""
-    replicates: Floats32
-    """(REPLICATES, m) relative errors of the weights."""
+    scales: Floats
+    """(m,) the deviation of each weight's error before raking: w √(1 - p), for inclusion probability p."""
+    regression: Regression
     sampled: Ints
     """The items that were not kept for certain."""
-    unseen: float
-    """The mean number of dropped items that one of those stands for."""
     inner_outliers: Ints
     """The items that were kept for certain although they lie no farther out than sampled ones."""
     missed: Items
@@ -63,84 +56,107 @@ def margins(
     retained: Retained, costs: Sequence[Floats], costs_of: ItemCosts, confidence: float
 ) -> tuple[float, float]:
     """How far the true sum may lie below and above the estimate. `costs` are those of each retained part."""
-    errors = defaultdict[int, float](float)
-    tails = [0.0]
+    deviations = defaultdict[int, float](float)
+    tails = []
+    shortfall = 0.0
     rounding = 0.0
     for node, each in zip(retained.nodes, costs, strict=False):
+        design = _design(retained.scheme.kind, node)
         weights = node.items.weights
-        rounding += float(weights @ (_ROUNDING * np.abs(each)))
-        design = _design(node)
-        if len(design.sampled) or node.statistics.removed:
-            # Replicates keep the total weight, so subtracting a typical cost only saves digits.
-            terms = weights * (each - np.median(each[::16]))
-            unit = np.abs(terms).max() or 1
-            sums = design.replicates @ (terms / unit).astype(np.float32)
-            errors[design.checksum] += unit * math.hypot(*sums)
-            if len(design.sampled):
-                tails.append(_tail_deviation(node, each, terms, costs_of))
-    deviation = math.hypot(*errors.values()) / math.sqrt(REPLICATES)
-    factor = float(scipy.special.stdtrit(REPLICATES, (1 + confidence) / 2))
-    return factor * deviation + rounding, factor * math.hypot(deviation, *tails) + rounding
+        # The weights keep their total, so a cost that all items share has no error.
+        offsets = each - np.average(
+            each, weights=_relative(design.scales if len(design.sampled) else weights)
+        )
+        rounding += ROUNDING * float(weights @ np.abs(offsets)) + ROUNDING**2 * float(weights @ np.abs(each))
+        terms = design.scales * offsets
+        residuals = design.regression.residuals(terms)
+        deviations[design.checksum] += math.hypot(
+            _length(residuals),
+            math.sqrt(TOLERANCE) * _length(terms),  # Raking stops this far short of its targets.
+            _removal_error(node) * _length(weights * offsets),
+        )
+        # The jackknife's estimate of raking's bias: what the items gained by helping to fit themselves.
+        shortfall += float(design.regression.leverages @ residuals)
+        if len(design.sampled):
+            tails.append(_tail_deviation(design, node, each, residuals, costs_of))
+    deviation = math.hypot(*deviations.values())
+    factor = NormalDist().inv_cdf((1 + confidence) / 2)
+    below = factor * deviation + max(-shortfall, 0)
+    above = factor * math.hypot(deviation, *tails) + max(shortfall, 0)
+    return float(np.fmin(below + rounding, np.inf)), float(np.fmin(above + rounding, np.inf))
 
 
-def _tail_deviation(node: Node, each: Floats, terms: Floats, costs_of: ItemCosts) -> float:
+def _tail_deviation(
+    design: _Design, node: Node, each: Floats, residuals: Floats, costs_of: ItemCosts
+) -> float:
     """The deviation that costly items outside the sample may add. There are three signs of them.
 
-    - The cover has the outermost items. Where one costs more than any sampled item, more like it were missed.
+    - The cover has the outermost items. One that was dropped adds what it would have as a sampled item.
     - Costly items further in, as just off a thin sheet, are kept for certain only if the reduction noticed
       them. It may have overlooked as many.
-    - The largest sampled term shows how much one more such item would add.
+    - There may be one more item like the sampled one with the largest residual.
     """
-    design = _design(node)
     usual = each[design.sampled].max()
-
-    def excess(costs: Floats) -> float:
-        above = np.fmin(costs - usual, np.inf).clip(0)  # fmin turns the NaN of an overflow into infinity.
-        return float(np.hypot.reduce(above, initial=0))
-
-    missed = _MISSED * math.sqrt(design.unseen) * excess(costs_of(design.missed))
-    lightest = node.items.weights[design.inner_outliers].min() if len(design.inner_outliers) else 0
-    overlooked = _INNER_OUTLIERS * lightest * excess(each[design.inner_outliers])
-    return math.hypot(missed, overlooked, _LARGEST_TERM * (terms * (1 - node.inclusion)).max(initial=0))
+    odds_of_dropping = (1 / node.inclusion[design.sampled]).mean() - 1
+    missed = math.sqrt(odds_of_dropping) * _length((costs_of(design.missed) - usual).clip(0))
+    inner = design.inner_outliers
+    lightest = node.items.weights[inner].min() if len(inner) else 0
+    return math.hypot(missed, lightest * _length((each[inner] - usual).clip(0)), residuals.max())
 
 
 def weight_errors(retained: Retained, rng: np.random.Generator) -> Floats:
     """Random errors of the kind that sampling gave the weights of `retained.items()`."""
-    chosen = defaultdict[int, int](lambda: int(rng.integers(REPLICATES)))
+    seed = int(rng.integers(2**63))
     errors = []
     for node in retained.nodes:
-        design = _design(node)
-        errors.append(node.items.weights * design.replicates[chosen[design.checksum]])
+        design = _design(retained.scheme.kind, node)
+        weights = node.items.weights
+        signs = np.random.default_rng([seed, design.checksum]).choice([-1.0, 1.0], (2, len(weights)))
+        error = design.scales * design.regression.raked(signs[0]) + _removal_error(node) * weights * signs[1]
+        errors.append(error - weights * (error.sum() / weights.sum()))
     return np.concatenate([*errors, np.zeros(len(retained.unreduced))])
 
 
-def _design(node: Node) -> _Design:
+def _removal_error(node: Node) -> float:
+    """If a share f of the items was removed after raking, each weight has a further relative error of √f."""
+    return math.sqrt(node.statistics.removed / (node.statistics.removed + node.statistics.count))
+
+
+def _length(values: Floats) -> float:
+    """The Euclidean length, whose squares cannot overflow. It is NaN if a value has overflowed."""
+    unit = np.abs(values).max(initial=0) or 1
+    return float(unit * np.linalg.norm(values / unit))
+
+
+def _relative(weights: Floats) -> Floats:
+    return np.asarray(weights / (weights.max() or 1) + 1e-300)
+
+
+def _design(kind: Kind, node: Node) -> _Design:
     if node not in _DESIGNS:
+        items = node.items
         cover = node.cover.items
-        values = node.items.values
-        checksum = xxhash.xxh3_64_intdigest(
-            widened(values[:: 1 + values.size // _HASHED_NUMBERS].copy()).data
-        )
+        # A few columns tell samples apart as well as all of them.
+        checksum = xxhash.xxh3_64_intdigest(items.values.reshape(len(items), -1)[:, :8].tobytes())
         rng = np.random.default_rng(checksum)
-        sampled = np.flatnonzero(node.inclusion < 1)
-        # Wide rows without groups come from the first pass, which sees no frame.
-        framed = values.ndim == 2 and (node.groups.shape[1] or values.shape[1] <= _NARROW)
-        raked = len(sampled) and framed and not np.isnan(values).any()
-        rows = choose_frame(widened(values), 1, Tuning(), rng)[1] if raked else None
+        scales = items.weights * np.sqrt(1 - node.inclusion)
         _DESIGNS[node] = _Design(
             checksum=checksum,
-            replicates=replicate_errors(node, rows, rng),
-            sampled=sampled,
-            unseen=float((1 / node.inclusion[sampled]).mean() - 1) if len(sampled) else 0.0,
-            inner_outliers=_inner_outliers(node, rows, sampled),
-            missed=cover.take(np.flatnonzero(~np.isin(cover.indices, node.items.indices))),
+            scales=scales,
+            regression=regression_for(kind, node, scales, rng),
+            sampled=np.flatnonzero(node.inclusion < 1),
+            inner_outliers=_inner_outliers(kind, node, rng),
+            missed=cover.take(np.flatnonzero(~np.isin(cover.indices, items.indices))),
         )
     return _DESIGNS[node]
 
 
-def _inner_outliers(node: Node, rows: Floats | None, sampled: Ints) -> Ints:
-    if rows is None or len(sampled) == len(rows):
-        return sampled[:0]
-    views = center_and_whiten(rows, node.items.weights / node.items.weights.max())
-    lengths = np.column_stack([np.einsum("nd,nd->n", view, view) for view in views])
-    return np.flatnonzero((node.inclusion == 1) & (lengths <= lengths[sampled].max(0)).all(1))
+def _inner_outliers(kind: Kind, node: Node, rng: np.random.Generator) -> Ints:
+    """By the raw and the whitened squared length, which are the second and third features of one group."""
+    is_certain = node.inclusion == 1
+    if is_certain.all() or not is_certain.any() or not node.groups.size:
+        return np.empty(0, np.int64)
+    items = node.items
+    ((rows, features, _),) = node_features(kind, items.values, items.weights, 0 * node.groups, rng)
+    lengths = features[:, 1:3]
+    return rows[is_certain[rows] & (lengths <= lengths[~is_certain[rows]].max(0)).all(1)]

@@ -16,8 +16,8 @@ P = TypeVar("P", bound=Part)
 # What a Python object costs beyond its stored bytes.
 _BYTES_PER_ID = 56
 _BYTES_PER_PART = 4096
-# A query attaches 32 replicate weights in float32, and a few indices, to each item of a cached node.
-_REPLICATE_BYTES_PER_ITEM = 150
+# For its intervals, a query attaches up to 93 features in float32, and a few numbers, to each item of a node.
+_INTERVAL_BYTES_PER_ITEM = 400
 # A write holds each part that it rewrites as fetched bytes, as arrays, as a record and as a command.
 _COPIES_PER_REWRITE = 4
 
@@ -57,7 +57,7 @@ def bytes_in_memory(part: Node | Items) -> int:
         return part.values.nbytes + part.weights.nbytes + part.indices.nbytes + ids + tags
     arrays = (part.inclusion, part.groups, part.cover.radii, part.statistics.spread)
     items = bytes_in_memory(part.items) + bytes_in_memory(part.cover.items)
-    return items + sum(array.nbytes for array in arrays) + _REPLICATE_BYTES_PER_ITEM * len(part.items)
+    return items + sum(array.nbytes for array in arrays) + _INTERVAL_BYTES_PER_ITEM * len(part.items)
 
 
 def reserve_for_rewrite(stored_bytes: int) -> None:

@@ -59,7 +59,7 @@ def test_the_error_of_every_level_is_carried(method):
 
 @pytest.mark.parametrize("kind", ["gmm", "kmeans", "hyperplanes", "kernel_kmeans"])
 def test_the_interval_of_a_fitted_model_allows_for_its_optimism(kind):
-    items = np.random.default_rng(0).normal(size=(8192, 3))
+    items = np.random.default_rng(0).normal(size=(30_000, 3))
     held, held_without = 0, 0
     for seed in range(4):
         stream = stream_of(items, seed=seed)
@@ -86,11 +86,11 @@ def test_equal_batches_do_not_pass_for_independent_ones(method, seconds_apart):
 
 
 def test_a_far_group_that_the_sample_missed_widens_the_interval():
-    items = items_of("points", 8192, np.random.default_rng(0))
+    items = items_of("points", 60_000, np.random.default_rng(0))
     items[:4] += 1e4
     query = KMeansQuery(centers=[[3, 3, 3]])
     streams = [stream_of(items, method="uniform", seed=seed) for seed in range(6)]
-    missed = [reply for stream in streams if (reply := stream.evaluate(query)).cost < 1e6]
+    missed = [reply for stream in streams if (reply := stream.evaluate(query)).cost < 1e7]
     assert missed
     assert all(reply.upper > true_cost(query, items, streams[0]) for reply in missed)
 
