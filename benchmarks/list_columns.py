@@ -29,7 +29,7 @@ def cpu_seconds(action, *arguments):
 def read(items, stream):
     if is_input(items, stream.settings):
         return sum(map(len, Input(items, stream.settings, None, None, None, None, {})))
-    return len(items.astype(np.float64))
+    return len(items)
 
 
 def sources(rows, folder):
