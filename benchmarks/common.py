@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from held_out import HELD_OUT
 from inputs import GENERATORS
 
 from corestream import Stream
@@ -25,8 +26,8 @@ def parser(description, inputs=()):
 
 def rows_of(name, options, count=200_000):
     """The rows of a generator, or all rows of a file in the data folder."""
-    if name in GENERATORS:
-        return GENERATORS[name](np.random.default_rng(options.seed), count)
+    if make := (GENERATORS | HELD_OUT).get(name):
+        return make(np.random.default_rng(options.seed), count)
     if options.data is None:
         raise SystemExit(f"{name} is not one of {', '.join(GENERATORS)}; give --data to read {name}.npz")
     return np.load(options.data / f"{name}.npz")["X"].astype(float)

@@ -13,7 +13,7 @@ from corestream.methods.tuning import Tuning
 from corestream.numerics.pilot_models import MAX_COORDINATE, assign_centers, to_blocks
 from corestream.numerics.seeding import kmeans_plusplus
 
-# Scales, seeds and principal axes are found on this many rows.
+# Scales and seeds are found on this many rows, and principal axes on twice as many.
 SUBSAMPLE = 512
 # Rows with more columns are projected: a covariance per cell would cost too much, and need too many rows.
 MAX_COLUMNS = 128
@@ -115,7 +115,7 @@ def _choose_projection(rows: Floats, rng: np.random.Generator) -> Projection | N
     n, d = rows.shape
     if d <= MAX_COLUMNS:
         return None
-    subsample = rows[rng.integers(n, size=SUBSAMPLE)].astype(np.float64)
+    subsample = rows[rng.integers(n, size=2 * SUBSAMPLE)].astype(np.float64)
     # A plain mean would round a large constant column, and its error would swamp the others.
     origin = subsample[0] + (subsample - subsample[0]).mean(0)
     subsample -= origin

@@ -1,5 +1,6 @@
 """A pool of queries like those that users ask: k-means and mixtures fitted, well or badly, on subsamples."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -77,7 +78,7 @@ def fit_pool(rows: Floats, frame: Frame, job: Reduction, rng: np.random.Generato
         (partial(fit_mixture, False), tuning.full_queries, d * (d + 1) / 2),
     ):
         shrink = min(1, (tuning.pool_work / max(count * k * work, 1)) ** 0.5)
-        fits += [partial(fit, max(k * shrink, 1))] * int(count * shrink)
+        fits += [partial(fit, max(k * shrink, 1))] * math.ceil(count * shrink)
 
     def fit_part(first: int, rng: np.random.Generator) -> list[Floats | PilotMixture]:
         return [fit(rng) for fit in fits[first::_PARTS]]
