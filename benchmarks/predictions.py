@@ -1,4 +1,4 @@
-"""The speed of a saved mixture over HTTP: one row beside /healthz, and many beside scikit-learn in process."""
+"""A saved mixture over HTTP: one row beside /healthz, and many rows beside scikit-learn in process."""
 
 import argparse
 import itertools

@@ -1,6 +1,7 @@
 """`corestream save-model`, `models`, `delete-model` and `outliers`."""
 
 import json
+from collections.abc import Sequence
 
 from corestream_cli import outputs
 from corestream_cli.exits import UsageError
@@ -84,7 +85,7 @@ def models(arguments: Arguments) -> None:
         return print_json({"models": infos})
     if not infos:
         return say("The stream has no saved models. `corestream fit --save MODEL` makes one.")
-    columns = {
+    columns: dict[str, Sequence[object]] = {
         "model": [each.name for each in infos],
         "type": [each.type for each in infos],
         "saved at": [each.saved_at.replace(microsecond=0) for each in infos],

@@ -39,8 +39,8 @@ def write_predictions(predictions: Predictions, format: str) -> bytes:
         return msgspec.json.encode(reply)
     saved_at = rfc3339(predictions.saved_at)
     if format == "npz":
-        arrays = {name: array for name, array in vars(predictions).items() if array is not None}
-        np.savez(file := io.BytesIO(), **arrays | {"saved_at": saved_at})
+        fields: dict[str, Any] = vars(predictions) | {"saved_at": saved_at}
+        np.savez(file := io.BytesIO(), **{name: each for name, each in fields.items() if each is not None})
         return file.getvalue()
 
     import pyarrow as pa

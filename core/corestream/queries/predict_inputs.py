@@ -1,6 +1,6 @@
 """Reading the items that a saved model is to score. The library, the service and the client all do it so."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from typing import Any, TypeVar
 
@@ -59,7 +59,7 @@ def chunks_to_predict(
         return
     refuse_skipping(keyword_options(options))
 
-    def start(settings: Settings) -> tuple[Reals, Iterator[Any]]:
+    def start(settings: Settings) -> tuple[Reals, Generator[Rows, None, None]]:
         chunks = iter(Input(items, settings, None, None, None, sets, options, reads_tags=False))
         return next(chunks).values, chunks
 

@@ -28,3 +28,9 @@ def saved_name(data: object) -> str | None:
     for field in data.keys() - {"model"}:
         raise InvalidInput(f"{shown(field)} is an unknown field; a saved model is given by its name alone")
     return checked_name("model", data["model"])
+
+
+def start_name(request: object) -> str | None:
+    """The name, if a fit request's `init` stands for a saved model. Text alone would read as a method's."""
+    start = request.get("init") if isinstance(request, Mapping) else None
+    return saved_name(start) if isinstance(start, Mapping) else None

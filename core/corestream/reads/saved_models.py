@@ -11,7 +11,7 @@ from corestream.numerics.blas import serial_blas
 from corestream.queries import Query, parse_query
 from corestream.queries.percentiles import Percentiles
 from corestream.queries.predictor import Predictor, scores_of
-from corestream.queries.references import saved_name
+from corestream.queries.references import saved_name, start_name
 from corestream.results import ModelInfo
 from corestream.trees.forest import Forest
 from corestream.trees.retained import Retained
@@ -53,8 +53,8 @@ class SavedModels:
 
     def with_start(self, request: object) -> object:
         """A fit request, with the model that its `init` names, if it names one."""
-        if isinstance(request, Mapping) and saved_name(request.get("init")) is not None:
-            return {**request, "init": self.query(request["init"])}
+        if isinstance(request, Mapping) and (name := start_name(request)):
+            return {**request, "init": self.query(name)}
         return request
 
     def ready_predictor(self, name: str) -> Predictor | None:

@@ -104,7 +104,7 @@ def _run(context: Context, watched: Watched) -> tuple[Status, Run]:
         nonlocal state, entry
         state = newest
         entry = saved_entry(view.forest, "monitor", entry.name)
-        reserve(ReadSize.of(view).evaluation(1, by_bucket=True))
+        reserve(ReadSize.of(view).drift())
         return run_monitor(view, entry, now)
 
     try:

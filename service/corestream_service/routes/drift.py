@@ -24,6 +24,7 @@ from corestream_service.routes.answers import answer_to
 from corestream_service.routes.common import Name, json_bytes, json_response, stream_router
 from corestream_service.routes.saving import MonitorName, commit_removal, commit_save
 from corestream_service.scheduling.reads import Question
+from corestream_service.store.demands import ReadSize
 from corestream_service.store.reports import LEASE_SECONDS, Watched
 from corestream_service.store.state import CLOCK, State
 from corestream_service.web.bodies import read_body
@@ -53,7 +54,7 @@ async def drift(request: Request, name: Name) -> Response:
     question = Question(
         key=("drift", asked.model_dump_json(), *spans),
         compute=lambda view: json_bytes(read_drift(view, asked, now), exclude_none=False),
-        demand=lambda size: size.evaluation(1, by_bucket=True),
+        demand=ReadSize.drift,
     )
     return json_response((await answer_to(request, state, state.span_at(now), question)).body)
 

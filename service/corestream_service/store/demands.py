@@ -81,6 +81,9 @@ _ENCODE = {
 }
 _ENCODE_BINARY = _Rate(Demand(1e-7, 100), Demand(2e-8, 24))
 
+_DRIFT = _Rate(Demand(7e-7, 200), Demand(2e-8, 200))
+_MOST_DRIFT_BYTES = 64 * MEGABYTE
+_MOST_GROUPED_DRIFT_BYTES = 250 * MEGABYTE
 _PREDICTED = Demand(1e-7, 120)
 _PREDICTED_TEXT = Demand(4e-7, 240)
 
@@ -257,12 +260,21 @@ class ReadSize:
 
     def outliers(self, values: int, top: int, format: str) -> Demand:
         """It goes through every stored item, and holds the buffer and one fetch of parts."""
-        searching = Demand(
-            self.stored * values * SECONDS_PER_WORK + _FETCH.of(self.stored, self.scheme).seconds
-        )
-        fetched = Demand(memory=min(_FETCH.of(3 * self.stored, self.scheme).memory, 64 * MEGABYTE))
+        searching = Demand(self.stored * values * SECONDS_PER_WORK) + self._passing_through()
         reply = _ENCODE.get(format, _ENCODE_BINARY).of(min(top, self.stored), self.scheme)
-        return self.resident + document(values) + searching + fetched + reply
+        return self.resident + document(values) + searching + reply
+
+    def drift(self) -> Demand:
+        """It goes through the stored items twice, and keeps some measures of each step, group and column."""
+        measuring = _DRIFT.of(self.stored, self.scheme)
+        most = _MOST_GROUPED_DRIFT_BYTES if self.scheme.settings.tags else _MOST_DRIFT_BYTES
+        fetching = _in_turn(self._passing_through(), self._passing_through())
+        return self.resident + fetching + Demand(measuring.seconds, min(measuring.memory, most))
+
+    def _passing_through(self) -> Demand:
+        """Of fetching every stored part, a few at a time."""
+        fetching = _FETCH.of(self.stored, self.scheme)
+        return Demand(fetching.seconds, min(3 * fetching.memory, 64 * MEGABYTE))
 
     def fit(self, request: Fit) -> Demand:
         numbers = math.prod(self.scheme.kind.item_shape)

@@ -130,7 +130,11 @@ class Reports:
 
     def release(self, claim: Claim, outcome: tuple[Status, Run] | None) -> None:
         """Alerts matter most when things go wrong, so a run is stored even in a Redis that is full."""
-        records = [] if outcome is None else [msgspec.json.encode(outcome[0]), outcome[1].model_dump_json()]
+        records = (
+            []
+            if outcome is None
+            else [msgspec.json.encode(outcome[0]), outcome[1].model_dump_json().encode()]
+        )
         self._redis.admit(sum(map(len, records)), frees=True)
         watched = claim.watched
         self._redis.run("release_monitor", watched.state.name, watched.entry.name, claim.runner, *records)

@@ -29,7 +29,7 @@ def schema_of(model: Any) -> dict[str, Any]:
 def schema_of_struct(struct: Any) -> dict[str, Any]:
     """As `schema_of`, for a msgspec struct."""
     _, shared = msgspec.json.schema_components([struct], ref_template=_REFERENCE.format(model="{name}"))
-    schema = shared.pop(struct.__name__)
+    schema: dict[str, Any] = shared.pop(struct.__name__)
     _schemas.update(shared)
     return schema
 

@@ -23,9 +23,7 @@ def table_writer(
 ) -> Iterator[Callable[[pa.Table], object]]:
     """A function that appends rows. With `as_file`, Arrow has its file format and not its stream format."""
     if format == "csv":
-        header = io.StringIO()
-        csv.writer(header).writerow(_inert(pa.array(schema.names, pa.string())).to_pylist())
-        file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+        file.write(csv_header(schema.names))
         yield lambda table: file.write(_csv_rows(table))
     elif format == "arrow":
         if as_file:  # This format cannot replace a dictionary from one part to the next.
@@ -42,6 +40,12 @@ def table_writer(
         ]
         with parquet.ParquetWriter(file, schema, use_dictionary=texts) as writer:
             yield writer.write_table
+
+
+def csv_header(names: list[str]) -> bytes:
+    header = io.StringIO()
+    csv.writer(header).writerow(inert(pa.array(names, pa.string())).to_pylist())
+    return header.getvalue().removesuffix("\r\n").encode() + b"\n"
 
 
 def _csv_rows(table: pa.Table) -> pa.Buffer:
@@ -66,9 +70,9 @@ def _csv_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_primitive(type) or pa.types.is_decimal(type):
         return column
     if pa.types.is_string(type) or pa.types.is_large_string(type) or pa.types.is_string_view(type):
-        return _inert(column.cast(pa.string()))
+        return inert(column.cast(pa.string()))
     texts = [None if each is None else _json_text(each) for each in column.to_pylist()]
-    return _inert(pa.array(texts, pa.string()))
+    return inert(pa.array(texts, pa.string()))
 
 
 def _json_text(value: object) -> str:
@@ -76,7 +80,7 @@ def _json_text(value: object) -> str:
     return plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
 
 
-def _inert(texts: pa.Array) -> pa.Array:
+def inert(texts: pa.Array) -> pa.Array:
     """With an apostrophe in front of each that a spreadsheet would run as a formula."""
     is_formula = pc.match_substring_regex(texts, _FORMULA)
     if not pc.any(is_formula).as_py():

@@ -1,8 +1,5 @@
 """Coresets as tables: one row per item, or per element of a set."""
 
-import csv
-import io
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,13 +12,12 @@ from pyarrow import parquet
 
 from corestream.arrays import widened
 from corestream.data.tags import TagValue, text_of
+from corestream.io.arrow.table_writer import csv_header, inert
 from corestream.io.npy import time_range
 from corestream.io.tables.layout import coordinate_names, folded, split_element
 from corestream.results import Coreset
 from corestream.settings import Settings
 
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
-_NEGATIVE_INTEGER = re.compile("-[0-9]+")
 _NULLABLE_TYPES = {pa.int64(): "Int64", pa.uint64(): "UInt64", pa.bool_(): "boolean"}
 
 
@@ -30,12 +26,9 @@ def write_csv(coreset: Coreset, settings: Settings) -> bytes:
     table = coreset_table(replace(coreset, values=widened(coreset.values)), settings, lists=False)
     for position, (field, column) in enumerate(zip(table.schema, table.columns, strict=True)):
         if field.type == pa.string():
-            texts = pa.array([text and _inert(text) for text in column.to_pylist()], pa.string())
-            table = table.set_column(position, field, texts)
-    header = io.StringIO()
-    csv.writer(header).writerow(map(_inert, table.column_names))
+            table = table.set_column(position, field, inert(column))
     sink = pa.BufferOutputStream()
-    sink.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+    sink.write(csv_header(table.column_names))
     arrow_csv.write_csv(table, sink, arrow_csv.WriteOptions(include_header=False))
     return bytes(sink.getvalue())
 
@@ -53,11 +46,6 @@ def write_parquet(coreset: Coreset, settings: Settings) -> bytes:
     sink = pa.BufferOutputStream()
     parquet.write_table(coreset_table(coreset, settings), sink, use_dictionary=False)
     return bytes(sink.getvalue())
-
-
-def _inert(text: str) -> str:
-    """With an apostrophe in front, if a spreadsheet would run it as a formula."""
-    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_INTEGER.fullmatch(text) else text
 
 
 def coreset_table(coreset: Coreset, settings: Settings, lists: bool = True) -> pa.Table:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar, runtime_checkable
 
 from corestream.errors import InvalidInput
 from corestream.io.options import TableOptions
@@ -53,6 +53,11 @@ class TableReader(Protocol):
 
     def blocks(self, layout: Layout, omitted: Omitted) -> Iterator[Block]:
         """The rows, for a layout of the last answer of `columns`."""
+
+
+@runtime_checkable
+class FileReader(TableReader, Protocol):
+    """The reader of a file, whose rows can be written out again."""
 
     def records(self) -> Iterator[Records]:
         """In place of `blocks`: the same rows and any that it would skip, with all their columns."""

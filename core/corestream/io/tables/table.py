@@ -14,7 +14,7 @@ from corestream.io.options import TableOptions
 from corestream.io.rows import Rows, chunk_items, no_rows
 from corestream.io.tables.blocks import Block, block_items, missing_cells, set_labels
 from corestream.io.tables.layout import Layout, coordinate_names, match_columns, new_stream_columns
-from corestream.io.tables.reader import Omitted, TableReader
+from corestream.io.tables.reader import FileReader, Omitted, TableReader
 from corestream.io.tables.records import Records
 from corestream.settings import Settings
 
@@ -78,6 +78,7 @@ class Table:
     def records(self, settings: Settings) -> Iterator[Records]:
         """The rows with all their columns, numbered as in the blocks that these settings would give."""
         self._layout(settings)
+        assert isinstance(self._reader, FileReader)
         return self._reader.records()
 
     def _layout(self, settings: Settings) -> Layout:
