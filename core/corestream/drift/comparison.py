@@ -11,11 +11,15 @@ from corestream.drift.pilot import MOST_PAIRED_COLUMNS, fit_pilot, subsample
 from corestream.drift.scan import Scan, Timeline, scan_measures
 from corestream.drift.steps import StoredSide, load_steps, require_reference, step_width
 from corestream.errors import EmptyStream
+from corestream.work import Demand, reserve
 
 # A bucket that has the part f of its usual weight counts as at most _SENDERS / (1 - f)² rows.
 _SENDERS = 4
 # Added to a group's usual variance, in standardised units, before others are divided by it.
 _LEAST_VARIANCE = 1e-9
+# The peak memory: this for each step, group and column, beside what reading the rows takes.
+_BYTES_PER_CELL = 250
+_READING_BYTES = 2**26
 _NO_CURRENT = "the current side has no items of positive weight"
 
 
@@ -43,9 +47,10 @@ def compare(
     sample, reference_rows = subsample(reference, rng)
     pilot = fit_pilot(sample, reference_rows, rng)
     columns = sample.values.shape[1]
-    width = step_width(
-        reference, current, reference_rows, (int(sample.groups.max()) + 1) * min(columns, MOST_PAIRED_COLUMNS)
-    )
+    cells = (int(sample.groups.max()) + 1) * min(columns, MOST_PAIRED_COLUMNS)
+    width = step_width(reference, current, reference_rows, cells)
+    buckets = len(reference.buckets) + len(current.buckets)
+    reserve(Demand(memory=_READING_BYTES + _BYTES_PER_CELL * cells * buckets / width))
     before, after = (
         [
             (first, stop, measure_step(rows, pilot, has_gaps, has_groups))

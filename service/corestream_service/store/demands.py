@@ -83,7 +83,6 @@ _ENCODE_BINARY = _Rate(Demand(1e-7, 100), Demand(2e-8, 24))
 
 _DRIFT = _Rate(Demand(7e-7, 200), Demand(2e-8, 200))
 _MOST_DRIFT_BYTES = 64 * MEGABYTE
-_MOST_GROUPED_DRIFT_BYTES = 250 * MEGABYTE
 _PREDICTED = Demand(1e-7, 120)
 _PREDICTED_TEXT = Demand(4e-7, 240)
 
@@ -265,11 +264,10 @@ class ReadSize:
         return self.resident + document(values) + searching + reply
 
     def drift(self) -> Demand:
-        """It goes through the stored items twice, and keeps some measures of each step, group and column."""
+        """It goes through the stored items twice. A report declares more once it knows how many groups there are."""
         measuring = _DRIFT.of(self.stored, self.scheme)
-        most = _MOST_GROUPED_DRIFT_BYTES if self.scheme.settings.tags else _MOST_DRIFT_BYTES
         fetching = _in_turn(self._passing_through(), self._passing_through())
-        return self.resident + fetching + Demand(measuring.seconds, min(measuring.memory, most))
+        return self.resident + fetching + Demand(measuring.seconds, min(measuring.memory, _MOST_DRIFT_BYTES))
 
     def _passing_through(self) -> Demand:
         """Of fetching every stored part, a few at a time."""
