@@ -264,7 +264,7 @@ class ReadSize:
         return self.resident + document(values) + searching + reply
 
     def drift(self) -> Demand:
-        """It goes through the stored items twice. A report declares more once it knows how many groups there are."""
+        """It goes through the stored items twice, and declares more once it knows how many groups it has."""
         measuring = _DRIFT.of(self.stored, self.scheme)
         fetching = _in_turn(self._passing_through(), self._passing_through())
         return self.resident + fetching + Demand(measuring.seconds, min(measuring.memory, _MOST_DRIFT_BYTES))
