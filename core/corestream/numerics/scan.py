@@ -112,9 +112,21 @@ def scan_rows(pilot: Pilot, parts: Sequence[Reals]) -> list[Scan]:
     halved_norms = np.einsum("md,md->m", pilot.centers, pilot.centers) / 2
 
     def scan_into(scan: Scan, rows: Reals) -> None:
-        frame = (pilot.origin, 1 / pilot.unit, pilot.inverse_deviations)
-        found = (scan.labels, scan.squared, scan.fourth_powers, scan.products)
-        _scan(*in_either_precision(rows), *frame, pilot.centers, columns, halved_norms, *found)
+        rows64, rows32 = in_either_precision(rows)
+        _scan(
+            rows64,
+            rows32,
+            pilot.origin,
+            1 / pilot.unit,
+            pilot.inverse_deviations,
+            pilot.centers,
+            columns,
+            halved_norms,
+            scan.labels,
+            scan.squared,
+            scan.fourth_powers,
+            scan.products,
+        )
 
     scans = []
     tasks = []

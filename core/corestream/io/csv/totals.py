@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from corestream.arrays import Floats, Ints, Reals
+from corestream.arrays import Floats, Ints, widened
 from corestream.errors import InvalidInput
 from corestream.io.options import TableOptions
 from corestream.io.tables.blocks import Block
@@ -53,7 +53,7 @@ class Totals:
             if found[-1:].any():  # Its last line is no longer its last item.
                 text = self._last_text = b""
         if len(block):
-            cells = _zero_filled(block.coordinates)
+            cells = _zero_filled(widened(block.coordinates))
             self._check_early(cells[: max(0, _EARLY_ROWS - self._count)], block.numbers)
             self._last_text = text
             self._last_row = int(block.numbers[-1])
@@ -87,7 +87,7 @@ class Totals:
     def _find_labelled(self, block: Block, labels: dict[int, str]) -> NDArray[np.bool_]:
         """Which rows are totals. A label such as "Total Recall" counts only if the row is also a sum."""
         skipping = self._options.total_rows == "skip"
-        cells = _zero_filled(block.coordinates)
+        cells = _zero_filled(widened(block.coordinates))
         labelled = np.flatnonzero(np.isin(block.numbers, list(labels))).tolist()
         found = np.zeros(len(block), bool)
         count = self._count
@@ -137,7 +137,7 @@ class Totals:
                 )
 
 
-def _zero_filled(cells: Reals) -> Reals:
+def _zero_filled(cells: Floats) -> Floats:
     """A spreadsheet's sum passes over empty cells."""
     return np.nan_to_num(cells) if np.isnan(cells.min(initial=0)) else cells
 
