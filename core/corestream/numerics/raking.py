@@ -2,12 +2,14 @@
 
 Row i has weight w, inclusion probability p and features x. Its weight is multiplied by
 
-    g(t) = t + √(1 + t²),   with the tilt   t = w (1 - p) x·λ.
+    g(t) = 1 / (1 + |t|) + 2 max(t, 0),   with the tilt   t = w (1 - p) x·λ.
 
-Like the usual exp(t), g is positive and has slope 1 at 0, but it cannot blow up. The factor w (1 - p) follows
-the row's part in the sampling variance, so a row that was kept for certain keeps its weight. The multipliers
-λ minimise a convex function whose gradient is the error in the sums plus a ridge penalty on λ. They are found
-by nonlinear conjugate gradients, with the Hessian at 0 as the preconditioner.
+g is positive and cannot blow up. Near 0 it is 1 + t + t², as in empirical likelihood. That t² cancels the
+leading bias of raking, of which the usual exp(t) leaves half, and bias adds up over a tree where noise does
+not. The factor w (1 - p) follows the row's part in the sampling variance, so a row that was kept for certain
+keeps its weight. The multipliers λ minimise a convex function whose gradient is the error in the sums plus a
+ridge penalty on λ. They are found by nonlinear conjugate gradients, with the Hessian at 0 as the
+preconditioner.
 """
 
 import numpy as np
@@ -122,9 +124,7 @@ def _rake_groups(
 
 @subroutine
 def _link(tilt: float) -> float:
-    """g(t). For t < 0 it is taken as 1 / g(-t), in which nothing cancels."""
-    magnitude = abs(tilt) + np.sqrt(1 + tilt * tilt)
-    return float(magnitude if tilt >= 0 else 1 / magnitude)
+    return float(1 / (1 + abs(tilt)) + 2 * max(tilt, 0.0))
 
 
 @inlined
@@ -208,9 +208,9 @@ def _line_search(
         for i in range(len(tilts)):
             tilt = tilts[i] + length * tilt_slopes[i]
             coefficient = tilt_slopes[i] / roots[i] ** 2
-            root = np.sqrt(1 + tilt * tilt)
-            residual -= coefficient * (tilt + root - 1)
-            curvature += coefficient * tilt_slopes[i] * (1 + tilt / root)
+            inverse = 1 / (1 + abs(tilt))
+            residual -= coefficient * (inverse + 2 * max(tilt, 0.0) - 1)
+            curvature += coefficient * tilt_slopes[i] * (2 - inverse**2 if tilt > 0 else inverse**2)
         first_residual = first_residual if attempt else residual
         if not first_residual > 0 or abs(residual) < 0.1 * first_residual:
             return length
