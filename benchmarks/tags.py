@@ -89,14 +89,23 @@ def accuracy(options):
             found.append([*(each.max() for each in errors), holds.mean()])
         report.row(by, "one channel" if where else "", *np.median(found, 0)[:3], np.mean(found, 0)[3])
 
-    report = Table("stream", "bytes", "error of evaluate", "error of the coreset", "shops in the coreset")
+    report = Table(
+        "stream",
+        "bytes",
+        "error of evaluate",
+        "error of the coreset",
+        "shops in the coreset",
+        "weight of the 180 smallest, over theirs",
+    )
     exact = np.array([costs.sum() for _, costs in truths])
     for name, stream in (("without tags", plain), ("with tags", tagged)):
         coreset = stream.coreset()
         evaluated = [stream.evaluate({"type": "kmeans", "centers": centers}).cost for centers in queries]
         served = [coreset.weights @ nearest(coreset.points, centers)[1] for centers in queries]
         errors = (np.sqrt(np.mean((each / exact - 1) ** 2)) for each in (evaluated, served))
-        report.row(name, len(stream.export()), *errors, len(set(labels["shop"][coreset.indices])))
+        shops = labels["shop"][coreset.indices]
+        small = coreset.weights[shops >= 20].sum() / (labels["shop"] >= 20).sum()
+        report.row(name, len(stream.export()), *errors, len(set(shops)), small)
 
 
 def speed(options):

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, cast, runtime_checkable
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, SkipValidation, model_serializer
 
 from corestream.arrays import Floats, Ints, Reals, widened
 from corestream.reprs import short_repr
@@ -143,7 +143,9 @@ class Group(Reply):
     """The reply's `bound` says what kind of bounds these are."""
     retained: int
     """How many of the items are in the sample. With none, `cost` is only a guess from the other groups."""
-    shares: list[float] | None = None
+    shares: SkipValidation[list[float] | None] = (
+        None  # Checking each number would take much of a read's time.
+    )
     """The part of its weight that each centre or component serves, unless it has no item in the sample."""
     mean_log_likelihood: float | None = None
     """Mixtures: scikit-learn's `score`."""

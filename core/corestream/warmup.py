@@ -26,6 +26,7 @@ def warm_up() -> None:
     tagged = Stream(dim=3, size=8, k=2, tags=["sign"])  # So do the groups of a tag.
     tagged.add(rows, tags={"sign": (rows[:, 0] > 0).tolist()})
     tagged.evaluate({"type": "kmeans", "centers": rows[:2]}, by="sign")
+    tagged.fit({"type": "gmm", "k": 1, "n_init": 1}, by="sign")
     wide = rows.reshape(-1, 135)  # Wide points have a pass of their own.
     scheme = scheme_for(parse_settings({"dim": wide.shape[1]}))
     scheme.leaf(scheme.batch(wide).items, 100)

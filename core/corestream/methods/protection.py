@@ -4,13 +4,14 @@ Each row gets a floor on its inclusion probability, so that every group keeps ab
 it is, or all that it has. The small groups are also strata, so that each one's sample is spread over it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from corestream.arrays import Floats, Ints, sums_by
-from corestream.data.tags import Tags
+from corestream.data.tags import Tag, Tags
 from corestream.numerics.ordering import sort_by_label
+from corestream.numerics.poststratification import post_stratify
 from corestream.numerics.sampling import Sample, inclusion_probabilities, pivotal_sample
 
 # The floors sum to this share of a node's size.
@@ -27,6 +28,8 @@ VALUES_POWER = 0.5
 # The probabilities have found their scale when they sum to within this share of the size.
 _TOLERANCE = 1e-12
 _MOST_STEPS = 60
+# Of iterative proportional fitting, over the tags and the cells.
+_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +75,15 @@ class Protection:
         labels = self.strata.take(self.groups.take(order))
         return order.take(sort_by_label(labels, self.strata.max() + 1)[0])
 
+    def for_raking(self, rows: Ints, probabilities: Floats) -> Floats:
+        """The probabilities of some rows, with 1 for those of small groups, so that raking leaves them alone.
+
+        Raking lightens heavy rows more often than light ones, which would move weight into the small groups.
+        """
+        return (
+            np.where(self.strata.take(self.groups[rows]), 1, probabilities) if self.places else probabilities
+        )
+
     def sample_along(
         self, order: Ints, sensitivity: Floats, weights: Floats, size: int, rng: np.random.Generator
     ) -> Sample:
@@ -86,8 +98,7 @@ UNPROTECTED = Protection(np.empty(0, np.int64), np.empty(0), 0, np.empty(0, np.i
 
 def protection_for(tags: Tags, weights: Floats, size: int, served: bool = False) -> Protection:
     """For a sample of `size` of these rows, which are more than that."""
-    counted = [tag.grouped for _, tag in sorted(tags.items()) if tag.is_counted]
-    counted = [groups for groups in counted if len(groups.values) > 1]
+    counted = _counted(tags)
     if not counted:
         return UNPROTECTED
     # A group's rate is the share of a quota that a unit of its weight gets. A row has its groups' highest.
@@ -110,7 +121,32 @@ def protection_for(tags: Tags, weights: Floats, size: int, served: bool = False)
     places = int(share * size)
     if not places:
         return UNPROTECTED
-    # A group is small if its floors give it more rows than its weight would.
+    # A group is small if its floors give it more rows than its weight would, of the places that are left.
     floors = inclusion_probabilities(claims, places)
-    is_small = sums_by(smallest, floors) > size * sums_by(smallest, weights) / weights.sum()
+    is_small = sums_by(smallest, floors) > (size - places) * sums_by(smallest, weights) / weights.sum()
     return Protection(smallest, claims, places, is_small.cumsum() * is_small)
+
+
+def restore_totals(sample: Sample, tags: Tags, weights: Floats) -> Sample:
+    """A raked sample of rows with these tags and weights, with each value's total weight nearly restored.
+
+    Raking moves weight from thinly sampled groups to the others, and that would add up over reductions. The
+    weight of each of the sample's own groups stays as it was raked.
+    """
+    margins = [(tag.codes.take(sample.rows), sums_by(tag.codes, weights)) for tag in _counted(tags)]
+    if not margins:
+        return sample
+    if sample.groups is not None:
+        margins += [(cells, sums_by(cells, sample.weights)) for cells in sample.groups.T]
+    margins = [(labels.astype(np.int64), totals) for labels, totals in margins]
+    variances = 1 - sample.probabilities
+    fitted = sample.weights
+    for labels, totals in margins * _ROUNDS:
+        fitted = post_stratify(fitted, variances, labels, totals)[0]
+    return replace(sample, weights=np.where(variances > 0, fitted, sample.weights))
+
+
+def _counted(tags: Tags) -> list[Tag]:
+    """The groups of each tag that has some to protect."""
+    counted = [tag.grouped for _, tag in sorted(tags.items()) if tag.is_counted]
+    return [groups for groups in counted if len(groups.values) > 1]

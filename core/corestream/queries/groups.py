@@ -29,11 +29,11 @@ from corestream.work import Demand, reserve
 
 # A group's variance also counts this many items with the pooled variance of all groups, as a few items can
 # agree by chance.
-_PRIOR_ITEMS = 2.0
+_PRIOR_ITEMS = 4.0
 # With fewer degrees of freedom than this, the pooled deviation is at least the mean cost.
 _FEW = 8
 # The upper end allows for this many more items like the group's costliest sampled one.
-_MISSED = 1.0
+_MISSED = 2.0
 # The relative error that is allowed for in a node's weights, even where nothing was dropped.
 _ROUNDING = 1e-6
 # The fields of a group beside its shares.
@@ -84,6 +84,10 @@ class Grouping:
     def served(self, centers: Ints, k: int) -> Floats:
         """(g, k) the weight that each centre serves, given each item's."""
         return sums_by(self.labels * k + centers, self.weights, len(self) * k).reshape(-1, k)
+
+    def served_in_part(self, rows: slice, weights: Floats) -> Floats:
+        """(g, k) the same, given the weight (k, m) that each centre serves of each of these rows."""
+        return _sums_of_columns(self.labels[rows], weights, len(self))
 
     @np.errstate(over="ignore", invalid="ignore", divide="ignore")
     def sums(self, each: Floats, least: float, confidence: float, optimism: float = 0.0) -> Sums:
@@ -226,4 +230,13 @@ def _moments(
             sums[group, 5] += term * term
             sums[group, 6] += term * term * term
             sums[group, 7] = max(sums[group, 7], term)
+    return sums.T
+
+
+@kernel
+def _sums_of_columns(labels: Ints, table: Floats, groups: int) -> Floats:
+    sums = zeros((len(table), groups))
+    for j in range(len(table)):
+        for i in range(len(labels)):
+            sums[j, labels[i]] += table[j, i]
     return sums.T

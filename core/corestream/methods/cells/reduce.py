@@ -19,6 +19,7 @@ from corestream.methods.base import Reduction
 from corestream.methods.cells import points, sets
 from corestream.methods.cells.embedding import Embedder, Embedding, Pool
 from corestream.methods.cells.moments import Moments
+from corestream.methods.protection import restore_totals
 from corestream.methods.tuning import Tuning
 from corestream.numerics.ordering import kd_order, sort_by_label
 from corestream.numerics.raking import rake, rake_groups
@@ -54,9 +55,11 @@ def sample_node(job: Reduction) -> Sample:
     probabilities = job.protection.probabilities(_favor_extremes(strata, job), job.size)
     order = job.protection.stratified(strata.order(probabilities, job.tuning.samples_per_leaf))
     sample = pivotal_sample(order, probabilities, job.weights, job.size, job.rng)
-    sample = _rake_to_cells(sample, strata.moments, job.tuning)
-    costs = strata.embedding.pilot_costs
-    return sample if costs is None else _rake_to_pilots(sample, costs, job)
+    raked = replace(sample, probabilities=job.protection.for_raking(sample.rows, sample.probabilities))
+    raked = _rake_to_cells(raked, strata.moments, job.tuning)
+    if (costs := strata.embedding.pilot_costs) is not None:
+        raked = _rake_to_pilots(raked, costs, job)
+    return restore_totals(replace(raked, probabilities=sample.probabilities), job.tags, job.weights)
 
 
 def stratify(job: Reduction) -> Strata:
