@@ -13,7 +13,10 @@ class Tuning:
     max_cells: int = 256
     """At most 256, as a label has 8 bits."""
     components: int = 10
-    """The most that the pilot mixture has."""
+    """The most that a pilot mixture has."""
+    extra_pilots: float = 3.9
+    """There are 1 + this × the share of the rows that is kept. A pilot can miss a thin component,
+    and a merge would then lose the strays of all the leaves below it."""
 
     # Score. The sensitivity is a weighted mean of terms that each sum to 1 over the items. w is the weight.
     weight: float = 1

@@ -5,6 +5,7 @@ Round cells cut across thin components, and thin components run through many cel
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -35,28 +36,30 @@ def embed(job: Reduction) -> Embedding:
     tuning = job.tuning
     frame, rows = choose_frame(job.values, job.k, tuning, job.rng)
     n, d = rows.shape
-    count = min(max(job.size // (tuning.cell_rows * (d + 3)), 8, d // 3), tuning.max_cells)
-    subsample = frame.coordinates(rows.take(job.rng.integers(n, size=max(SUBSAMPLE, 16 * count)), 0))
-    centers, _ = fit_pilot_kmeans(subsample, count, 1, job.rng)
-    mixture = _fit_mixture(rows, frame, job)
+    blocks = to_blocks(rows, frame.origin, frame.scale)
 
-    def label_rows(half: Floats) -> list[Labels | Floats32]:
-        blocks = to_blocks(half, frame.origin, frame.scale)
-        found = (assign_centers(blocks, centers)[0], *assign_components(blocks, mixture))
-        return [*(array[: len(half)] for array in found), np.array([blocks.max(), -blocks.min()])]
+    def find_cells(rng: np.random.Generator) -> tuple[Labels, Floats]:
+        count = min(max(job.size // (tuning.cell_rows * (d + 3)), 8, d // 3), tuning.max_cells)
+        subsample = frame.coordinates(rows.take(rng.integers(n, size=max(SUBSAMPLE, 16 * count)), 0))
+        cells, _ = assign_centers(blocks, fit_pilot_kmeans(subsample, count, 1, rng)[0])
+        return cells[:n], tuning.pairs * rare_pair_shares(rows, job.weights, rng)
 
-    halves = together([partial(label_rows, half) for half in (rows[: n // 2], rows[n // 2 :])])
-    cells, components, costs, extents = map(np.concatenate, zip(*halves, strict=True))
-    scores = tuning.pairs * rare_pair_shares(rows, job.weights, job.rng)
-    # Bits 23 to 30 of a positive float32 are its exponent. Level 0 has the highest costs.
-    levels = 255 - (costs.view(np.int32) >> 23).astype(np.int64)
-    scores += tuning.rarity * shares(job.weights / sums_by(levels, job.weights).cumsum().take(levels))
-    if extents.max() == MAX_COORDINATE:  # Clipped coordinates make extreme outliers look alike.
+    def find_components(rng: np.random.Generator) -> tuple[Labels, Floats32]:
+        components, costs = assign_components(blocks, _fit_mixture(rows, frame, job, rng))
+        return components[:n], costs[:n]
+
+    count = 1 + int(tuning.extra_pilots * min(job.size / n, 1))
+    first, *others = job.rng.spawn(1 + count)
+    tasks: list[Any] = [partial(find_cells, first), *(partial(find_components, rng) for rng in others)]
+    (cells, scores), *pilots = together(tasks)
+    scores += tuning.rarity / count * sum(_rarity_shares(costs, job.weights) for _, costs in pilots)
+    if max(blocks.max(), -blocks.min()) == MAX_COORDINATE:  # Clipping makes extreme outliers look alike.
         scores += shares(job.weights * nearest_centers(rows, frame.origin[None])[1])
+    components, costs = pilots[0]
     return Embedding(
         Coordinates(rows, frame.scale, frame.to_raw),
         cells,
-        cells * len(mixture.penalties) + components,
+        cells * tuning.components + components,
         scores,
         partial(fit_pool, rows, frame, job),
         rough_costs=lambda: [costs, *rough_costs(rows, frame, job)],
@@ -70,12 +73,18 @@ def coordinates(
     return Coordinates(rows, frame.scale, frame.to_raw)
 
 
-def _fit_mixture(rows: Floats, frame: Frame, job: Reduction) -> PilotMixture:
+def _rarity_shares(costs: Floats32, weights: Floats) -> Floats:
+    # Bits 23 to 30 of a positive float32 are its exponent. Level 0 has the highest costs.
+    levels = 255 - (costs.view(np.int32) >> 23).astype(np.int64)
+    return shares(weights / sums_by(levels, weights).cumsum().take(levels))
+
+
+def _fit_mixture(rows: Floats, frame: Frame, job: Reduction, rng: np.random.Generator) -> PilotMixture:
     """Stochastic EM on four mini-batches in turn."""
     d = rows.shape[1]
     batch = SUBSAMPLE * (1 + (d > 16))
-    subsample = frame.coordinates(rows.take(draw_rows(job.weights, 4 * batch, job.rng), 0))
-    _, labels = fit_pilot_kmeans(subsample[:batch], min(batch // (3 * d), job.tuning.components), 1, job.rng)
+    subsample = frame.coordinates(rows.take(draw_rows(job.weights, 4 * batch, rng), 0))
+    _, labels = fit_pilot_kmeans(subsample[:batch], min(batch // (3 * d), job.tuning.components), 1, rng)
     # Thin components that cross need 4 d steps to settle. The other bound is on the time.
     steps = max(3, min(4 * d, 240 // d))
     return fit_pilot_mixture(
