@@ -67,6 +67,13 @@ def without_last_item(chunks: Iterable[Rows]) -> Iterator[Rows]:
         yield select_rows(last, slice(-1))
 
 
+def wait_for_length(file: IO[bytes], length: int) -> None:
+    """Gives a file that may be in the middle of being written again STILL_SECONDS to reach this length."""
+    deadline = time.monotonic() + STILL_SECONDS
+    while os.fstat(file.fileno()).st_size < length and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+
+
 def _grows(file: IO[bytes], status: os.stat_result) -> bool:
     age = max(0.0, time.time() - status.st_mtime)  # A file server's clock may be ahead.
     deadline = time.monotonic() + STILL_SECONDS - age

@@ -38,9 +38,8 @@ def add_remote_command(
     group.add_argument(
         "--retry-seconds",
         type=_seconds,
-        default=120,
         metavar="N",
-        help="how long to outwait a restart (default: 120)",
+        help="how long to outwait a restart (default: 120, or for ever with --follow)",
     )
     return parser
 
@@ -53,10 +52,13 @@ def add_stream_name(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the stream")
 
 
-def connect(arguments: Arguments) -> "Client":
+def connect(arguments: Arguments, retry_seconds: float = 120) -> "Client":
+    """`retry_seconds` is the default of that flag."""
     from corestream_client import Client
 
-    return Client(arguments.url, arguments.token, retry_seconds=arguments.retry_seconds)
+    if arguments.retry_seconds is not None:
+        retry_seconds = arguments.retry_seconds
+    return Client(arguments.url, arguments.token, retry_seconds=retry_seconds)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -62,8 +62,11 @@ def print_fields(fields: Mapping[str, object]) -> None:
         print(f"{name:{width}}  {text_of(value)}")
 
 
-def print_table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Numbers are never cut: columns that do not fit a terminal are left out, and counted."""
+def print_table(names: Sequence[str], rows: Iterable[Sequence[object]], right: Container[int] = ()) -> None:
+    """Numbers are never cut: columns that do not fit a terminal are left out, and counted.
+
+    Columns of numbers are aligned to the right, and so are those at the positions `right`.
+    """
     from rich.cells import cell_len
     from rich.console import Console
     from rich.table import Table
@@ -77,7 +80,7 @@ def print_table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for values, cells in zip(columns, texts, strict=True):
         if (room := room - max(map(cell_len, cells)) - 2) < 0 and table.columns:
             break
-        numeric = any(type(value) in (int, float) for value in values)
+        numeric = len(table.columns) in right or any(type(value) in (int, float) for value in values)
         table.add_column(Text(cells[0]), justify="right" if numeric else "left", overflow="fold")
     for row in list(zip(*texts[: len(table.columns)], strict=True))[1:]:
         table.add_row(*map(Text, row))

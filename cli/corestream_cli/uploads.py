@@ -6,20 +6,26 @@ read, so it does not depend on the file's format, or on where batches were cut.
 
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 import numpy as np
 import xxhash
 
-from corestream import InvalidInput, TooLarge
+from corestream import InvalidInput, Settings, TooLarge
 from corestream.data.tags import texts_of
-from corestream.io.rows import Rows
-from corestream_cli.inputs import is_stored, label_of
-from corestream_cli.terminal import counted
-from corestream_client import Conflict, RemoteStream
+from corestream.io.rows import Rows, no_rows
+from corestream_cli.inputs import File, columns_of, is_stored, label_of, settings_for
+from corestream_cli.terminal import counted, tell
+from corestream_client import Client, Conflict, NotFound, RemoteStream
 from corestream_client.bodies import select_rows
+from corestream_client.producers import release_ticket, take_ticket
 from corestream_service.store.bookmarks import START
+
+CHANGED = "input_changed"
+"""The code of a Conflict with what an earlier push has stored."""
 
 # A pipe has no path, and is known by this many of its first items.
 _NAMING_ITEMS = 1000
@@ -60,13 +66,47 @@ class _Prefix:
         return f"{self.items}.{digest}" if self.items else START
 
 
-class Upload:
-    """With `skip_late`, items that are older than the stream's window are left out and counted."""
+class Destination:
+    """The stream that is pushed to. If there is none, it is made from the first input that can be read."""
 
-    def __init__(self, stream: RemoteStream, path: str, label: str | None, skip_late: bool = False) -> None:
+    def __init__(self, client: Client, name: str, chosen: dict[str, Any]) -> None:
+        self._client = client
+        self._name = name
+        self._chosen = chosen
+        self.stream: RemoteStream | None = None
+        with suppress(NotFound):
+            self.stream = client.stream(name)
+        if self.stream is not None and chosen:  # The service names a setting that differs.
+            stored = self.stream.settings.model_dump(exclude_none=True)
+            if "window" in chosen:
+                chosen = chosen | {"window": stored.get("window", {}) | chosen["window"]}
+            client.create(name, **(stored | chosen))
+
+    def settings_for(self, file: File) -> Settings:
+        return self.stream.settings if self.stream else settings_for(file, self._chosen)
+
+    def create(self, settings: Settings) -> RemoteStream:
+        """The stream, which is made with these settings if there is none."""
+        if self.stream is None:
+            self.stream = self._client.create(self._name, **settings.model_dump(exclude_none=True))
+            tell(f"Made the stream {self._name}, with {columns_of(settings)}.")
+        return self.stream
+
+
+class Upload:
+    """With `skip_late`, items that are older than the stream's window are left out and counted.
+
+    A `live` input is sent in very many batches, so they go as one producer's, of which the service keeps only
+    the last number. A live pipe has no bookmark, as it cannot be read again.
+    """
+
+    def __init__(
+        self, stream: RemoteStream, path: str, label: str | None, skip_late: bool = False, live: bool = False
+    ) -> None:
         self._stream = stream
         self._path = path
         self._skip_late = skip_late
+        self._live = live
         self._prefix = _Prefix()
         self._bookmark = ""
         self._stored_position = START
@@ -83,14 +123,14 @@ class Upload:
 
     def take(self, rows: Rows) -> None:
         """The input's next items. Those that the stream has are compared, and the others are sent."""
-        if not self._bookmark:
+        if not (self._bookmark or self._live):
             self._load_bookmark(
                 f"pipe {_Prefix().extended(select_rows(rows, slice(_NAMING_ITEMS))).position}"
             )
-        start = min(self._items_to_compare, len(rows))
+        start = min(self.items_to_compare, len(rows))
         if start:
             self._prefix = self._prefix.extended(select_rows(rows, slice(start)))
-            if not self._items_to_compare and self._prefix.position != self._stored_position:
+            if not self.items_to_compare and self._prefix.position != self._stored_position:
                 raise self._changed("those have changed since, or are read with other options")
         while start < len(rows):
             part = select_rows(rows, slice(start, start + self._largest_part))
@@ -102,9 +142,15 @@ class Upload:
                     raise
                 self._largest_part = len(part) // 2
 
-    def finish(self) -> None:
-        if self._items_to_compare:
+    def finish(self, unread: int = 0) -> None:
+        """Refuses an input that is shorter than it was, with `unread` items that are yet to be taken."""
+        if self.items_to_compare > unread:
             raise self._changed(f"now it has only {self.passed:,}")
+
+    def rewind(self) -> None:
+        """Takes the bookmark back to the start, for an input that has been replaced by a new one."""
+        if self._stored_position != START:
+            self._post(no_rows(self._stream.settings), f"{self._bookmark} {self._stored_position} {START}")
 
     def _load_bookmark(self, source: str) -> None:
         self._bookmark = f"push.{xxhash.xxh3_128_hexdigest(os.fsencode(source))}"
@@ -115,7 +161,7 @@ class Upload:
         return 0 if self._stored_position == START else int(self._stored_position.partition(".")[0])
 
     @property
-    def _items_to_compare(self) -> int:
+    def items_to_compare(self) -> int:
         """How many more items of the input the stream already has."""
         return max(0, self._stored_items - self.passed)
 
@@ -126,9 +172,7 @@ class Upload:
         part = rows
         while True:
             try:
-                # With this key, it does no harm if a killed push's last batch arrives after the bookmark
-                # was read.
-                self._stream.post(part, key=move, bookmark=move)
+                self._post(part, move)
                 break
             except InvalidInput as error:
                 if error.code != "outside_window" or error.item is None or part.times is None:
@@ -145,10 +189,22 @@ class Upload:
         self.added += len(part)
         self.skipped += len(rows) - len(part)
 
+    def _post(self, rows: Rows, move: str) -> None:
+        if not self._live:
+            # With this key, it does no harm if a killed push's last batch lands after the bookmark was read.
+            self._stream.post(rows, key=move, bookmark=move)
+            return
+        ticket = take_ticket()
+        try:
+            self._stream.post(rows, key=ticket.key, bookmark=move if self._bookmark else None)
+        finally:
+            release_ticket(ticket)
+
     def _changed(self, how: str) -> Conflict:
         return Conflict(
             f"the stream has {counted(self._stored_items, 'item')} from an earlier push of this input, and "
             f"{how}. Nothing was added. To add all its rows as new ones, use --source with a new label; to "
             f"replace the old ones, `corestream delete {self._stream.name}` and push again",
             source=label_of(self._path),
+            code=CHANGED,
         )

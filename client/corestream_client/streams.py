@@ -41,7 +41,7 @@ from corestream_client.events import updates
 from corestream_client.exports import mapped, whole_or_not_at_all
 from corestream_client.links import StreamLink, path_step
 from corestream_client.predictions import model_path, predict
-from corestream_client.producers import release_ticket, take_ticket
+from corestream_client.producers import Ticket, release_ticket, take_ticket
 from corestream_client.progress import ask_with_progress
 from corestream_client.runtimes import Asyncio, Facade, blocking, finish
 from corestream_client.session import JSON, Buffer, Call, Model, Session, json_body
@@ -134,7 +134,7 @@ class AsyncRemoteStream:
         """
         if not isinstance(rows, Rows):
             rows, _ = await self._runtime.compute(lambda: checked_rows(self.settings, rows))
-        return await self._link.post(rows, key, bookmark=bookmark)
+        return await self._link.post(rows, key, Ticket.from_key(key), bookmark)
 
     async def bookmark(self, name: str) -> str:
         """The position to which `post` last moved a bookmark, or `-`.

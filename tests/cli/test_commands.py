@@ -132,7 +132,21 @@ def test_fit_joins_its_flags_to_a_request(run, stream):
     Path("request.json").write_text('{"covariance_type": "diag", "k": 9}')
     fitted = run("fit", stream.name, "--request", "request.json", "-k", "1-2", "--json").json
     assert (fitted["model"]["covariance_type"], [each["k"] for each in fitted["scores"]]) == ("diag", [1, 2])
-    assert re.search(r"# +share +weight +x +y\n0 +1 +1 +6 +5\n", run("fit", stream.name, "-k", 1).out)
+    assert re.search(r"share +100.0%\nx +6.0 ± 5.1\n", run("fit", stream.name, "-k", 1).out)
+
+
+def test_fit_shows_its_clusters_in_round_numbers_and_keeps_text_as_text(run, name):
+    firms = ["[red]=1+1", "\x1b[2J"]
+    rows = [f"{100 * (i % 4 > 0) + i % 7},{1000 * (i % 9)},{firms[i % 4 > 0]},t{i}\n" for i in range(252)]
+    run("push", name, "--tags", "firm", "--id-column", "trip", stdin="km,cents,firm,trip\n" + "".join(rows))
+    assert "Note: column 'cents' decides" in run("fit", name, "--type", "kmeans", "-k", 2).err
+    flags = ["--type", "kmeans", "--columns", "km", "--standardize"]
+    table = run("fit", name, *flags, "-k", "2-4").out
+    assert re.search(r"k +2, chosen from 2 to 4\n", table)
+    assert re.search(r"share +75.0% +25.0%\nkm +103.0 ± 2.0 +3.0 ± 2.0\ncents +4,000 ± 2,582", table)
+    assert re.search(r"firm +\\x1b\[2J 100% +\[red\]=1\+1 100%\ntypical item +t\d+ +t\d+\n", table)
+    many = run("fit", name, *flags, "-k", 6, "--loss", "huber", "--scale", "auto").out
+    assert re.search(r"\nscale +0\.\d+\n(.*\n)+cluster +share +km +cents +firm +typical item", many)
 
 
 def test_list_show_and_delete(run, stream):
