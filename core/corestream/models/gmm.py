@@ -300,7 +300,9 @@ class MixtureFit(ChoosingFit):
             solution = solver.solve(self._start(k), self.max_iter, self.tol, work)
             model = self._model(solution)
             notes = too_few_items(k, len(model.means)) + (OUT_OF_WORK,) * work.exhausted
-            result = SearchResult(model, solution.converged, notes, least_optimism=solution.search_optimism)
+            result = SearchResult(
+                model, solution.converged, notes, {"n_iter": solution.steps}, solution.search_optimism
+            )
             restored = self.restore(result, job)
             costs_of = cached_cost_function(restored, job)
             cost = restored.answer(job.source, costs_of).cost
@@ -309,7 +311,7 @@ class MixtureFit(ChoosingFit):
             score = Score(k=k, cost=cost, bic=bic, aic=2 * cost + 2 * penalty, converged=solution.converged)
             candidates.append((replace(result, costs_of=costs_of), score))
         result, score = min(candidates, key=lambda candidate: getattr(candidate[1], self.criterion))
-        extras: dict[str, Any] = {"bic": score.bic, "aic": score.aic}
+        extras = result.extras | {"bic": score.bic, "aic": score.aic}
         if self.wants_scores:
             extras["scores"] = [score for _, score in candidates]
         return replace(result, extras=extras)

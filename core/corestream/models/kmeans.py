@@ -36,6 +36,7 @@ from corestream.solvers.job import Job, relative
 from corestream.solvers.kmeans import MAX_STEPS, TOLERANCE, KMeans, Solution
 from corestream.trees.retained import Retained
 from corestream.validation.schema import AsList, AsNumber, AsObject, AsText, Coordinate, Finite, by_form
+from corestream.work import report, watched_by
 
 Scale = Annotated[Coordinate, Field(gt=0)]
 
@@ -176,17 +177,21 @@ class KMeansFit(ChoosingFit):
         solver = self._solver(job)
         ks = self._choices(job)
         job.work.require(self._pass_work(solver, 2 * sum(ks)), "lower k, or offer fewer values of it")
-        if self.init is None:
-            choice = choose_k_and_scale(solver, ks, auto_scale, job.rng)
-        elif auto_scale:
-            choice = choose_scale_from(solver, self._start_sites(solver, job))
-        else:
-            choice = Choice(ks[0], self._start_sites(solver, job), solver.loss, {})
+        check_query_size("the model", min(ks[-1], len(job.items)) * solver.flats.geometry.dim)
+        report("choosing k" if len(ks) > 1 else "choosing the scale")
+        with watched_by(None):
+            if self.init is None:
+                choice = choose_k_and_scale(solver, ks, auto_scale, job.rng)
+            elif auto_scale:
+                choice = choose_scale_from(solver, self._start_sites(solver, job))
+            else:
+                choice = Choice(ks[0], self._start_sites(solver, job), solver.loss, {})
         solver = replace(solver, loss=choice.loss)
-        finals = [solver.descend(choice.start, self.max_iter, TOLERANCE if self.tol is None else self.tol)]
+        best = None
         if self.init is None and choice.targets is None:
-            finals.append(solver.solve(choice.k, self.n_init, job.rng, self.max_iter, self.tol))
-        best = min(finals, key=lambda solution: solution.cost)
+            best = solver.solve(choice.k, self.n_init, job.rng, self.max_iter, self.tol)
+        if best is None or choice.trials[choice.k].cost < best.cost:
+            best = self._descend(solver, choice.start)
         found = self._result(solver, best, choice.k)
         if not self.wants_scores:
             return found
@@ -197,7 +202,9 @@ class KMeansFit(ChoosingFit):
             Score(k=k, cost=unit * trial.cost, converged=trial.converged, elbow=trial.elbow)
             for k, trial in trials.items()
         ]
-        return replace(found, notes=found.notes + _doubts(choice, ks), extras={"scores": scores})
+        return replace(
+            found, notes=found.notes + _doubts(choice, ks), extras=found.extras | {"scores": scores}
+        )
 
     def search(self, job: Job) -> SearchResult:
         solver = self._solver(job)
@@ -207,10 +214,11 @@ class KMeansFit(ChoosingFit):
         if self.init is None:
             best = solver.solve(k, self.n_init, job.rng, self.max_iter, self.tol)
         else:
-            best = solver.descend(
-                self._start_sites(solver, job), self.max_iter, TOLERANCE if self.tol is None else self.tol
-            )
+            best = self._descend(solver, self._start_sites(solver, job))
         return self._result(solver, best, k)
+
+    def _descend(self, solver: KMeans, start: Sites) -> Solution:
+        return solver.descend(start, self.max_iter, TOLERANCE if self.tol is None else self.tol)
 
     def _choices(self, job: Job) -> list[int]:
         return [len(self.init)] if isinstance(self.init, list) else self.choices or [job.k]
@@ -237,7 +245,9 @@ class KMeansFit(ChoosingFit):
             scale=loss.scale if loss.name in SCALED_LOSSES else None,
         )
         notes = too_few_items(k, len(sites))
-        return SearchResult(model, best.converged, notes, regain=solver.regain_function(best))
+        return SearchResult(
+            model, best.converged, notes, {"n_iter": best.steps}, regain=solver.regain_function(best)
+        )
 
     def _solver(self, job: Job) -> KMeans:
         geometry = job.retained.scheme.kind.geometry

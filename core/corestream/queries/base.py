@@ -234,7 +234,7 @@ class Query(Model):
 
     def predict(self, items: Any, settings: Settings | None = None, *, sets: str | None = None) -> Ints:
         """The number of the centre or component that serves each item."""
-        labels = self._costs(items, settings, sets).labels
+        labels = self.costs(items, settings, sets).labels
         assert labels is not None
         return labels
 
@@ -242,9 +242,10 @@ class Query(Model):
         self, items: Any, settings: Settings | None = None, *, sets: str | None = None
     ) -> Floats:
         """Each item's cost, negated: for a mixture, its log-density. Anomalies score lowest."""
-        return np.fmax(-self._costs(items, settings, sets).each, -np.inf)
+        return np.fmax(-self.costs(items, settings, sets).each, -np.inf)
 
-    def _costs(self, items: Any, settings: Settings | None, sets: str | None) -> Costs:
+    def costs(self, items: Any, settings: Settings | None = None, sets: str | None = None) -> Costs:
+        """The labels and the costs of these items, in one pass."""
         costs_of, checked = self._prepare(items, settings, sets)
         with serial_blas():
             return costs_of(checked)

@@ -69,6 +69,8 @@ class Fitted(Evaluation):
     """Where the result differs from what was asked for, and why."""
     clusters: list[Cluster] = Field(default_factory=list)
     """What each centre or component holds, in the model's order."""
+    n_iter: int | None = None
+    """k-means and mixtures: the steps of the last descent, on all the retained items."""
     bic: float | None = None
     """Mixtures: twice the cost, plus ln(observed items) × the weight of one for each free parameter."""
     aic: float | None = None
@@ -83,8 +85,9 @@ class Fitted(Evaluation):
     """k-center with outliers: the radius over the retained items that were not ignored."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Replies that release 0.1.0 pickled have no `clusters`."""
-        super().__setstate__(state | {"__dict__": {"clusters": []} | state["__dict__"]})
+        """Replies that release 0.1.0 pickled lack the fields that came later."""
+        added = dict.fromkeys(type(self).model_fields) | {"clusters": []}
+        super().__setstate__(state | {"__dict__": added | state["__dict__"]})
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,8 @@ from corestream.solvers.targets import Targets, find_targets
 CLEAR_ELBOW = 2.5
 """An elbow is clear from this ratio of slopes. Data without clusters gives about 1."""
 
+# Past the targets of lines, centres are added in a rough order, which makes elbows of up to 5 by chance.
+_SPLITTING_ELBOW = 7.0
 # A chosen scale is this many times the typical distance of an item from its centre.
 _SCALE_FACTORS = {"huber": 1.5, "tukey": 5.0}
 # The scale is measured again on the fit that it gave, until it moves by less than this factor.
@@ -71,7 +73,9 @@ def choose_k_and_scale(
         path = _path_from_targets(replace(sample, loss=loss), tried, targets)
         trials = _trials(replace(solver, loss=loss), ks, path)
         # Targets that are very close together are found as one, and show as an elbow a little further on.
-        near = [k for k in _clear_elbows(trials) if targets.count <= k <= _horizon(targets.count)]
+        near = [
+            k for k in _elbows_from(trials, _SPLITTING_ELBOW) if targets.count <= k <= _horizon(targets.count)
+        ]
         count = max(near, key=lambda k: trials[k].elbow or 0, default=targets.count)
         k = next((k for k in ks if k >= count), ks[-1])
         return Choice(k, path[k].sites, loss, trials, count)
@@ -133,15 +137,15 @@ def _trials(solver: KMeans, ks: Sequence[int], path: Mapping[int, Solution]) -> 
     return {k: Trial(costs[k], path[k].converged, elbows.get(k)) for k in ks}
 
 
-def _clear_elbows(trials: Mapping[int, Trial]) -> list[int]:
-    return [k for k, trial in trials.items() if (trial.elbow or 0) >= CLEAR_ELBOW]
+def _elbows_from(trials: Mapping[int, Trial], least: float) -> list[int]:
+    return [k for k, trial in trials.items() if (trial.elbow or 0) >= least]
 
 
 def _choice(solver: KMeans, ks: Sequence[int], path: Mapping[int, Solution]) -> Choice:
     """The last clear elbow. If there is none: 1 if it is offered, or else the sharpest."""
     trials = _trials(solver, ks, path)
     elbows = {k: trial.elbow for k, trial in trials.items() if trial.elbow is not None}
-    if clear := _clear_elbows(trials):
+    if clear := _elbows_from(trials, CLEAR_ELBOW):
         k = clear[-1]
     else:
         k = max(elbows, key=elbows.__getitem__) if elbows and ks[0] > 1 else ks[0]

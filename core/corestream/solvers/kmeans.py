@@ -72,6 +72,7 @@ class Solution:
     nearest: Nearest
     cost: float
     converged: bool = False
+    steps: int = 0
 
     @property
     def used_sites(self) -> Sites:
@@ -129,7 +130,7 @@ class KMeans:
             # Whether a step is the last shows in its move, which saves a pass to measure its gain.
             moved, gain = self.move(best, self.weights)
             if gain <= loose * min(best.cost, self._ceiling(best)):
-                return replace(best, sites=moved, converged=True)
+                return replace(best, sites=moved, converged=True, steps=1)
         return self._descend(best, steps, loose if tolerance is None else tolerance)
 
     def effort(self, k: int) -> float:
@@ -189,10 +190,10 @@ class KMeans:
         best = current = start
         ceiling = self._ceiling(start)
         stages = self._stages(min(best.cost, ceiling) / float(self.weights.sum()))
-        for step in range(steps):
-            if not (best.cost and stages) or self.work.exhausted:
-                break
-            report("steps on all items", step)
+        taken = 0
+        while taken < steps and best.cost and stages and not self.work.exhausted:
+            report("steps on all items", taken)
+            taken += 1
             before = stages[0](current.nearest.squared)
             sites, nearest = _relocate_empty(current, self.flats.geometry)
             pull = self.weights * stages[0].influence(nearest.squared)
@@ -202,7 +203,7 @@ class KMeans:
             after = stages[0](current.nearest.squared)
             if self.weights @ (before - after) <= tolerance * min(float(self.weights @ after), ceiling):
                 del stages[0]
-        return replace(best, converged=not (best.cost and stages))
+        return replace(best, converged=not (best.cost and stages), steps=taken)
 
     def _stages(self, mean_loss: float) -> list[Loss]:
         """The losses to descend in turn. `distance` has a corner, which would hold a centre on an item."""

@@ -26,6 +26,8 @@ from corestream.work import Work
 _LEAST_CENTERS = 64
 _ITEMS_PER_CENTER = 64
 _MOST_LINES = 16_384
+# That many lines cannot show more targets than this.
+_MOST_CENTERS = 1300
 # Angles are given as their sines.
 _WIDEST = 0.25
 _NARROWEST = 1e-5
@@ -76,6 +78,8 @@ def find_targets(
     flats: Flats, weights: Floats, count: int, rng: np.random.Generator, work: Work
 ) -> Targets | None:
     """At least `count` places if there are as many, or None if the lines meet sharply nowhere."""
+    if count > _MOST_CENTERS:
+        return None
     count = max(count, _LEAST_CENTERS)
     size = min(_ITEMS_PER_CENTER * count, _MOST_LINES // flats.geometry.set_size)
     if len(flats) > size:

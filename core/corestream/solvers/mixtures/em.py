@@ -64,6 +64,7 @@ class Run:
     cost: float
     """The mean negative log-likelihood before the last M step."""
     converged: bool = False
+    steps: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +111,7 @@ class EM:
             if stage:
                 report(stage, step)
             last = run
-            run = self._step(self.density(run.components))
+            run = replace(self._step(self.density(run.components)), steps=step + 1)
             if abs(last.cost - run.cost) < tolerance:
                 return replace(run, converged=True)
         return run

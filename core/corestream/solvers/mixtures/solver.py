@@ -34,6 +34,7 @@ class Solution:
     covariances: Floats
     """In scikit-learn's shape."""
     converged: bool
+    steps: int
     item_weights: Floats
     """(k,) the share of the stream's weight that one observed item of each component stands for."""
     search_optimism: float
@@ -68,6 +69,7 @@ class MixtureSolver:
             means=components.means,
             covariances=self._widths.finish(components.covariances)[UNSTACKED[self._widths.covariance_type]],
             converged=run.converged,
+            steps=run.steps,
             item_weights=components.weights / np.maximum(components.items, 1),
             search_optimism=_SEARCH_OPTIMISM * unsampled * (em.score(run) - run.cost) if searched else 0.0,
         )
