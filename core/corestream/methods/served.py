@@ -8,7 +8,6 @@ Later items that the pool does not suit are reduced together with the chosen one
 methods have no pool, and always reduce them together.
 """
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -36,8 +35,8 @@ from corestream.numerics.sampling import LEAST_SHARE, Sample, absolute_weights, 
 # Later items are thinned at the same rate for their weight, but not below FEWEST_CANDIDATES.
 CANDIDATES = 16384
 FEWEST_CANDIDATES = 256
-# Later items that claim more than this share of the places are unlike those that the pool was fitted on.
-MAX_CLAIM = 1 / 4
+# Later items need a new pool if they claim more than this share of the places, as a piece of the base would.
+MAX_CLAIM = 1 / 7
 # Each leaf of the k-d order holds about this many sampled rows.
 SAMPLES_PER_LEAF = 0.5
 
@@ -117,10 +116,8 @@ def first_choice(scheme: Scheme, items: Items, size: int) -> Choice:
     )
     density = (importance / job.weights)[rows]
     picks = (measured.take(rows),)
-    # The preconditioner is for the sample as it will be when later items have taken some of its places.
-    expected = np.minimum(
-        probabilities, inclusion_probabilities(importance, math.ceil((1 - MAX_CLAIM) * size))
-    )
+    # The preconditioner is for the sample as it will be when later items have taken a quarter of its places.
+    expected = np.minimum(probabilities, inclusion_probabilities(importance, size - size // 4))
     factor = raking_factor(picks[0].table, (job.weights / expected)[rows], expected[rows])
     balance = Balance(
         pool, measure, factor, total, picks, np.arange(len(rows)), density, probabilities[rows], errors

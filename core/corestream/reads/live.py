@@ -17,10 +17,14 @@ from corestream.data.items import Items, joined
 from corestream.methods.scheme import Scheme
 from corestream.methods.served import Choice, extended_choice, first_choice, refitted_choice, served_items
 from corestream.numerics.blas import serial_blas
-from corestream.reads.pieces import Piece, cut_into_pieces
+from corestream.reads.pieces import Piece, cut_into_pieces, weight_of
 from corestream.trees.parts import bytes_in_memory
 from corestream.trees.retained import Retained
 from corestream.work import checkpoint
+
+# A piece that needs a new pool gets a choice from all items afresh if it adds this share of weight. That is
+# up to three times as accurate as keeping the chosen rows, which lighter pieces do since they come often.
+AFRESH_SHARE = 1 / 32
 
 
 @serial_blas()
@@ -50,6 +54,7 @@ def _follow_chain(scheme: Scheme, parts: Sequence[Items], size: int, cache: Scop
 
     known: Mapping[bytes, Choice] = cache.get(key) or {}
     choices = {name: known.get(name) or first_choice(scheme, joined(pieces.base), size)}
+    parts_so_far = [*pieces.base]
     waiting = deque([*([piece] for piece in pieces.steps), pieces.newest])
     try:
         while waiting and (group := waiting.popleft()):
@@ -64,6 +69,9 @@ def _follow_chain(scheme: Scheme, parts: Sequence[Items], size: int, cache: Scop
                 waiting.extend([each] for each in group)
                 continue
             name = next_name
+            parts_so_far += piece
+            if choice is None and weight_of(piece) > AFRESH_SHARE * earlier.total:
+                choice = first_choice(scheme, joined(parts_so_far), size)
             choices[name] = choice or refitted_choice(scheme, earlier, joined(piece), size)
     finally:  # A read that is stopped leaves its work to the next.
         cache.put(key, choices, sum(map(_bytes_of, choices.values())))

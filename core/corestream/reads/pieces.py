@@ -38,11 +38,11 @@ def cut_into_pieces(nodes: Sequence[Items], raw: Items, sliding: bool) -> Pieces
     if sliding:
         nodes, raw, leaving = _without_oldest(nodes, raw)
     pieces = [*_carried(nodes), *_binary_runs(raw)]
-    weights = np.array([_weight(piece) for piece in pieces])
+    weights = np.array([weight_of(piece) for piece in pieces])
     shares = weights / weights.cumsum()
     base, steps = (int(np.flatnonzero(shares >= least)[-1]) + 1 for least in (BASE_SHARE, STEP_SHARE))
     if leaving:
-        pieces.insert(base + int((weights[base:steps] > _weight(leaving)).sum()), leaving)
+        pieces.insert(base + int((weights[base:steps] > weight_of(leaving)).sum()), leaving)
         steps += 1
     return Pieces([*chain(*pieces[:base])], pieces[base:steps], pieces[steps:])
 
@@ -51,7 +51,7 @@ def _carried(nodes: Sequence[Items]) -> list[Piece]:
     """Runs of nodes, each of which is at least _FALL times as heavy as the next."""
     runs: list[tuple[float, Piece]] = []
     for node in nodes:
-        weight = _weight([node])
+        weight = weight_of([node])
         run = [node]
         while runs and runs[-1][0] < _FALL * weight:
             earlier_weight, earlier = runs.pop()
@@ -87,5 +87,5 @@ def _without_oldest(nodes: list[Items], raw: Items) -> tuple[list[Items], Items,
     return staying, raw, leaving
 
 
-def _weight(piece: Piece) -> float:
+def weight_of(piece: Piece) -> float:
     return sum(float(part.weights.sum()) for part in piece)

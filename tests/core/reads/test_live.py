@@ -220,6 +220,14 @@ def test_weights_keep_their_sum_when_the_farthest_rows_are_the_lightest(size):
         assert stream.coreset().weights.sum() == pytest.approx(stream.info().total_weight, rel=1e-12)
 
 
+def test_a_heavy_piece_of_new_clusters_is_chosen_afresh_with_the_others():
+    rng = np.random.default_rng(11)
+    stream = Stream(dim=3, size=100, k=3)
+    stream.add(np.r_[blobs(rng, 4096), blobs(rng, 256) + 40])
+    afresh = served.served_items(served.first_choice(stream._scheme, stream.snapshot().items(), 100))
+    assert np.array_equal(stream.coreset().indices, np.sort(afresh.indices))
+
+
 def test_few_distinct_rows_keep_their_exact_weights_in_a_trickle():
     rng = np.random.default_rng(6)
     rows = rng.permutation(np.r_[np.arange(99), rng.integers(99, size=1000)])[:, None]
