@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import replace
 from typing import IO, TYPE_CHECKING, Any
+from urllib.parse import urlencode
 
 import httpx
 import msgspec
@@ -24,6 +25,7 @@ from corestream import (
     Receipt,
     Stopped,
     Summary,
+    TooLarge,
     Trend,
 )
 from corestream.data.where import Filter, checked_where
@@ -56,6 +58,8 @@ if TYPE_CHECKING:
 # A fit may take any time, and would only start again if it were repeated.
 _FIT_TIMEOUT = httpx.Timeout(30, read=None)
 _STOP_POLL_SECONDS = 0.02
+# A service reads 64 KB of URL and headers.
+_MAX_WHERE_BYTES = 60_000
 _EXPORT = "application/octet-stream"
 
 
@@ -505,14 +509,13 @@ class AsyncRemoteStream:
         self, since: Moment, until: Moment, where: Filter, by: str | None = None
     ) -> dict[str, Any]:
         """The parameters that choose the items of a read, and group them."""
-        return {
-            **_range(since, until),
-            "where": checked_where(where, self.settings).terms() or None,
-            "by": by,
-        }
-
-    def _monitor_path(self, name: str) -> str:
-        return f"{self._path}/monitors/{path_step(name)}"
+        terms = checked_where(where, self.settings).terms()
+        if (size := len(urlencode({"where": terms}, doseq=True))) > _MAX_WHERE_BYTES:
+            raise TooLarge(
+                f"where takes {size:,} bytes of a URL; the limit is {_MAX_WHERE_BYTES:,}",
+                remedy="ask about fewer values at a time",
+            )
+        return {**_range(since, until), "where": terms or None, "by": by}
 
     async def _export_of(self, source: object) -> Buffer:
         if isinstance(source, AsyncRemoteStream):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from corestream.arrays import Floats, Ints, sums_by
+from corestream.arrays import Floats, Ints
 from corestream.data.items import Items, no_items
 from corestream.errors import InvalidInput, TooLarge
 from corestream.geometry.gaussians import (
@@ -52,7 +52,7 @@ from corestream.work import checkpoint
 # These two tolerances leave room for a model that was fitted in float32.
 _SUM_TOLERANCE = 1e-6
 # Responsibilities are summed by group in blocks of this many numbers.
-_BLOCK_NUMBERS = 2**20
+_BLOCK_NUMBERS = 2**17
 _SYMMETRY_TOLERANCE = 1e-5
 _REFIT_STEPS = 30
 # Nats for each parameter. The optimism of 100,000 sampled rows is twenty times this.
@@ -126,8 +126,7 @@ class MixtureQuery(SumQuery):
             rows = slice(start, start + step)
             block = items.take(rows).widened()
             block = block if match is None else match.select(block)
-            for component, weights in enumerate(density.responsibilities(block.values, block.weights)[1]):
-                served[:, component] += sums_by(grouping.labels[rows], weights, len(grouping))
+            served += grouping.served_in_part(rows, density.responsibilities(block.values, block.weights)[1])
         return served
 
     def extras(self, cost: float, weight: float) -> dict[str, Any]:

@@ -28,6 +28,8 @@ def test_the_client_gives_what_a_stream_in_process_does(client, name):
         with pytest.raises(EmptyStream, match="no retained item matches"):
             stream.evaluate("m", where={"title": "none"})
     remote, local = streams
+    with pytest.raises(InvalidInput, match="bytes of a URL"):
+        remote.summary(where={"title": tags["title"]})
     assert remote.evaluate(KMEANS, where=where, by="shop") == local.evaluate(KMEANS, where=where, by="shop")
     assert remote.summary(where=where).tags == local.summary(where=where).tags
     assert remote.coreset().to_arrow().equals(local.coreset().to_arrow())
