@@ -127,7 +127,7 @@ def scoring(rows, held_out, ks):
     }
     for name in ("diag", "tied"):
         mixture = GaussianMixture(
-            32, covariance_type=name, init_params="random_from_data", max_iter=1, tol=np.inf
+            32, covariance_type=name, init_params="random_from_data", max_iter=2, tol=1e9
         )
         estimators[f"{name} mixture, k = 32, `score_samples`"] = (mixture, "score_samples")
     for name, (estimator, method) in estimators.items():

@@ -21,7 +21,7 @@ _STEPS = 24
 # No centre is relocated in this many last steps.
 _SETTLING_STEPS = 3
 # A batch has 16 items per centre and at least _BATCH, or fewer so that the items fill _LEAST_BATCHES.
-_BATCH = 4096
+_BATCH = 2048
 _BATCH_PER_CENTER = 16
 _LEAST_BATCHES = 12
 # A running mean remembers about this many items, and at least two batches.
@@ -70,7 +70,7 @@ def step_on_batches(
     k = len(sites)
     if k == 1 or n < _LEAST_PER_CENTER * k:
         return sites
-    size = min(max(_BATCH, _BATCH_PER_CENTER * k), max(n // _LEAST_BATCHES, min(_BATCH, n) // 2))
+    size = min(max(_BATCH, _BATCH_PER_CENTER * k), max(n // _LEAST_BATCHES, min(_BATCH, n // 2)))
     decay = max(1 - size / min(_MEMORY_PER_CENTER * k, n), 0.5)
     weights = weights / sensitivity
     mass = np.zeros(k)

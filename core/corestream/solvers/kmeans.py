@@ -41,7 +41,7 @@ _LEAST_PER_CENTER = 4
 _PILOT_CENTERS = 16
 # With less effort, a swap moves up to this share of the centres.
 _SWAPPED_AT_ONCE = 1 / 32
-# Up to this effort, a default search has one start.
+# Up to this effort, a default search has one start and no swaps.
 _ONE_START = 0.1
 # Items that then change cells make a refit gain 1.3 to 1.9 times what its first move does, on embeddings.
 _REASSIGNED = 1.5
@@ -159,7 +159,7 @@ class KMeans:
 
     def _search(self, k: int, starts: int, rng: np.random.Generator) -> list[Sites]:
         """The few best solutions."""
-        if starts == 1 and not self._patience(k):
+        if starts == 1 and self.effort(k) <= _ONE_START:
             return [self._seed(k, rng)]
         found = list[Solution]()
         # A third of the work is left for swaps, and a third for the steps on all the items.
