@@ -25,8 +25,8 @@ MAX_STEPS = 300
 TOLERANCE = 1e-6
 
 # The search is whole up to min(_FEW_CENTERS + (_WIDE / columns)², _MANY_CENTERS) centres. Past that, its
-# effort falls in proportion.
-_FEW_CENTERS = 2
+# effort falls with the square of k.
+_FEW_CENTERS = 8
 _MANY_CENTERS = 512
 _WIDE = 256
 # The default tolerance is (centres × columns / _LARGE)², from TOLERANCE to _LOOSEST.
@@ -135,7 +135,7 @@ class KMeans:
 
     def effort(self, k: int) -> float:
         """The share of the starts and swaps that is worth making, up to 1."""
-        return min(min(_FEW_CENTERS + (_WIDE / self.flats.geometry.dim) ** 2, _MANY_CENTERS) / k, 1)
+        return min(min(_FEW_CENTERS + (_WIDE / self.flats.geometry.dim) ** 2, _MANY_CENTERS) / k, 1) ** 2
 
     def move(self, solution: Solution, weights: Floats) -> tuple[Sites, float]:
         """One of Lloyd's moves under these weights, and about what it gains in squared distances."""

@@ -5,18 +5,18 @@ from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from pydantic import (
-    AfterValidator,
     BaseModel,
     ConfigDict,
     Discriminator,
     Field,
     GetCoreSchemaHandler,
+    GetPydanticSchema,
     Tag,
     TypeAdapter,
     ValidationError,
     model_validator,
 )
-from pydantic_core import CoreSchema
+from pydantic_core import CoreSchema, core_schema
 
 from corestream.errors import InvalidInput
 from corestream.limits import MAX_MAGNITUDE
@@ -69,14 +69,18 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
-def _within_range(value: float) -> float:
-    if abs(value) > MAX_MAGNITUDE:
-        raise ValueError(f"{value:g} is beyond the limit of ±{MAX_MAGNITUDE:g}")
-    return value
+def _within_range(source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+    """A check in pydantic's own compiled code, since a model may have millions of numbers."""
+    in_range = core_schema.custom_error_schema(
+        core_schema.float_schema(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE),
+        "out_of_range",
+        custom_error_message=f"the value is beyond the limit of ±{MAX_MAGNITUDE:g}",
+    )
+    return core_schema.chain_schema([handler(source), in_range])
 
 
 Finite = Annotated[float, Field(allow_inf_nan=False)]
-Coordinate = Annotated[Finite, AfterValidator(_within_range)]
+Coordinate = Annotated[Finite, GetPydanticSchema(_within_range)]
 
 
 # The members of a union that is told apart by the form of its value, so that only one of them complains.

@@ -93,8 +93,8 @@ def test_a_tight_cluster_inside_a_wide_one_is_found(form):
 
 
 def test_wide_components_from_few_rows_are_shrunk_toward_the_truth():
-    rows = groups(40_000, d=40, k=4)
-    stream = stream_of(rows, size=100)
+    rows = groups(12_000, d=40, k=4)
+    stream = stream_of(rows, size=100, k=4, retain=True)
     model = stream.fit({"type": "gmm", "k": 4, "n_init": 4}).model
     kept = stream.snapshot().items()
     unshrunk = stream_of(kept.values, kept.weights).fit({"type": "gmm", "init": model}).model
@@ -105,7 +105,8 @@ def test_wide_components_from_few_rows_are_shrunk_toward_the_truth():
 def test_wide_shapes_lean_on_pending_rows_only_as_far_as_they_are_alike(widening, shift, gain, monkeypatch):
     rows = groups(30_000, d=40, k=2)
     rows[-6000:] = rows[-6000:] * np.where(np.arange(40) < 20, 1, widening) + shift
-    stream, request = stream_of(rows[:-6000], size=100), {"type": "gmm", "k": 4 if shift else 2, "n_init": 2}
+    stream = stream_of(rows[:-6000], size=100, retain=True)  # Its buffer has many more rows than a node.
+    request = {"type": "gmm", "k": 4 if shift else 2, "n_init": 2}
     stream.add(rows[-6000:])
     leaning = stream.fit(request).model.score_samples(rows).mean()
     monkeypatch.setattr("corestream.solvers.mixtures.sampling._HEAVY_TAILS", 0)
