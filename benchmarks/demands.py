@@ -41,6 +41,8 @@ FITS = [
     {"type": "gmm", "k": 2, "max_iter": 2},
     {"type": "kcenter", "k": 20},
     {"type": "kernel_kmeans", "k": 3},
+    {"type": "kmeans", "k": 2000},
+    {"type": "kcenter", "k": 2000},
 ]
 
 
@@ -134,7 +136,7 @@ async def measure_stream(meter, name, settings, rng):
     for fit in FITS[::2] if "kind" in settings else FITS:
         slow = fit["type"] == "gmm" and settings["dim"] > 128  # Full covariances would take minutes.
         body = msgspec.json.encode(fit | {"n_init": 1} | ({"covariance_type": "diag"} if slow else {}))
-        await meter.measure(name, f"fit {fit['type']}", "POST", "fit", body)
+        await meter.measure(name, f"fit {fit['type']}, k = {fit['k']}", "POST", "fit", body)
     if settings.get("retain"):
         body = msgspec.json.encode({"indices": list(range(0, 8 * leaf, leaf // 2))})
         await meter.measure(name, "deletion from every leaf", "POST", "deletions", body)
