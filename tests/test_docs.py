@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # Any other line installs, starts or reaches something that a test must leave alone.
 RUNNABLE = re.compile(r"$|#|stream=localhost:8000/\S+$|call\b|curl |corestream (?!serve|demo)[^|$]*$")
-STREAMS = ("first", "trips", "recent", "rides", "pumps")
+STREAMS = ("first", "trips", "recent", "rides", "pumps", "notes")
 
 
 def page_name(page):

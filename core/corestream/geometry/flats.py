@@ -10,6 +10,7 @@ In kernels, `x != x` tests for NaN, and a loop over `range(d * (r - 1))` runs fo
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,7 +83,7 @@ class Geometry:
             alike.setdefault(allowed.tobytes(), []).append(column)
         return list(alike.values())
 
-    def rows(self, values: Reals) -> Reals:
+    def rows(self, values: Reals) -> NDArray[Any]:
         """The values as (n, m, r, d), with directions as they were sent."""
         return values.reshape(len(values), self.set_size, 1 + self.lines, self.dim)
 
@@ -128,7 +129,8 @@ class Flats:
     """Items with unit directions, which keep their blocks for repeated measurements."""
 
     geometry: Geometry
-    rows: Reals
+    rows: NDArray[Any]
+    """float64, or for complete points float32 too."""
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -71,7 +71,7 @@ _KMEANS_SEARCH = _Rate(Demand(2e-6, 250), Demand(5e-8, 25))
 _PASSES_PER_START = 10
 # k-means and k-center search on samples, and take about this many in all.
 _CENTER_PASSES = 10
-_CENTER_TABLES = 128 * MEGABYTE
+_CENTER_TABLES = 192 * MEGABYTE
 _BLOCK_TABLES = 40 * MEGABYTE
 # The most kernel values that kernel k-means keeps.
 _MAX_KERNEL_VALUES = 12_000_000
@@ -286,7 +286,7 @@ class ReadSize:
             landmarks = min(request.n_landmarks or math.isqrt(self.count) + 2 * k, MAX_LANDMARKS, self.held)
             values = landmarks * (numbers + k)
             tables = min(self.held * landmarks, _MAX_KERNEL_VALUES) * 16 + landmarks**2 * 32
-        work = self.held * values * request.n_init * _PASSES_PER_START
+        work: float = self.held * values * request.n_init * _PASSES_PER_START
         if isinstance(request, KMeansFit | KCenterFit):
             work = self.held * self.scheme.kind.geometry.distance_work(k) * _CENTER_PASSES
         if not isinstance(request, KernelKMeansFit):

@@ -143,7 +143,7 @@ HANDLERS: dict[Any, Any] = {
 
 async def problem_for(request: Request, error: BaseException) -> Response:
     """The problem for an error that comes after the reply has begun."""
-    handler = next((HANDLERS[sort] for sort in type(error).__mro__ if sort in HANDLERS), _unexpected)
+    handler = next((HANDLERS[sort] for sort in type(error).__mro__ if sort in HANDLERS), HANDLERS[Exception])
     if handler is _unexpected:
         log.error("A request failed", exc_info=error)
     response: Response = await handler(request, error)
