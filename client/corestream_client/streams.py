@@ -272,9 +272,9 @@ class AsyncRemoteStream:
             progress: Called with a `Progress` as the fit goes on.
         """
         from corestream.queries import Fitted, parse_fit
-        from corestream.queries.references import saved_name
+        from corestream.queries.references import start_name
 
-        if isinstance(request, Mapping) and (start := saved_name(request.get("init"))) is not None:
+        if isinstance(request, Mapping) and (start := start_name(request)):
             request = {**request, "init": await self.model(start)}
         body = json_body(parse_fit(request))
         parameters = {"save": save, **self._selection(since, until, where, by)}
@@ -337,7 +337,7 @@ class AsyncRemoteStream:
         await self._link.send(Call("DELETE", model_path(self._link, name), done_if_repeated=(404,)))
 
     async def predict(
-        self, model: str, items: Any, *, sets: str | None = None, **options: Any
+        self, /, model: str, items: Any, *, sets: str | None = None, **options: Any
     ) -> Predictions:
         """Each item's label, score and percentile under a saved model. Nothing is added.
 
