@@ -195,6 +195,11 @@ class _OpenFile(_Sender):
 class FileFollower(Follower):
     """The stream's bookmark is that of a plain `push`. A new file takes it back to the start."""
 
+    _current: _OpenFile
+    _real_path: str
+    _checked_at: float
+    """When the file was last seen to be the same, in Unix seconds."""
+
     def run(self) -> None:
         with self.resumed():
             while True:

@@ -203,7 +203,8 @@ class MixtureQuery(SumQuery):
         if (covariances <= 0).any():
             raise InvalidInput(f"{place('covariances', np.argwhere(covariances <= 0)[0])} must be positive")
         whiteners = np.broadcast_to(covariances.reshape(k, 1, -1), (k, 1, d)) ** -0.5
-        return whiteners / np.array((self.covariance_type == "spherical" and self.column_scales) or 1.0)
+        scales = self.column_scales if self.covariance_type == "spherical" else None
+        return np.asarray(whiteners / np.array(scales or 1.0))
 
 
 def _covariance_array(data: list[Any]) -> Floats:

@@ -86,7 +86,7 @@ class Fitted(Evaluation):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Replies that release 0.1.0 pickled lack the fields that came later."""
-        added = dict.fromkeys(type(self).model_fields) | {"clusters": []}
+        added: dict[str, Any] = dict.fromkeys(type(self).model_fields) | {"clusters": []}
         super().__setstate__(state | {"__dict__": added | state["__dict__"]})
 
 

@@ -102,7 +102,7 @@ class _Search:
     def run(self) -> Targets | None:
         n = len(self.flats)
         covering = _Covering(1.0, np.empty((0, self.flats.geometry.dim)), np.full(n, -1), np.ones(n))
-        coverings = []
+        coverings = list[_Covering]()
         angle = _WIDEST
         while angle >= _NARROWEST and self.work.spent < self.work.limit / 3:
             for _ in range(_ROUNDS_PER_ANGLE):
