@@ -39,7 +39,7 @@ def embed(job: Reduction) -> Embedding:
     blocks = to_blocks(rows, frame.origin, frame.scale)
 
     def find_cells(rng: np.random.Generator) -> tuple[Labels, Floats]:
-        count = min(max(job.size // (tuning.cell_rows * (d + 3)), 8, d // 3), tuning.max_cells)
+        count = _cell_count(job.size, d, tuning)
         subsample = frame.coordinates(rows.take(rng.integers(n, size=max(SUBSAMPLE, 16 * count)), 0))
         cells, _ = assign_centers(blocks, fit_pilot_kmeans(subsample, count, 1, rng)[0])
         return cells[:n], tuning.pairs * rare_pair_shares(rows, job.weights, rng)
@@ -77,6 +77,14 @@ def _rarity_shares(costs: Floats32, weights: Floats) -> Floats:
     # Bits 23 to 30 of a positive float32 are its exponent. Level 0 has the highest costs.
     levels = 255 - (costs.view(np.int32) >> 23).astype(np.int64)
     return shares(weights / sums_by(levels, weights).cumsum().take(levels))
+
+
+def _cell_count(size: int, d: int, tuning: Tuning) -> int:
+    """A sample that is too small to rake on the coordinates of eight cells gains more from finer strata."""
+    raked = size // (tuning.cell_rows * (d + 3))
+    # With under d² / 5 rows, a cell's covariance fits its heavy rows too well, which biases every merge.
+    count = min(raked, 5 * size // d**2) if raked >= 8 else d // 3
+    return min(max(count, 8), tuning.max_cells)
 
 
 def _fit_mixture(rows: Floats, frame: Frame, job: Reduction, rng: np.random.Generator) -> PilotMixture:
