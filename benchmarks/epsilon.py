@@ -11,7 +11,6 @@ import set_inputs
 from common import Table, cached, parser, rows_of
 from judge import Judge
 from paper_sets import colored_pairs, flats_of, line_pairs, query_costs
-from scipy.sparse import eye_array
 
 from corestream import InvalidInput, Stream
 from corestream.methods import METHODS
@@ -31,9 +30,7 @@ def priced(name, k, options):
         settings, items = SETS[name](POOL, rng)
         return settings | {"k": k}, items, query_costs(flats_of(settings, items), k, SET_QUERIES, rng)
     rows = rows_of(name, options, POOL)[:POOL]
-    costs = cached(
-        f"costs-{k}-{options.seed}", rows, lambda: Judge(rows, k, rng).costs(rows, eye_array(len(rows)))
-    )
+    costs = cached(f"costs-{k}-{options.seed}", rows, lambda: Judge(rows, k, rng).row_costs(rows))
     return {"kind": "points", "dim": rows.shape[1], "k": k}, rows, costs.reshape(-1, len(rows))
 
 

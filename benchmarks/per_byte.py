@@ -32,16 +32,22 @@ def largest_errors(shares, weights):
 
 
 def measure(rows, shares, laps, seed):
-    """(reads, 5): MB stored, our two errors and the reservoir's, after each lap but the first third."""
+    """MB stored, our two errors, the reservoir's, and the bytes written for each byte sent.
+
+    They are taken over the last two thirds of the laps.
+    """
     rng = np.random.default_rng(seed)
     stream = Stream(dim=rows.shape[1], seed=seed)
     noisy = 1e-9 * rows.std(0) * rng.normal(size=rows.shape)
     sources = np.concatenate([rng.permutation(len(rows)) for _ in range(laps)])
     reads = []
+    parts = {}
     for lap, order in enumerate(np.split(sources, laps), 1):
         for batch in np.split(rows[order] + noisy, range(BATCH, len(rows), BATCH)):
             stream.add(batch)
+            parts |= {part.key: part.bytes for part in stream.snapshot().trees[0].readable}
         if lap <= laps // 3:
+            written_before = sum(parts.values())
             continue
         stored = len(stream.export())
         held = stream.snapshot().items()
@@ -52,25 +58,27 @@ def measure(rows, shares, laps, seed):
             largest_errors(shares, np.bincount(each, None, len(rows)) * len(rows) / size) for each in draws
         ]
         reads.append([stored / 1e6, *ours, *np.median(theirs, 0)])
-    return np.array(reads)
+    return *geometric_mean(reads, 0), (sum(parts.values()) - written_before) / (len(reads) * rows.nbytes)
 
 
 def main():
     arguments = parser(__doc__, INPUTS)
-    arguments.add_argument("--rows", type=float, default=4.5e6, help="a third as many past 30 columns")
+    arguments.add_argument("--rows", type=float, default=3.6e6, help="a third as many past 30 columns")
     options = arguments.parse_args()
-    table = Table("input", "MB", "k-means: ours", "reservoir", "ratio", "mixture: ours", "reservoir", "ratio")
+    table = Table(
+        "input", "MB", "k-means: ours", "reservoir", "ratio", "mixture: ours", "reservoir", "ratio", "written"
+    )
     results = []
     for name in options.inputs:
         rows = rows_of(name, options, TABLE_ROWS)
         shares = cached(f"per-byte-{options.seed}", rows, lambda rows=rows: cost_shares(rows, options.seed))
         laps = int(options.rows / (3 if rows.shape[1] > 30 else 1)) // len(rows)
-        stored, *errors = geometric_mean(measure(rows, shares, laps, options.seed), 0)
+        stored, *errors, written = measure(rows, shares, laps, options.seed)
         ours, theirs = np.reshape(errors, (2, 2))
-        table.row(name, stored, *np.column_stack([ours, theirs, theirs / ours]).ravel())
+        table.row(name, stored, *np.column_stack([ours, theirs, theirs / ours]).ravel(), written)
         results.append([stored, *np.minimum(theirs / ours, LARGEST_GAIN)])
     stored, kmeans, mixture = geometric_mean(results, 0)
-    table.row("geometric mean", stored, "", "", kmeans, "", "", mixture)
+    table.row("geometric mean", stored, "", "", kmeans, "", "", mixture, "")
 
 
 if __name__ == "__main__":
