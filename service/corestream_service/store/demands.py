@@ -73,6 +73,11 @@ _PASSES_PER_START = 10
 _CENTER_PASSES = 10
 _CENTER_TABLES = 192 * MEGABYTE
 _BLOCK_TABLES = 40 * MEGABYTE
+# Choosing among this many k takes as long as one fit, on a sample of at most this many items.
+_CHOICES_PER_FIT = 10
+_CHOOSING_SAMPLE = 16_384
+_TARGET_SECONDS = 1.5
+_TARGET_CANDIDATES = 1500
 # The most kernel values that kernel k-means keeps.
 _MAX_KERNEL_VALUES = 12_000_000
 _ENCODE = {
@@ -292,6 +297,14 @@ class ReadSize:
         if not isinstance(request, KernelKMeansFit):
             # Tables of distances, and blocks of rows in each thread.
             tables = min(_CENTER_TABLES, 64 * self.held * k) + parallelism() * min(_BLOCK_TABLES, 4096 * k)
+        if isinstance(request, KMeansFit) and (request.wants_scores or request.loss in ("huber", "tukey")):
+            # A solution on a sample for each k, and on lines a search for targets.
+            sample = min(self.held, _CHOOSING_SAMPLE)
+            work *= 1 + len(request.choices or ()) / _CHOICES_PER_FIT
+            tables += 24 * sample * len(request.choices or ())
+            if self.scheme.kind.geometry.lines:
+                work += _TARGET_SECONDS / SECONDS_PER_WORK
+                tables += 20 * sample * min(2 * k + 256, _TARGET_CANDIDATES)
         search = Demand(work * SECONDS_PER_WORK, tables)
         rate = _MIXTURE_SEARCH if isinstance(request, MixtureFit) else _SEARCH
         if isinstance(request, KMeansFit) and holds_points(settings):
