@@ -56,7 +56,7 @@ def test_predict_keeps_a_files_columns_and_adds_three(run, stream, suffix):
 
 
 def test_a_pipe_gets_csv_with_the_cells_as_they_were_and_no_formula(run, stream):
-    ran = run("predict", stream.name, "pair", stdin="x,y,note\n1.00,-0.0,=1+1\n\n9,7,v1.10\n")
+    ran = run("predict", stream.name, "pair", stdin="x,y,note\n1.00,-0.0,=1+1\n\n  \n9,7,v1.10\n")
     assert ran.out == "x,y,note,label,score,percentile\n1.00,-0.0,'=1+1,0,-1,0\n9,7,v1.10,1,-4,50\n"
 
 

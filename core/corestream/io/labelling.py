@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -125,7 +126,11 @@ def _predicted_rows(items: Table, settings: Settings, predict: Predict) -> Itera
 
 
 def _without_blank_rows(table: pa.Table) -> pa.Table:
-    if not all(column.null_count for column in table.columns):
+    """A blank line is no item, so only a table in which some row has no label can have one."""
+    if not table.columns[-len(PREDICTED_COLUMNS)].null_count:
         return table
-    filled = np.any([pc.is_valid(column).to_numpy(False) for column in table.columns], axis=0)
-    return table.filter(pa.array(filled))
+    cells = (
+        pc.not_equal(pc.utf8_trim_whitespace(each), "") if each.type == pa.string() else pc.is_valid(each)
+        for each in table.columns
+    )
+    return table.filter(reduce(pc.or_kleene, cells))
