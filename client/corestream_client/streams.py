@@ -517,6 +517,9 @@ class AsyncRemoteStream:
             )
         return {**_range(since, until), "where": terms or None, "by": by}
 
+    def _monitor_path(self, name: str) -> str:
+        return f"{self._path}/monitors/{path_step(name)}"
+
     async def _export_of(self, source: object) -> Buffer:
         if isinstance(source, AsyncRemoteStream):
             return await source.export()
