@@ -41,6 +41,7 @@ NODE_TERMS = {
     "second moments": (POINTS | SETS, {"max_quadratic_columns": 0}),
     "raking to pilot costs": (SETS, {"pilot_ridge": 1e9}),
 }
+ROOT_TERMS = {term: NODE_TERMS[term] for term in ("more cells than 8", "second moments")}
 SERVED_TERMS = {
     "pool: k-means": (POINTS, {"kmeans_queries": 1}),
     "pool: diagonal mixtures": (POINTS, {"diagonal_queries": 1}),
@@ -80,6 +81,10 @@ def node_steps(scheme, items):
     return [*zip(parts, leaves, strict=True), (union, scheme.reduced(union, 2 * LEAF_SIZE)[0])]
 
 
+def root_steps(scheme, items):
+    return [(items, scheme.reduced(items, COUNT * 5 // 8)[0])]
+
+
 def served_steps(scheme, items):
     half = items.take(slice(COUNT // 2))
     return [(half, served_items(first_choice(scheme, half, SERVED_SIZE)))]
@@ -102,11 +107,16 @@ def error(steps, data, change, runs):
 
 
 def main():
+    stages = {
+        "node": (node_steps, NODE_TERMS),
+        "root": (root_steps, ROOT_TERMS),
+        "served": (served_steps, SERVED_TERMS),
+    }
     arguments = parser(__doc__, POINTS | SETS)
     arguments.add_argument("--runs", type=int, default=3, help="for each term; four times as many with all")
-    arguments.add_argument("--stage", choices=["node", "served"], default="node")
+    arguments.add_argument("--stage", choices=stages, default="node")
     options = arguments.parse_args()
-    steps, terms = (node_steps, NODE_TERMS) if options.stage == "node" else (served_steps, SERVED_TERMS)
+    steps, terms = stages[options.stage]
     names = [name for name in options.inputs if any(name in inputs for inputs, _ in terms.values())]
     data = {name: load(name, options.seed) for name in names}
     with_all = {name: error(steps, data[name], {}, 4 * options.runs) for name in names}

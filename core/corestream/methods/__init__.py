@@ -2,10 +2,10 @@
 
 from corestream.errors import InvalidInput
 from corestream.methods.base import Method, Reduction
+from corestream.methods.cells import cells_sample
 from corestream.methods.dense import dense_sample
 from corestream.methods.projective import projective_sample
 from corestream.methods.sensitivity import sensitivity_sample
-from corestream.methods.stages import cells_sample
 from corestream.methods.uniform import uniform_sample
 from corestream.settings import Settings
 from corestream.validation.checks import shown

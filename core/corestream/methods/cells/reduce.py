@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from corestream.arrays import Floats, Floats32, Ints, widened
+from corestream.data.tags import group_labels
 from corestream.kinds import Kind
 from corestream.kinds.points import Points
 from corestream.methods.base import Reduction
@@ -23,6 +24,7 @@ from corestream.methods.protection import restore_totals
 from corestream.methods.tuning import Tuning
 from corestream.numerics.ordering import kd_order, sort_by_label
 from corestream.numerics.raking import rake, rake_groups
+from corestream.numerics.repeats import without_repeats
 from corestream.numerics.sampling import LEAST_SHARE, Sample, pivotal_sample, shares
 from corestream.numerics.threads import by_halves
 
@@ -48,6 +50,18 @@ class Strata:
 
     def random_queries(self, rng: np.random.Generator) -> Pool:
         return self.embedding.random_queries(rng)
+
+
+def cells_sample(job: Reduction) -> Sample:
+    """Joins repeated items, and then samples the distinct ones."""
+    distinct = without_repeats(job.values, job.weights, job.rng, group_labels(job.tags))
+    if distinct is None:
+        return sample_node(job)
+    rows, weights = distinct
+    if len(rows) <= job.size:
+        return Sample(rows, weights, np.ones(len(rows)))
+    sample = sample_node(job.take(rows, weights))
+    return replace(sample, rows=rows[sample.rows])
 
 
 def sample_node(job: Reduction) -> Sample:
