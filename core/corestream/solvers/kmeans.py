@@ -167,7 +167,7 @@ class KMeans:
             report("starts", len(found), starts)
             with watched_by(None):
                 found.append(self.descend(self._seed(k, rng), _SEARCH_STEPS, _SEARCH_TOLERANCE))
-        best = sorted(found, key=_cost)[: math.ceil(_FINALISTS * self.effort(k))]
+        best = _unlike_first(found)[: math.ceil(_FINALISTS * self.effort(k))]
         finalists = list[Solution]()
         for start in best:
             report("swaps", len(finalists), len(best))
@@ -336,6 +336,16 @@ class KMeans:
 
 def _cost(solution: Solution) -> float:
     return solution.cost
+
+
+def _unlike_first(solutions: list[Solution]) -> list[Solution]:
+    """By cost, but with those last that cost about as much as a better one, and so are probably the same."""
+    best, *others = sorted(solutions, key=_cost)
+    unlike = [best]
+    alike = list[Solution]()
+    for solution in others:
+        (unlike if solution.cost > unlike[-1].cost * (1 + _REAL_GAIN) else alike).append(solution)
+    return unlike + alike
 
 
 def _relocate_empty(solution: Solution, geometry: Geometry) -> tuple[Sites, Nearest]:
