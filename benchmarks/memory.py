@@ -28,7 +28,7 @@ def main():
     with served() as service:
         stream, bodies, count = service.create("growing", dim=DIM), batches(np.random.default_rng(0)), 0
         for millions in stops:
-            # The tree has the most nodes just before an epoch ends, so each line is the peak since the last.
+            # The tree has the most nodes just before it is shrunk, so each line is the peak since the last.
             peaks = np.zeros(4)
             while count < millions * 1_000_000:
                 count = service.post(stream, next(bodies))["count"]

@@ -35,7 +35,7 @@ def npz_batch(service, stream, points, weights, times):
 
 def fill(service, dim, per_bucket, retain, rng):
     """Sends more than a leaf, oldest bucket first, and returns a row of the table."""
-    scheme = scheme_for(Settings(dim=dim))
+    scheme = scheme_for(Settings(dim=dim, window=WINDOW, retain=retain))
     buckets = max(math.ceil(1.1 * scheme.schedule.leaf / per_bucket), 2)
     name = f"{dim}-{per_bucket}"
     stream = service.create(name, dim=dim, window=WINDOW, retain=retain)
@@ -91,7 +91,7 @@ if __name__ == "__main__":
             *("largest share of the bound", "first read, CPU s", "first read, more MB"),
         )
         for dim in options.dims:
-            scheme = scheme_for(Settings(dim=dim, retain=options.retain))
+            scheme = scheme_for(Settings(dim=dim, window=WINDOW, retain=options.retain))
             sizes = {1, 30, 1000, scheme.fewest_to_reduce - 1, scheme.fewest_to_reduce, scheme.schedule.leaf}
             for per_bucket in sorted(sizes):
                 table.row(*fill(service, dim, per_bucket, options.retain, rng))
