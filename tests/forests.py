@@ -9,7 +9,7 @@ from corestream.trees import codec
 from corestream.trees.export_reader import reader_of
 from corestream.trees.tree import keys_in
 
-# Leaves of 8,192 items and nodes of 1,024.
+# A capacity of 8,192 items. With a window or `retain`, leaves of as many and nodes of 1,024.
 SMALL = {"dim": 2, "size": 50, "k": 3}
 QUICK = SMALL | {"method": "uniform"}
 LEAF = 8192
