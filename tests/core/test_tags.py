@@ -156,12 +156,13 @@ def test_the_coreset_has_every_value_however_rare_for_narrow_and_wide_rows():
         assert set(stream.coreset().tags["shop"]) == set(tags["shop"])
 
 
-def test_many_reductions_move_no_weight_between_groups():
+def test_many_reductions_move_no_weight_into_small_groups():
     rng = np.random.default_rng(0)
     shop = rng.zipf(1.5, 60_000).clip(max=30)
     rows = rng.lognormal(size=(len(shop), 8)) + rng.normal(size=(31, 8))[shop]
     sample = filled(rows, {"shop": shop}, 10_000, size=200).snapshot().items()
-    assert np.bincount(shop[sample.indices], sample.weights) == pytest.approx(np.bincount(shop), rel=0.03)
+    is_small = (shop >= 10) & (shop < 30)
+    assert sample.weights[is_small[sample.indices]].sum() == pytest.approx(is_small.sum(), rel=0.02)
 
 
 def test_a_stream_holds_no_more_values_than_items():

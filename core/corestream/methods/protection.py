@@ -4,14 +4,13 @@ Each row gets a floor on its inclusion probability, so that every group keeps ab
 it is, or all that it has. The small groups are also strata, so that each one's sample is spread over it.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from corestream.arrays import Floats, Ints, sums_by
-from corestream.data.tags import Tag, Tags
+from corestream.data.tags import Tags
 from corestream.numerics.ordering import sort_by_label
-from corestream.numerics.poststratification import post_stratify
 from corestream.numerics.sampling import Sample, inclusion_probabilities, pivotal_sample
 
 # The floors sum to this share of a node's size.
@@ -28,8 +27,6 @@ VALUES_POWER = 0.5
 # The probabilities have found their scale when they sum to within this share of the size.
 _TOLERANCE = 1e-12
 _MOST_STEPS = 60
-# Of iterative proportional fitting, over the tags and the cells.
-_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +95,8 @@ UNPROTECTED = Protection(np.empty(0, np.int64), np.empty(0), 0, np.empty(0, np.i
 
 def protection_for(tags: Tags, weights: Floats, size: int, served: bool = False) -> Protection:
     """For a sample of `size` of these rows, which are more than that."""
-    counted = _counted(tags)
+    counted = [tag.grouped for _, tag in sorted(tags.items()) if tag.is_counted]
+    counted = [groups for groups in counted if len(groups.values) > 1]
     if not counted:
         return UNPROTECTED
     # A group's rate is the share of a quota that a unit of its weight gets. A row has its groups' highest.
@@ -125,28 +123,3 @@ def protection_for(tags: Tags, weights: Floats, size: int, served: bool = False)
     floors = inclusion_probabilities(claims, places)
     is_small = sums_by(smallest, floors) > (size - places) * sums_by(smallest, weights) / weights.sum()
     return Protection(smallest, claims, places, is_small.cumsum() * is_small)
-
-
-def restore_totals(sample: Sample, tags: Tags, weights: Floats) -> Sample:
-    """A raked sample of rows with these tags and weights, with each value's total weight nearly restored.
-
-    Raking moves weight from thinly sampled groups to the others, and that would add up over reductions. The
-    weight of each of the sample's own groups stays as it was raked.
-    """
-    margins = [(tag.codes.take(sample.rows), sums_by(tag.codes, weights)) for tag in _counted(tags)]
-    if not margins:
-        return sample
-    if sample.groups is not None:
-        margins += [(cells, sums_by(cells, sample.weights)) for cells in sample.groups.T]
-    margins = [(labels.astype(np.int64), totals) for labels, totals in margins]
-    variances = 1 - sample.probabilities
-    fitted = sample.weights
-    for labels, totals in margins * _ROUNDS:
-        fitted = post_stratify(fitted, variances, labels, totals)[0]
-    return replace(sample, weights=np.where(variances > 0, fitted, sample.weights))
-
-
-def _counted(tags: Tags) -> list[Tag]:
-    """The groups of each tag that has some to protect."""
-    counted = [tag.grouped for _, tag in sorted(tags.items()) if tag.is_counted]
-    return [groups for groups in counted if len(groups.values) > 1]

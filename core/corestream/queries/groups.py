@@ -23,7 +23,6 @@ from corestream.limits import MAX_COUNTED_VALUES, MAX_GROUP_NUMBERS
 from corestream.numerics.allocation import zeros
 from corestream.numerics.compiled import kernel
 from corestream.numerics.deferred import scipy
-from corestream.numerics.poststratification import post_stratify
 from corestream.trees.retained import Retained
 from corestream.work import Demand, reserve
 
@@ -180,11 +179,17 @@ def group_by(retained: Retained, by: str) -> Grouping:
     """The groups of a counted tag. There must be an item."""
     tally = retained.tallies[by]
     labels = retained.labels(by)
-    weights = np.concatenate([part.weights for part in retained.parts])
-    variances = retained.weight_variances
     is_known = retained.has_exact_tally(by)
-    if is_known and not retained.exact:
-        weights, variances = post_stratify(weights, variances, labels, tally.weights)
+    weights, variances = retained.post_stratified([by] if is_known else [])
+    if (chosen := retained.selection) and not is_known and chosen.whole.has_exact_tally(by):
+        # The totals of this tag over all items also say something of those that match.
+        names = [by, *(name for name in chosen.strata if name != by)]
+        fitted, variances = (each[chosen.rows] for each in chosen.whole.post_stratified(names))
+        counts = np.maximum(retained.multiplicities * (fitted / weights), 1)
+        weights = fitted * (retained.head.total_weight / fitted.sum())
+        tally = Tally(
+            tally.values, sums_by(labels, counts).round().astype(np.int64), sums_by(labels, weights)
+        )
     return Grouping(tally, is_known, labels, weights, variances, retained.exact)
 
 

@@ -44,7 +44,8 @@ def narrow(retained: R, where: Where) -> R:
     starts = np.cumsum([0, *map(len, parts)])
     kept = np.concatenate([own + start for own, start in zip(rows, starts, strict=False)])
     sampled = np.concatenate([part.weights for part in parts])[kept]
-    weights, variances = (each[kept] for each in _post_stratified(retained, where))
+    strata = _strata(retained, where)
+    weights, variances = (each[kept] for each in retained.post_stratified(strata))
     multiplicities = np.maximum(retained.multiplicities[kept] * (weights / sampled), 1)
     exact = (
         all(complete)
@@ -83,7 +84,7 @@ def narrow(retained: R, where: Where) -> R:
         nodes=tuple(nodes),
         unreduced=replace(retained.unreduced.take(rows[-1]), weights=own_weights[-1]),
         selection=Selection(
-            where, retained, bool(exact), tallies, variances, multiplicities, tuple(unsampled)
+            where, retained, kept, strata, bool(exact), tallies, variances, multiplicities, tuple(unsampled)
         ),
     )
 
@@ -100,19 +101,10 @@ def _has_every_match(node: Node, where: Where, matches: int) -> bool:
     return False
 
 
-def _post_stratified(retained: Retained, where: Where) -> tuple[Floats, Floats]:
-    """The weights and variances of all items, after each counted tag in turn. The most selective is last."""
-    weights = np.concatenate([part.weights for part in retained.parts])
-    variances = retained.weight_variances
+def _strata(retained: Retained, where: Where) -> list[str]:
+    """The filter's tags that have exact tallies. The most selective is last, so its totals are met."""
     counted = {name: texts for name, texts in where.conditions if retained.has_exact_tally(name)}
-    if not retained.exact:
-        for name in sorted(
-            counted, key=lambda name: -retained.tallies[name].only(counted[name]).weights.sum()
-        ):
-            weights, variances = post_stratify(
-                weights, variances, retained.labels(name), retained.tallies[name].weights
-            )
-    return weights, variances
+    return sorted(counted, key=lambda name: -retained.tallies[name].only(counted[name]).weights.sum())
 
 
 def _narrow_node(kind: Kind, node: Node, where: Where, rows: Ints, weights: Floats, count: int) -> Node:

@@ -1,5 +1,6 @@
 """Everything that a stream has kept, as of one version: what queries are answered from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -14,6 +15,7 @@ from corestream.data.statistics import Statistics, merged_statistics
 from corestream.data.tallies import Tallies, merged_tallies, tallies_of
 from corestream.data.where import Where
 from corestream.methods.scheme import Scheme
+from corestream.numerics.poststratification import post_stratify
 from corestream.trees.head import Head
 
 
@@ -23,6 +25,10 @@ class Selection:
 
     where: Where
     whole: "Retained"
+    rows: Ints
+    """The positions of the matching items among those of `whole`."""
+    strata: Sequence[str]
+    """The tags of the filter on which they were post-stratified."""
     exact: bool
     exact_tallies: Tallies
     """That of the filter's tag, if it has only one, and that is counted."""
@@ -140,3 +146,13 @@ class Retained:
     def labels(self, name: str) -> Ints:
         """For each of `items()`, the position of its value in the tally of a counted tag."""
         return np.concatenate([self.tallies[name].labels(part.tag(name)) for part in self.parts])
+
+    def post_stratified(self, names: Sequence[str]) -> tuple[Floats, Floats]:
+        """The weights of `items()` and their variances, fitted to each of these exact tallies in turn."""
+        weights = np.concatenate([part.weights for part in self.parts])
+        variances = self.weight_variances
+        for name in () if self.exact else names:
+            weights, variances = post_stratify(
+                weights, variances, self.labels(name), self.tallies[name].weights
+            )
+        return weights, variances

@@ -20,7 +20,6 @@ from corestream.methods.base import Reduction
 from corestream.methods.cells import points, sets
 from corestream.methods.cells.embedding import Embedder, Embedding, Pool
 from corestream.methods.cells.moments import Moments
-from corestream.methods.protection import restore_totals
 from corestream.methods.tuning import Tuning
 from corestream.numerics.ordering import kd_order, sort_by_label
 from corestream.numerics.raking import rake, rake_groups
@@ -73,7 +72,7 @@ def sample_node(job: Reduction) -> Sample:
     raked = _rake_to_cells(raked, strata.moments, job.tuning)
     if (costs := strata.embedding.pilot_costs) is not None:
         raked = _rake_to_pilots(raked, costs, job)
-    return restore_totals(replace(raked, probabilities=sample.probabilities), job.tags, job.weights)
+    return replace(raked, probabilities=sample.probabilities)
 
 
 def stratify(job: Reduction) -> Strata:
