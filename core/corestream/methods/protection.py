@@ -13,8 +13,8 @@ from corestream.data.tags import Tags
 from corestream.numerics.ordering import sort_by_label
 from corestream.numerics.sampling import Sample, inclusion_probabilities, pivotal_sample
 
-# The floors sum to this share of a node's size.
-FLOOR_SHARE = 0.6
+# The floors sum to this share of a node's size. At 0.6 the error on the whole stream doubles.
+FLOOR_SHARE = 0.45
 # In the served coreset they take only what gives each value about SERVED_ROWS rows, but at least this share.
 LEAST_SERVED_SHARE = 0.25
 SERVED_ROWS = 3
