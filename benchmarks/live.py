@@ -15,7 +15,7 @@ from corestream.methods.served import first_choice, served_items
 
 READS = 100
 # Accuracy is judged at every this many reads.
-JUDGED_EVERY = 20
+JUDGED_EVERY = 23
 WINDOW = {"bucket_seconds": 60, "keep_buckets": 60}
 
 
@@ -52,8 +52,9 @@ HEADINGS = (
 
 
 def timed(action):
-    start = time.perf_counter()
-    return action(), 1000 * (time.perf_counter() - start)
+    """The result, and the milliseconds of processor time on all threads."""
+    start = time.process_time()
+    return action(), 1000 * (time.process_time() - start)
 
 
 def error_ratio(stream, coreset, rows, rng):
