@@ -44,8 +44,7 @@ NODE_TERMS = {
 ROOT_TERMS = {term: NODE_TERMS[term] for term in ("more cells than 8", "second moments")}
 SERVED_TERMS = {
     "pool: k-means": (POINTS, {"kmeans_queries": 1}),
-    "pool: diagonal mixtures": (POINTS, {"diagonal_queries": 1}),
-    "pool: full mixtures": (POINTS, {"full_queries": 1}),
+    "pool: mixtures": (POINTS, {"mixture_queries": 1}),
     "score: largest cost in the pool": (POINTS, {"MAX_COST_SHARE": 0}),
     "score: discrepancy": (POINTS, {"DISCREPANCY_SHARE": 0}),
     "swaps": (POINTS, {"SWEEPS": 0}),

@@ -59,7 +59,6 @@ class Tuning:
 
     # The pool of points' served coreset.
     kmeans_queries: int = 200
-    diagonal_queries: int = 48
-    full_queries: int = 128
+    mixture_queries: int = 160
     pool_work: float = 3e5
     """A family that would take more multiply-adds for each row has fewer queries, of fewer parts."""

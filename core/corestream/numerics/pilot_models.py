@@ -16,7 +16,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from corestream.arrays import Floats, Floats32, Ints, Labels
 from corestream.numerics.allocation import empty, zeros
@@ -47,7 +46,6 @@ class PilotMixture(NamedTuple):
     """(k, d + 1, d + 4): the whitening matrix in [:d, :d], -whitening @ mean in the last column, else 0."""
     penalties: Floats32
     """(k,) log det(covariance) - 2 log(weight), plus a constant."""
-    diagonal: bool
 
 
 class PilotQueries(NamedTuple):
@@ -58,7 +56,6 @@ class PilotQueries(NamedTuple):
     transforms: Floats32
     penalties: Floats32
     starts: Ints
-    diagonal: NDArray[np.bool_]
 
 
 def to_blocks(rows: Floats, origin: Floats | None = None, scale: Floats | None = None) -> Floats32:
@@ -92,28 +89,25 @@ def assign_components(blocks: Floats32, mixture: PilotMixture) -> tuple[Labels, 
 
 def stack_queries(centers: list[Floats], mixtures: list[PilotMixture]) -> PilotQueries:
     """There must be at least one of each."""
-    transforms, penalties, diagonal = zip(*mixtures, strict=True)
+    transforms, penalties = zip(*mixtures, strict=True)
     return PilotQueries(
         np.concatenate(centers),
         np.cumsum([0, *map(len, centers)]),
         np.concatenate(transforms),
         np.concatenate(penalties),
         np.cumsum([0, *map(len, penalties)]),
-        np.array(diagonal),
     )
 
 
 def query_costs(center_blocks: Floats32, blocks: Floats32, queries: PilotQueries, n: int) -> Floats32:
     """(queries, n) the squared distances of `center_blocks`, and then the scores of `blocks`."""
-    costs = np.empty((len(queries.center_starts) + len(queries.diagonal) - 1, n), np.int32)
+    costs = np.empty((len(queries.center_starts) + len(queries.starts) - 2, n), np.int32)
     fill = partial(_fill_costs, costs, center_blocks, blocks, *queries, _NO_NOISE)
     together([partial(fill, first, min(first + 8, len(blocks))) for first in range(0, len(blocks), 8)])
     return costs.view(np.float32)
 
 
-def fit_pilot_mixture(
-    rows: Floats, labels: Labels, ridge: Floats, steps: int, diagonal: bool
-) -> PilotMixture:
+def fit_pilot_mixture(rows: Floats, labels: Labels, ridge: Floats, steps: int) -> PilotMixture:
     """A mixture after `steps` of stochastic EM from these labels. `ridge` (d,) is added to each variance.
 
     Each E step draws a row's component by its responsibilities. Taking the likeliest one would get stuck
@@ -123,7 +117,7 @@ def fit_pilot_mixture(
     takes the next one. Steps on the same few rows would overfit them.
     """
     blocks = to_blocks(rows if steps else rows[:0])
-    return PilotMixture(*_run_em(rows, blocks, labels, ridge, steps, diagonal, _GUMBEL_NOISE), diagonal)
+    return PilotMixture(*_run_em(rows, blocks, labels, ridge, steps, _GUMBEL_NOISE))
 
 
 def _unpack(packed: Labels) -> tuple[Labels, Floats32]:
@@ -140,7 +134,6 @@ def _fill_costs(
     transforms: Floats32,
     penalties: Floats32,
     starts: Ints,
-    diagonal: NDArray[np.bool_],
     noise: Floats32,
     first: int,
     end: int,
@@ -153,7 +146,7 @@ def _fill_costs(
             packed = _lloyd(center_blocks[first:end], own, own, np.int64(0))
         else:
             low, high = starts[j], starts[j + 1]
-            packed = _e_step(blocks[first:end], transforms[low:high], penalties[low:high], diagonal[j], noise)
+            packed = _e_step(blocks[first:end], transforms[low:high], penalties[low:high], noise)
         line = costs[q, first * BLOCK : end * BLOCK]
         for i in range(len(line)):
             line[i] = packed[i] & _SCORE_BITS
@@ -161,19 +154,19 @@ def _fill_costs(
 
 @vector_kernel
 def _run_em(
-    rows: Floats, blocks: Floats32, labels: Labels, ridge: Floats, steps: int, diagonal: bool, noise: Floats32
+    rows: Floats, blocks: Floats32, labels: Labels, ridge: Floats, steps: int, noise: Floats32
 ) -> tuple[Floats32, Floats32]:
     n, d = rows.shape
     batch = len(labels)
-    transforms, penalties = _m_step(rows[:batch], labels, ridge, diagonal)
+    transforms, penalties = _m_step(rows[:batch], labels, ridge)
     components = len(penalties)
     for step in range(1, steps + 1):
         start = step % (n // batch) * batch
         batch_blocks = blocks[start // BLOCK : (start + batch + BLOCK - 1) // BLOCK]
-        drawn = _e_step(batch_blocks, transforms, penalties, diagonal, noise[step:])
+        drawn = _e_step(batch_blocks, transforms, penalties, noise[step:])
         if batch < n and step < steps - 2:
             _refill_empty_component(drawn[:batch], penalties, components, d)
-        transforms, penalties = _m_step(rows[start : start + batch], drawn, ridge, diagonal)
+        transforms, penalties = _m_step(rows[start : start + batch], drawn, ridge)
     return transforms, penalties
 
 
@@ -270,9 +263,7 @@ def _assign(blocks: Floats32, centers: Floats, packed: Labels) -> None:
 
 
 @vector_kernel
-def _e_step(
-    blocks: Floats32, transforms: Floats32, penalties: Floats32, diagonal: bool, noise: Floats32
-) -> Labels:
+def _e_step(blocks: Floats32, transforms: Floats32, penalties: Floats32, noise: Floats32) -> Labels:
     """Each row's least packed score, after a value of `noise` is added for each row and component.
 
     A transform is applied in tiles of two rows (a, b) and four columns (0 to 3), skipping the tiles that hold
@@ -295,9 +286,8 @@ def _e_step(
                 scores[i] = penalty + own_noise[i]
             for r in range(0, d, 2):
                 last_tile = r // 4 * 4
-                first_tile = last_tile if diagonal else 0
                 shift_a, shift_b = transforms[j, r, -1], transforms[j, r + 1, -1]
-                for c in range(first_tile, last_tile + 1, 4):
+                for c in range(0, last_tile + 1, 4):
                     # Columns past the last one read it again, and meet the transform's zeros.
                     c0, c1 = np.uint64(c), min(np.uint64(c + 1), last)
                     c2, c3 = min(np.uint64(c + 2), last), min(np.uint64(c + 3), last)
@@ -308,20 +298,8 @@ def _e_step(
                     for i in range(BLOCK):
                         x0, x1 = blocks[block, c0, i], blocks[block, c1, i]
                         x2, x3 = blocks[block, c2, i], blocks[block, c3, i]
-                        a = (
-                            (shift_a if c == first_tile else partial_a[i])
-                            + a0 * x0
-                            + a1 * x1
-                            + a2 * x2
-                            + a3 * x3
-                        )
-                        b = (
-                            (shift_b if c == first_tile else partial_b[i])
-                            + b0 * x0
-                            + b1 * x1
-                            + b2 * x2
-                            + b3 * x3
-                        )
+                        a = (partial_a[i] if c else shift_a) + a0 * x0 + a1 * x1 + a2 * x2 + a3 * x3
+                        b = (partial_b[i] if c else shift_b) + b0 * x0 + b1 * x1 + b2 * x2 + b3 * x3
                         if c == last_tile:
                             scores[i] += a * a + b * b
                         else:
@@ -332,7 +310,7 @@ def _e_step(
 
 
 @subroutine
-def _m_step(rows: Floats, labels: Labels, ridge: Floats, diagonal: bool) -> tuple[Floats32, Floats32]:
+def _m_step(rows: Floats, labels: Labels, ridge: Floats) -> tuple[Floats32, Floats32]:
     """The transforms and penalties of one Gaussian for each label in use. Labels may be packed scores."""
     n, d = rows.shape
     groups = 0
@@ -361,7 +339,7 @@ def _m_step(rows: Floats, labels: Labels, ridge: Floats, diagonal: bool) -> tupl
     for j in range(groups):
         if not counts[j]:
             continue
-        whitening = _group_whitening(centered[ends[j] - counts[j] : ends[j]], ridge, diagonal)
+        whitening = _group_whitening(centered[ends[j] - counts[j] : ends[j]], ridge)
         penalties[k] = -2 * np.log(counts[j])
         for r in range(d):
             shift = 0.0
@@ -401,19 +379,11 @@ def _group_means(rows: Floats, labels: Labels, groups: int) -> tuple[Ints, Float
 
 
 @inlined
-def _group_whitening(centered: Floats, ridge: Floats, diagonal: bool) -> Floats:
-    """The whitening matrix of these rows' covariance, or of its diagonal, plus `ridge`."""
+def _group_whitening(centered: Floats, ridge: Floats) -> Floats:
+    """The whitening matrix of these rows' covariance plus `ridge`."""
     n, d = centered.shape
     share = 1 / n
     matrix = zeros((d, d))
-    if diagonal:
-        variances = ridge.copy()
-        for i in range(n):
-            for c in range(d):
-                variances[c] += share * centered[i, c] ** 2
-        for c in range(d):
-            matrix[c, c] = 1 / np.sqrt(variances[c])
-        return matrix
     np.dot(centered.T, centered, matrix)
     for r in range(d):
         for c in range(r + 1):

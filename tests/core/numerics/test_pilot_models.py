@@ -43,19 +43,18 @@ def test_a_step_of_lloyds_moves_each_centre_to_its_mean_and_leaves_an_idle_one()
     assert (labels == cdist(rows, centers).argmin(1)).all()
 
 
-@pytest.mark.parametrize("diagonal", [False, True])
 @pytest.mark.parametrize("d", [1, 2, 5, 9])
-def test_a_score_is_twice_phi_under_the_likeliest_component(d, diagonal):
+def test_a_score_is_twice_phi_under_the_likeliest_component(d):
     rows, labels = clusters(d)
     log_densities, log_peaks = [], []
     for j in range(3):
         members = rows[labels == j]
         covariance = np.atleast_2d(np.cov(members.T, bias=True))
-        normal = multivariate_normal(members.mean(0), covariance.diagonal() if diagonal else covariance)
+        normal = multivariate_normal(members.mean(0), covariance)
         log_densities.append(np.log(len(members)) + normal.logpdf(rows))
         log_peaks.append(np.log(len(members)) + normal.logpdf(members.mean(0)))
 
-    mixture = fit_pilot_mixture(rows, labels, np.full(d, 1e-12), 0, diagonal)
+    mixture = fit_pilot_mixture(rows, labels, np.full(d, 1e-12), 0)
     found, scores = assign_components(to_blocks(rows), mixture)
     assert (found[:ROWS] == np.argmax(log_densities, 0)).all()
     np.testing.assert_allclose(

@@ -46,9 +46,7 @@ def _flat_cells(rows: Floats, weights: Floats, k: int, rng: np.random.Generator)
         return np.zeros(n, np.int64)
     sample = rows[rng.choice(n, max(_PILOT_ROWS, 2 * k * d), p=weights / weights.sum())]
     _, labels = fit_pilot_kmeans(sample, k, 1, rng)
-    pilot = fit_pilot_mixture(
-        sample, labels, _PILOT_RIDGE * (1 + sample.var(0)), _PILOT_STEPS, diagonal=False
-    )
+    pilot = fit_pilot_mixture(sample, labels, _PILOT_RIDGE * (1 + sample.var(0)), _PILOT_STEPS)
     cells, _ = assign_components(to_blocks(rows), pilot)
     return cells[:n].astype(np.int64)
 

@@ -95,6 +95,4 @@ def _fit_mixture(rows: Floats, frame: Frame, job: Reduction, rng: np.random.Gene
     _, labels = fit_pilot_kmeans(subsample[:batch], min(batch // (3 * d), job.tuning.components), 1, rng)
     # Thin components that cross need 4 d steps to settle. The other bound is on the time.
     steps = max(3, min(4 * d, 240 // d))
-    return fit_pilot_mixture(
-        subsample, labels, 1e-6 * subsample[:batch].var(0) + 1e-10, steps, diagonal=False
-    )
+    return fit_pilot_mixture(subsample, labels, 1e-6 * subsample[:batch].var(0) + 1e-10, steps)

@@ -60,22 +60,21 @@ def fit_pool(rows: Floats, frame: Frame, job: Reduction, rng: np.random.Generato
     def fit_centers(k: float, rng: np.random.Generator) -> Floats:
         return _random_kmeans(raw_draws[_random_slice(12 * k, 1536, rng)], k, rng)[0]
 
-    def fit_mixture(diagonal: bool, k: float, rng: np.random.Generator) -> PilotMixture:
+    def fit_mixture(k: float, rng: np.random.Generator) -> PilotMixture:
         # Fits on few more rows than columns for each component are the hardest to foresee.
-        least = k * (8 if diagonal else d + 1)
+        least = k * (d + 1)
         subsample = _random_slice(least, min(24 * least, 3072), rng)
         start = (raw_draws, draws, standardized_draws)[rng.integers(3)][subsample]
         batch = BLOCK * max(3, int(2 * least // BLOCK))
         _, labels = _random_kmeans(start[:batch] if len(start) >= 2 * batch else start, k, rng)
         ridge = variance * 10 ** rng.uniform(-9, -1.5)
-        return fit_pilot_mixture(draws[subsample], labels, ridge, int(rng.choice([0, 1, 2, 4, 24])), diagonal)
+        return fit_pilot_mixture(draws[subsample], labels, ridge, int(rng.choice([0, 1, 2, 4, 24])))
 
     fits = []
     k = min(job.k, MAX_POOL_K)
     for fit, count, work in (
         (fit_centers, tuning.kmeans_queries, 2 * d),
-        (partial(fit_mixture, True), tuning.diagonal_queries, 4 * d),
-        (partial(fit_mixture, False), tuning.full_queries, d * (d + 1) / 2),
+        (fit_mixture, tuning.mixture_queries, d * (d + 1) / 2),
     ):
         shrink = min(1, (tuning.pool_work / max(count * k * work, 1)) ** 0.5)
         fits += [partial(fit, max(k * shrink, 1))] * math.ceil(count * shrink)
