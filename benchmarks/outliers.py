@@ -39,7 +39,9 @@ def main():
         stream = streamed(rows)
         found.append([])
         for request in FITS.values():
-            stream.fit(request | {"k": options.k}, save="fitted")
+            is_diagonal = request["type"] == "gmm" and name == "wide"
+            form = {"covariance_type": "diag"} if is_diagonal else {}
+            stream.fit(request | form | {"k": options.k}, save="fitted")
             found[-1] += measure(stream, rows, "fitted")
         table.row(name, f"{len(rows):,}", *found[-1])
     table.row("mean", "", *np.mean(found, 0))

@@ -21,8 +21,8 @@ from .models.kernel_kmeans import KernelKMeansQuery as KernelKMeansQuery
 from .models.kmeans import KMeansFit as KMeansFit
 from .models.kmeans import KMeansQuery as KMeansQuery
 from .queries import Fitted as Fitted
-from .reads.monitors import Monitor as Monitor
 from .queries.clusters import Cluster as Cluster
+from .reads.monitors import Monitor as Monitor
 from .results import Coreset as Coreset
 from .results import Deleted as Deleted
 from .results import Evaluation as Evaluation

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from corestream.arrays import Floats, Ints, Reals, widened
+from corestream.arrays import Floats, Ints, Reals, sums_by, widened
 from corestream.data.items import Items, joined
 from corestream.data.node import Cover, Node, joined_covers
 from corestream.data.statistics import merged_statistics
@@ -41,11 +41,13 @@ from corestream.numerics.scan import (
     scan_rows,
     subsample_positions,
 )
+from corestream.numerics.seeding import kmeans_plusplus
 from corestream.numerics.threads import together
 
 # This share of a sample goes to the rows that are farthest from the pilot's centres, and as much again to
-# those with the oddest single columns. They are kept for certain.
+# those with the oddest single columns, and to the worst of a rough k-means. They are kept for certain.
 ODD_SHARE = 1 / 32
+_ROUGH_STEPS = 3
 # Sensitivity = share of the weight + share of the pilot's cost + this × share of the row's cell / cells.
 CELL_TERM = 1 / 8
 # Rows beyond _STRAY_FACTOR × the _STRAY_QUANTILE of distances get balls of their own: one for each
@@ -74,7 +76,7 @@ class _Scanned:
     """(n,) how far each chosen anchor may be off its item."""
 
 
-def first_pass_node(kind: Kind, parts: Sequence[Node | Items], size: int, seed: int) -> Node:
+def first_pass_node(kind: Kind, parts: Sequence[Node | Items], size: int, k: int, seed: int) -> Node:
     """One node of at most `size` items, for some nodes and some raw items of positive weight."""
     samples = [part.items if isinstance(part, Node) else part for part in parts]
     values = [items.values for items in samples]
@@ -84,7 +86,7 @@ def first_pass_node(kind: Kind, parts: Sequence[Node | Items], size: int, seed: 
     statistics += [part.statistics for part in parts if isinstance(part, Node)]
     # The values stay in their parts, since only those that are kept need a copy.
     items = joined([replace(each, values=each.values[:, :0]) for each in samples])
-    tasks = [partial(_sample, items, values, pilot, [each.scan for each in scans], size, seed)]
+    tasks = [partial(_sample, items, values, pilot, [each.scan for each in scans], size, k, seed)]
     tasks += [partial(_cover, kind, part, pilot, scan, size) for part, scan in zip(parts, scans, strict=True)]
     sample, *covers = together(tasks)
     inclusion = np.concatenate([p.inclusion if isinstance(p, Node) else np.ones(len(p)) for p in parts])
@@ -120,7 +122,7 @@ def _scan(geometry: Geometry, values: Sequence[Reals], seed: int) -> tuple[Pilot
 
 
 def _sample(
-    items: Items, values: Sequence[Reals], pilot: Pilot, scans: Sequence[Scan], size: int, seed: int
+    items: Items, values: Sequence[Reals], pilot: Pilot, scans: Sequence[Scan], size: int, k: int, seed: int
 ) -> Sample:
     """A sample with the items' total weight. It is stratified by part, then cell, then distance."""
     scan = joined_scans(scans)
@@ -144,22 +146,47 @@ def _sample(
     by_distance = np.argsort(scan.squared.astype(np.float32))
     order = by_distance[sort_by_label(strata[by_distance], strata.max() + 1)[0]]
     protection = protection_for(take_tags(items.tags, rows), share, size)
-    sample = protection.sample_along(order, _sensitivities(pilot, scan, share, size), share, size, rng)
+    sensitivity = _sensitivities(pilot, scan, share, size, k, rng)
+    sample = protection.sample_along(order, sensitivity, share, size, rng)
     factors = normalized_weights(_raked(sample, pilot, scan, share)) / share[sample.rows]
     kept = np.maximum(weights[sample.rows] * factors, math.ulp(0))
     return Sample(rows[sample.rows], kept, sample.probabilities)
 
 
-def _sensitivities(pilot: Pilot, scan: Scan, share: Floats, size: int) -> Floats:
+def _sensitivities(
+    pilot: Pilot, scan: Scan, share: Floats, size: int, k: int, rng: np.random.Generator
+) -> Floats:
     """The odd rows are left out of the pilot's cost, which one of them could otherwise take up alone."""
     usual = len(share) - int(ODD_SHARE * size)
-    scores = (remoteness(pilot, scan), scan.fourth_powers)
+    scores = [remoteness(pilot, scan), scan.fourth_powers]
+    if k < len(pilot.centers):
+        scores.append(_rough_costs(pilot, scan, share, k, rng))
     odd = np.concatenate([np.argpartition(score, usual - 1)[usual:] for score in scores])
     costs = share * scan.squared
     costs[odd] = 0
     sensitivity = share + shares(costs) + CELL_TERM * shares(shares_within(scan.labels, share))
     sensitivity[odd] = sensitivity.sum()
     return sensitivity
+
+
+def _rough_costs(pilot: Pilot, scan: Scan, share: Floats, k: int, rng: np.random.Generator) -> Floats:
+    """Each row's squared distance from the nearest of k means of the pilot's centres.
+
+    A fit with fewer centres than the pilot leaves some cells unserved, and its worst rows are among theirs.
+    The scan's products give these distances without another pass over the columns.
+    """
+    centers = widened(pilot.centers)
+    weights = sums_by(scan.labels, share, len(centers))
+    seeds = centers[kmeans_plusplus(centers, weights, k, rng)]
+    for _ in range(_ROUGH_STEPS):
+        groups = ((seeds**2).sum(1) - 2 * centers @ seeds.T).argmin(1)
+        parts = (groups == np.unique(groups[weights > 0])[:, None]) * weights
+        parts /= parts.sum(1, keepdims=True)
+        seeds = parts @ centers
+    own = np.take_along_axis(scan.products, scan.labels[:, None], 1)[:, 0]
+    lengths = scan.squared + 2 * own - (centers**2).sum(1).take(scan.labels)
+    products = parts.astype(np.float32) @ scan.products.T
+    return np.asarray(lengths + ((seeds**2).sum(1)[:, None] - 2 * products).min(0))
 
 
 def _raked(sample: Sample, pilot: Pilot, scan: Scan, share: Floats) -> Sample:

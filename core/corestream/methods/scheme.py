@@ -115,7 +115,9 @@ class Scheme:
     def combined(self, parts: Sequence[Node | Items], size: int) -> Node:
         """One node for some nodes and some raw items of positive weight."""
         if takes_first_pass(self.settings):
-            return self._slimmed(first_pass_node(self.kind, parts, size, self.settings.seed), size)
+            return self._slimmed(
+                first_pass_node(self.kind, parts, size, self.settings.k, self.settings.seed), size
+            )
         nodes = [part for part in parts if isinstance(part, Node)]
         raw = [part for part in parts if isinstance(part, Items)]
         if not nodes:
