@@ -30,6 +30,11 @@ def warm_up() -> None:
     wide = rows.reshape(-1, 135)  # Wide points have a pass of their own.
     scheme = scheme_for(parse_settings({"dim": wide.shape[1]}))
     scheme.leaf(scheme.batch(wide).items, 100)
+    few = Stream(dim=wide.shape[1])  # So have their distances and densities.
+    few.add(wide[:40])
+    few.fit({"type": "kmeans", "k": 2, "n_init": 1})
+    for covariance_type in ("full", "diag"):
+        few.fit({"type": "gmm", "k": 1, "covariance_type": covariance_type, "max_iter": 1})
 
 
 def _exercise(items: Floats, **settings: Any) -> None:

@@ -94,7 +94,7 @@ CASES = [
         "nesting", "/evaluate", lambda: b'{"a":' + b"[" * 300 + b"]" * 300 + b"}", 422, "nest|recursion limit"
     ),
     case("lists", "/evaluate", lambda: {"centers": many("[]", 500_001)}, 413, "500000"),
-    case("values", "/evaluate", lambda: {"centers": many("1", 13_000_002)}, 413, "13000000"),
+    case("values", "/evaluate", lambda: {"centers": many("1", 17_000_002)}, 413, "17000000"),
     case("key", "/batches", lambda: {"points": [[1]]}, 422, "256", **{"Idempotency-Key": "k" * 257}),
     case("items", "/batches", lambda: npy(np.zeros((10_000_001, 1), np.int8)), 413, "10000000", NPY),
     case(

@@ -160,3 +160,13 @@ def test_embeddings_of_1536_columns_go_through_every_route(new_stream):
     export = stream.http.get(f"{stream.path}/export").content
     copy.http.post(f"{copy.path}/merge", content=export, headers={"Content-Type": "application/octet-stream"})
     assert copy.ask("/evaluate", fitted["model"])["cost"] == pytest.approx(fitted["cost"])
+
+
+def test_a_model_may_be_half_as_large_again_as_a_batch(own, stream):
+    query = json.dumps({"type": "kmeans", "centers": [[0] * stream.get()["settings"]["dim"]]})
+    path = "/v1/streams/written/evaluate"
+    headers = {"Content-Type": "application/json"}
+    assert own.http.post(path, content=query + " " * 1_400_000, headers=headers).is_success
+    refused = own.http.post(path, content=query + " " * 1_600_000, headers=headers)
+    assert refused.status_code == 413
+    assert "limit of 1.5 MB" in refused.text

@@ -77,7 +77,7 @@ class Claim:
     def check_body(self, size: int, when: str = "") -> None:
         if size > self.largest_body:
             raise TooLarge(
-                f"the body is larger than the limit of {self.largest_body // MEGABYTE} MB{when}",
+                f"the body is larger than the limit of {self.largest_body / MEGABYTE:g} MB{when}",
                 remedy="split it, or raise --max-body-mb",
             )
 
