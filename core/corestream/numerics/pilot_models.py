@@ -222,7 +222,7 @@ def _pack(score: np.float32, label: int) -> np.int32:
 
 
 @vector_kernel
-def _lloyd(blocks: Floats32, rows: Floats, centers: Floats, steps: int) -> Labels:
+def _lloyd(blocks: Floats32, rows: Floats, centers: Floats, steps: int | np.int64) -> Labels:
     """Moves `centers` by `steps` of Lloyd's algorithm, and returns each row's packed squared distance."""
     packed = empty(len(blocks) * BLOCK, np.int32)
     for step in range(steps + 1):
@@ -334,12 +334,18 @@ def _m_step(rows: Floats, labels: Labels, ridge: Floats) -> tuple[Floats32, Floa
 
     transforms = zeros((groups, d + 1, d + 4), np.float32)
     penalties = empty(groups)
+    covariance = empty((d, d))
     least = np.inf
     k = 0
     for j in range(groups):
         if not counts[j]:
             continue
-        whitening = _group_whitening(centered[ends[j] - counts[j] : ends[j]], ridge)
+        members = centered[ends[j] - counts[j] : ends[j]]
+        np.dot(members.T, members, covariance)
+        for r in range(d):
+            for c in range(r + 1):
+                covariance[r, c] *= 1 / counts[j]
+        whitening = _whitening_matrix(covariance, ridge)
         penalties[k] = -2 * np.log(counts[j])
         for r in range(d):
             shift = 0.0
@@ -376,19 +382,6 @@ def _group_means(rows: Floats, labels: Labels, groups: int) -> tuple[Ints, Float
         for c in range(d):
             means[j, c] /= max(counts[j], 1)
     return counts, means
-
-
-@inlined
-def _group_whitening(centered: Floats, ridge: Floats) -> Floats:
-    """The whitening matrix of these rows' covariance plus `ridge`."""
-    n, d = centered.shape
-    share = 1 / n
-    matrix = zeros((d, d))
-    np.dot(centered.T, centered, matrix)
-    for r in range(d):
-        for c in range(r + 1):
-            matrix[r, c] *= share
-    return _whitening_matrix(matrix, ridge)
 
 
 @subroutine

@@ -1,7 +1,6 @@
 """How `cells` embeds points.
 
-They are partitioned twice: into the round cells of a pilot k-means, and among a pilot mixture's components.
-Round cells cut across thin components, and thin components run through many cells, so each needs the other.
+The cells are those of a pilot k-means. They cut across thin components, which a pilot mixture follows.
 """
 
 from functools import partial

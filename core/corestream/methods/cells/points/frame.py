@@ -64,10 +64,6 @@ class Frame:
     """(d,) coordinates × this are in raw units again, up to one common factor."""
     projection: Projection | None
 
-    @property
-    def nbytes(self) -> int:
-        return 0 if self.projection is None else self.projection.axes.nbytes
-
     def project(self, values: Floats) -> Floats:
         return values if self.projection is None else self.projection.apply(values)
 

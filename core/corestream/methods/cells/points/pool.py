@@ -38,7 +38,8 @@ class PointPool:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.queries) + self.frame.nbytes
+        axes = [self.frame.projection.axes] if self.frame.projection else []
+        return sum(array.nbytes for array in (*self.queries, *axes))
 
     def costs(self, values: Floats) -> Floats32:
         blocks = to_blocks(self.frame.project(values), self.frame.origin, self.frame.scale)
