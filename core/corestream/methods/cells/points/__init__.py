@@ -38,7 +38,7 @@ def embed(job: Reduction) -> Embedding:
     blocks = to_blocks(rows, frame.origin, frame.scale)
 
     def find_cells(rng: np.random.Generator) -> tuple[Labels, Floats]:
-        count = _cell_count(job.size, d, tuning)
+        count = _cell_count(job, d)
         subsample = frame.coordinates(rows.take(rng.integers(n, size=max(SUBSAMPLE, 16 * count)), 0))
         cells, _ = assign_centers(blocks, fit_pilot_kmeans(subsample, count, 1, rng)[0])
         return cells[:n], tuning.pairs * rare_pair_shares(rows, job.weights, rng)
@@ -78,12 +78,14 @@ def _rarity_shares(costs: Floats32, weights: Floats) -> Floats:
     return shares(weights / sums_by(levels, weights).cumsum().take(levels))
 
 
-def _cell_count(size: int, d: int, tuning: Tuning) -> int:
+def _cell_count(job: Reduction, d: int) -> int:
     """A sample that is too small to rake on the coordinates of eight cells gains more from finer strata."""
-    raked = size // (tuning.cell_rows * (d + 3))
+    raked = job.size // (job.tuning.cell_rows * (d + 3))
     # With under d² / 5 rows, a cell's covariance fits its heavy rows too well, which biases every merge.
-    count = min(raked, 5 * size // d**2) if raked >= 8 else d // 3
-    return min(max(count, 8), tuning.max_cells)
+    count = min(raked, 5 * job.size // d**2) if raked >= 8 else d // 3
+    if not job.served:  # Raking's bias over its noise grows as features / √size, and adds up over a tree.
+        count = min(count, max(int(6 * job.size**0.5) // (d + 3), 32))
+    return min(max(count, 8), job.tuning.max_cells)
 
 
 def _fit_mixture(rows: Floats, frame: Frame, job: Reduction, rng: np.random.Generator) -> PilotMixture:
