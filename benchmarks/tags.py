@@ -93,6 +93,8 @@ def accuracy(options):
         "stream",
         "bytes",
         "error of evaluate",
+        "its half-width",
+        "its intervals that hold",
         "error of the coreset",
         "shops in the coreset",
         "weight of the 180 smallest, over theirs",
@@ -100,12 +102,14 @@ def accuracy(options):
     exact = np.array([costs.sum() for _, costs in truths])
     for name, stream in (("without tags", plain), ("with tags", tagged)):
         coreset = stream.coreset()
-        evaluated = [stream.evaluate({"type": "kmeans", "centers": centers}).cost for centers in queries]
+        replies = [stream.evaluate({"type": "kmeans", "centers": centers}) for centers in queries]
+        lower, evaluated, upper = np.array([[each.lower, each.cost, each.upper] for each in replies]).T
+        interval = np.median((upper - lower) / 2 / exact), np.mean((lower <= exact) & (exact <= upper))
         served = [coreset.weights @ nearest(coreset.points, centers)[1] for centers in queries]
-        errors = (np.sqrt(np.mean((each / exact - 1) ** 2)) for each in (evaluated, served))
+        errors = [np.sqrt(np.mean((each / exact - 1) ** 2)) for each in (evaluated, served)]
         shops = labels["shop"][coreset.indices]
         small = coreset.weights[shops >= 20].sum() / (labels["shop"] >= 20).sum()
-        report.row(name, len(stream.export()), *errors, len(set(shops)), small)
+        report.row(name, len(stream.export()), errors[0], *interval, errors[1], len(set(shops)), small)
 
 
 def speed(options):

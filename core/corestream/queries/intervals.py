@@ -26,6 +26,9 @@ from corestream.trees.retained import Retained
 
 # The relative error that is allowed for in a sum, as a node's weights are rounded to float32.
 ROUNDING = 1e-7
+# Raking leaves the rows of small groups alone, and its bias is larger among the uneven weights of the rest.
+# So a node with counted tags keeps this share of the error that it had before raking.
+UNRAKED_WITH_TAGS = 0.3
 
 ItemCosts = Callable[[Items], Floats]
 
@@ -74,6 +77,7 @@ def margins(
             _length(residuals),
             math.sqrt(TOLERANCE) * _length(terms),  # Raking stops this far short of its targets.
             _removal_error(node) * _length(weights * offsets),
+            UNRAKED_WITH_TAGS * _length(terms) if node.tallies else 0,
         )
         # The jackknife's estimate of raking's bias: what the items gained by helping to fit themselves.
         shortfall += float(design.regression.leverages @ residuals)
