@@ -86,8 +86,8 @@ class Tag:
         codes = self.codes[rows]
         if len(self.values) <= max(len(codes), MAX_COUNTED_VALUES):
             return Tag(codes, self.values)
-        used, codes = np.unique(codes, return_inverse=True)
-        return Tag(codes.astype(np.int32), self.values[used])
+        used, positions = np.unique(codes, return_inverse=True)
+        return Tag(positions.astype(np.int32), self.values[used])
 
     def compacted(self) -> "Tag":
         """The same tag with only the values that its items have, each once and in order of arrival."""
