@@ -43,6 +43,9 @@ BUFFERS_PER_ROOT = 5
 # A node with a share w of the stream keeps root × max(w, OVERSAMPLING × √w) items. The second term favours
 # light nodes, whose few rows are stratified and raked coarsely. Wide rows gain too little to repay it.
 OVERSAMPLING = 0.65
+# A wide leaf keeps only this part of root × w. Older nodes keep more than that as the stream grows past them,
+# which makes up for it, and the leaf can stay as it is until the stream has grown about fourfold.
+WIDE_LEAF_FILL = 2 / 3
 # Items are wide past NARROW_COLUMNS. So are points past FEW_COLUMNS, once columns × k passes NARROW_MODEL:
 # raking each cell's moments then takes many times as long as keeping the rows that k asks for.
 NARROW_COLUMNS = 128
@@ -114,6 +117,18 @@ class WeightedBudget:
     lightest: int
     largest: int
     """The least and the greatest size of one node."""
+    leaf_fill: float = 1
+    """The least part of the size for its share that a leaf keeps."""
+
+    @property
+    def is_rolling(self) -> bool:
+        """Whether a tree at its capacity shrinks only its oldest parts, as new ones have none to spare."""
+        return self.leaf_fill < 1
+
+    @property
+    def first_reduced(self) -> int:
+        """Leaves stay as they were sent until the tree has this many items."""
+        return self.root if self.is_rolling else self.capacity
 
     @property
     def root_nodes(self) -> int:
@@ -231,6 +246,7 @@ def _weighted_budget(size: int, item_numbers: int, root: int, wide: bool) -> Wei
         oversampling=0 if wide else OVERSAMPLING,
         lightest=max(min(LIGHTEST_NODE // (2 if wide else 1), leaf // 3), 1),
         largest=largest,
+        leaf_fill=WIDE_LEAF_FILL if wide else 1,
     )
 
 

@@ -2,9 +2,12 @@
 
 The carry is that of tree.py, but it is lazy. The union of two nodes is a coreset too, so a union that is not
 much too large stays as its parts: entries with one epoch and level. When the tree outgrows its capacity, its
-nodes, which have all grown light since they were made, are shrunk together into a new root.
+nodes, which have all grown light since they were made, are shrunk together into a new root. Wide rows
+are costly to rewrite, so of those only the oldest nodes are, which have the most to lose.
 """
 
+import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise, starmap
@@ -38,8 +41,11 @@ _WORKING_COPIES = 4
 def leaf_size(budget: WeightedBudget, tree: Tree, leaf: Leaf) -> int | None:
     """The size of the leaf's node, or None if it stays raw. The tree's totals include the leaf."""
     count = len(leaf.items)
-    size = budget.size_for(share_in(tree, float(leaf.items.weights.sum()), count))
-    return size if tree.count >= budget.capacity and count >= _WORTH_REDUCING * size else None
+    share = share_in(tree, float(leaf.items.weights.sum()), count)
+    # A batch with the share s leaves the rest (1 - s)² of the variance, and adds s / fill of it.
+    fill = max(budget.leaf_fill, 1 / (2 - min(leaf.of_batch * share, 1)))
+    size = budget.size_for(fill * share)
+    return size if tree.count >= budget.first_reduced and count >= _WORTH_REDUCING * size else None
 
 
 def push_within_budget(
@@ -55,10 +61,13 @@ def push_within_budget(
         node = leaf.node(scheme, size)
         entry = write_buffer.put_node(tree.origin, node and node.shifted(offset), epoch_of(tree.leaves), 0)
         tree = _carry(scheme, budget, write_buffer, tree, entry)
-    # The lightest nodes are not counted, or a very long stream would keep resampling its root.
-    held = sum(entry.items for entry in tree.roots if entry.items > budget.lightest)
-    held += sum(segment.items for segment in tree.segments)
+    held = sum(_counted_items(budget, part) for part in (*tree.roots, *tree.segments))
     return tree if held < budget.capacity else _shrink_to_root(scheme, budget, write_buffer, tree)
+
+
+def _counted_items(budget: WeightedBudget, part: Entry | Segment) -> int:
+    """The lightest nodes are not counted, or a very long stream would keep resampling its root."""
+    return 0 if isinstance(part, Entry) and part.items <= budget.lightest else part.items
 
 
 def _carry(scheme: Scheme, budget: WeightedBudget, write_buffer: WriteBuffer, tree: Tree, new: Entry) -> Tree:
@@ -77,13 +86,31 @@ def _carry(scheme: Scheme, budget: WeightedBudget, write_buffer: WriteBuffer, tr
 
 def _shrink_to_root(scheme: Scheme, budget: WeightedBudget, write_buffer: WriteBuffer, tree: Tree) -> Tree:
     parts = sorted(tree.readable, key=lambda part: part.last)
-    runs = [(parts[run], size) for run, size in plan_root(budget, [_share_of(tree, part) for part in parts])]
+    shares = [_share_of(tree, part) for part in parts]
+    count = _oldest_to_shrink(budget, parts, shares) if budget.is_rolling else len(parts)
+    own_budget = dataclasses.replace(
+        budget, root=math.ceil(budget.root * (sum(shares[:count]) / sum(shares)))
+    )
+    runs = [(parts[run], size) for run, size in plan_root(own_budget, shares[:count])]
     # Half of a first pass is on one core, so two at a time keep two cores busy.
     step = 2 if takes_first_pass(scheme.settings) else 1
     entries = []
     for start in range(0, len(runs), step):
         entries += _reduce(scheme, write_buffer, tree, runs[start : start + step], 0, 0)
-    return replace(tree, entries=tuple(entries), segments=())
+    kept = {part.key for part in parts[count:]}
+    entries += [entry for entry in tree.entries if entry.key in kept]
+    return replace(tree, entries=tuple(entries), segments=tuple(s for s in tree.segments if s.key in kept))
+
+
+def _oldest_to_shrink(
+    budget: WeightedBudget, parts: Sequence[Entry | Segment], shares: Sequence[float]
+) -> int:
+    """The fewest parts, from the oldest, that must shrink to their shares to leave the tree a root's size."""
+    sizes = budget.root * np.cumsum(shares) / sum(shares)
+    held = np.cumsum([_counted_items(budget, part) for part in parts])
+    is_enough = sizes + held[-1] - held <= budget.root
+    is_enough[-1] = True
+    return int(is_enough.argmax()) + 1
 
 
 def plan_root(budget: WeightedBudget, shares: Sequence[float]) -> Iterator[tuple[slice, int]]:

@@ -23,6 +23,8 @@ class Leaf:
     """A leaf's items. It remembers their reduction, so that a commit that is retried does not repeat it."""
 
     items: Items
+    of_batch: int = 1
+    """The number of leaves that its batch was cut into."""
     _nodes: dict[int, Node] = field(default_factory=dict)
 
     def node(self, scheme: Scheme, size: int) -> Node | None:
@@ -41,7 +43,7 @@ def split_into_leaves(scheme: Scheme, items: Items) -> list[Leaf]:
     """As many even parts as there are full leaves in the items, and at least one."""
     parts = max(len(items) // scheme.schedule.bulk_leaf, 1)
     cuts = [len(items) * part // parts for part in range(parts + 1)]
-    return [Leaf(items.take(slice(start, end))) for start, end in pairwise(cuts)]
+    return [Leaf(items.take(slice(start, end)), parts) for start, end in pairwise(cuts)]
 
 
 def push_leaf(scheme: Scheme, write_buffer: WriteBuffer, tree: Tree, leaf: Leaf, offset: int = 0) -> Tree:

@@ -113,3 +113,20 @@ def test_the_tree_depends_on_the_batches_alone(seed):
         grouped.add(*batches[start : start + 7])
     assert singly.entries
     assert singly.state() == grouped.state() == stale.state()
+
+
+@pytest.mark.parametrize("batch", [2400, 20_000, 120_000])
+def test_a_wide_stream_has_about_the_effective_size_of_its_root_and_seldom_rewrites_a_row(batch):
+    stream = Stream(dim=130, size=50, k=40)
+    budget = schedule_for(stream.settings, 130)
+    points = np.random.default_rng(0).random((120_000, 130), np.float32)
+    written = {}
+    for start in range(0, len(points), batch):
+        count = stream.add(points[start : start + batch]).count
+        (tree,) = stream.snapshot().trees
+        written |= {part.key: part.items for part in tree.readable}
+        assert sum(part.weight for part in tree.readable) == pytest.approx(count, rel=1e-12)
+        assert effective_size(stream) >= 0.8 * min(budget.root, count)
+        assert sum(part.items for part in tree.readable if part.items > budget.lightest) < budget.capacity
+    # Rewriting the whole tree at each capacity would take 3 roots for each factor e of growth.
+    assert sum(written.values()) < budget.root * (1 + 2 * np.log(len(points) / budget.root))
