@@ -34,8 +34,9 @@ _OPTIONS = {
     "appendfsync": "always",
     # Files of plain commands are read by every Redis and Valkey. Their snapshot formats differ.
     "aof-use-rdb-preamble": "no",
-    # Buffered items soon leave again. At the default of 64 MB, rewrites take a third of Redis's time.
-    "auto-aof-rewrite-min-size": "256mb",
+    # Most of what a commit writes soon leaves again, and a rewrite slows the commits beside it severalfold.
+    # So Redis starts one only in a long burst of writes. compaction.py makes the routine ones.
+    "auto-aof-rewrite-min-size": "1gb",
     "save": "",
     "maxmemory-policy": "noeviction",
     "loglevel": "warning",
