@@ -38,8 +38,8 @@ class PointPool:
 
     @property
     def nbytes(self) -> int:
-        axes = [self.frame.projection.axes] if self.frame.projection else []
-        return sum(array.nbytes for array in (*self.queries, *axes))
+        axes = self.frame.projection.axes.nbytes if self.frame.projection else 0
+        return axes + sum(np.asarray(array).nbytes for array in self.queries)
 
     def costs(self, values: Floats) -> Floats32:
         blocks = to_blocks(self.frame.project(values), self.frame.origin, self.frame.scale)
