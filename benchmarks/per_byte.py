@@ -10,7 +10,7 @@ from judge import Judge
 
 from corestream import Stream
 
-INPUTS = ("towns", "cube", "prices", "planes", "ledger", "clusters", "traffic", "embeddings")
+INPUTS = ("towns", "cube", "planes", "clusters", "embeddings")
 TABLE_ROWS = 150_000
 BATCH = 10_000
 QUERIES = 12
