@@ -69,7 +69,7 @@ def measure_step(rows: Rows, pilot: Pilot, has_gaps: bool, has_groups: bool) -> 
         whole["missing"] = _shares(1 - moments.weight)
         complete = np.where(np.isnan(clipped), np.nan_to_num(moments.mean), clipped)
     if pilot.axes is None:
-        whole["correlation"] = _correlations(complete, weights, moments, pilot.correlations)
+        whole["correlation"] = _correlations(complete, weights, moments)
 
     # The pilot suits its own rows better than any others, so they are left out of what rests on it.
     positions = np.searchsorted(pilot.fitted, rows.indices).clip(max=len(pilot.fitted) - 1)
@@ -85,7 +85,7 @@ def measure_step(rows: Rows, pilot: Pilot, has_gaps: bool, has_groups: bool) -> 
         clipped = complete @ pilot.axes
         along = _moments(clipped, fresh)
         on_axes = _level_and_spread(along, np.array([effective]))
-        on_axes["correlation"] = _correlations(clipped, fresh, along, pilot.correlations)
+        on_axes["correlation"] = _correlations(clipped, fresh, along)
         whole |= {f"shape: {sort}": measure for sort, measure in on_axes.items()}
 
     group_weights = group_rows = np.empty(0)
@@ -106,21 +106,28 @@ def _level_and_spread(moments: Moments, rows: Floats) -> dict[str, Measure]:
     """`rows` (groups,) counts those with missing values too, so a column with gaps varies more per row."""
     per_known = rows[:, None] / moments.rows
     variance = np.where(moments.rows > 1.5, moments.variance * moments.rows / (moments.rows - 1), np.nan)
+    # n × Var(s²) = μ₄ - σ⁴ (n - 3) / (n - 1). Without the last factor, two rows would seem to give s² exactly.
+    of_variance = np.abs(moments.fourth - moments.variance**2 * (moments.rows - 3) / (moments.rows - 1))
     return {
         "level": Measure(moments.mean, variance * per_known),
-        "spread": Measure(variance, np.abs(moments.fourth - moments.variance**2) * per_known),
+        "spread": Measure(variance, np.where(np.isnan(variance), np.nan, of_variance) * per_known),
     }
 
 
-def _correlations(rows: Floats, weights: Floats, moments: Moments, usual: Floats) -> Measure:
-    """For each pair i < j. The variance is that of an elliptical law: (1 - r²)² × kurtosis / 3."""
+def _correlations(rows: Floats, weights: Floats, moments: Moments) -> Measure:
+    """For each pair i < j. The variance is that of a row's influence: xy - r (x² + y²) / 2, standardised."""
     centered = rows - np.nan_to_num(moments.mean)
-    covariance = centered.T * weights @ centered
-    deviations = np.sqrt(np.where(moments.variance[0] > 1e-20, covariance.diagonal(), np.nan))
-    roots = np.sqrt(moments.fourth[0] / moments.weight[0]) / moments.variance[0]
-    pairs = np.triu(np.ones(covariance.shape, bool), 1)
-    variances = (1 - usual**2) ** 2 * np.outer(roots, roots) / 3
-    return Measure((covariance / np.outer(deviations, deviations))[None, pairs], variances[None, pairs])
+    scaled = centered / np.sqrt(np.where(moments.variance[0] > 1e-20, weights @ centered**2, np.nan))
+    squares = scaled * scaled
+    weighted = scaled.T * weights
+    r = weighted @ scaled
+    both_squared = squares.T * weights @ squares
+    one_cubed = weighted * squares.T @ scaled
+    fourth = both_squared.diagonal()
+    variances = both_squared - r * (one_cubed + one_cubed.T)
+    variances += r**2 / 4 * (fourth + fourth[:, None] + 2 * both_squared)
+    pairs = np.triu(np.ones(r.shape, bool), 1)
+    return Measure(r[None, pairs], np.abs(variances)[None, pairs])
 
 
 def _moments(rows: Floats, weights: Floats, groups: Ints | None = None) -> Moments:

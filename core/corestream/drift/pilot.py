@@ -35,8 +35,6 @@ class Pilot:
     """(d,) each column's standard deviation, without its farthest values."""
     axes: Floats | None
     """(d, _AXES) for wide rows: the principal axes, scaled to give coordinates of variance 1."""
-    correlations: Floats
-    """Of the columns, or of the coordinates on `axes`."""
     whitening: Floats | None
     """(d, d) for narrow rows: the space in which regions are round."""
     regions: Floats
@@ -82,12 +80,9 @@ def fit_pilot(sample: Rows, reference_rows: float, rng: np.random.Generator) -> 
     covariance = np.atleast_2d(np.cov(fitted, rowvar=False)) if rows.shape[1] <= MOST_PAIRED_COLUMNS else None
     axes = None if covariance is not None else _principal_axes(fitted - fitted.mean(0), rng)
     whitening = None
-    correlations = np.eye(_AXES)
     if covariance is not None:
         variances, turns = np.linalg.eigh(covariance)
         whitening = turns / np.sqrt(variances.clip(0) + _RIDGE)
-        deviations = np.sqrt(covariance.diagonal()) + 1e-100
-        correlations = covariance / np.outer(deviations, deviations)
 
     k = min(_REGIONS, max(count // _ROWS_PER_REGION, 1))
     labels = fit_pilot_kmeans(fitted if whitening is None else fitted @ whitening, k, _LLOYD_STEPS, rng)[1]
@@ -95,9 +90,7 @@ def fit_pilot(sample: Rows, reference_rows: float, rng: np.random.Generator) -> 
     squared = _nearest(rows[count:], regions, whitening)[1]
     # The margin keeps rounding from making outliers of equal rows.
     thresholds = np.quantile(squared, 1 - np.array(_OUTLIER_SHARES)) * 1.001 + 1e-6
-    return Pilot(
-        center, unit, axes, correlations, whitening, regions, thresholds, np.sort(sample.indices[:count])
-    )
+    return Pilot(center, unit, axes, whitening, regions, thresholds, np.sort(sample.indices[:count]))
 
 
 def _draw(rows: Rows, most: int, rng: np.random.Generator) -> Rows:

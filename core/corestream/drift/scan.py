@@ -28,6 +28,9 @@ _FALSE_ALARMS = 0.02
 _DEGREES_OF_FREEDOM = 10
 # The margin is also at least this many times the reference's worst stretch.
 _WORST_FACTOR = 1.5
+# A group's variance is at least what this many more rows, with the variance of all groups, would give it.
+# A few rows can agree by chance, above all in a column with few values.
+_PRIOR_ROWS = 4
 # Measures are about 1 in size. Less than this is rounding.
 _LEAST_MARGIN = 1e-6
 # The onset is placed by at most this many of the measures that changed.
@@ -72,14 +75,13 @@ def scan_measures(measure: Measure, rows: Floats, timeline: Timeline, against_me
     if against_median:
         errors -= _median_toward_zero(errors, weights > 0)
 
-    row_variances = _filled(measure.row_variances, weights, split)
-    usual = _reference_mean(row_variances, weights, split)
-    row_variances[:, split:] = np.maximum(row_variances[:, split:], usual)
+    row_variances = _row_variances(measure, errors, rows, weights, split)
     # Of weight × value. The weights are at most 1.
     noise = row_variances * (weights**2 / np.minimum(rows, timeline.most_rows).clip(1))[:, :, None]
 
     scores = _scores(errors * weights[:, :, None], noise, weights[:, :, None], split)
-    scores[(weights[:, :split] > 0).sum(1) < FEWEST_STEPS] = 0
+    is_measured = np.isfinite(measure.values[:, :split]) & (weights[:, :split, None] > 0)
+    scores[is_measured.sum(1) < FEWEST_STEPS] = 0
     deviations = np.sqrt(_reference_mean(errors**2, weights, split)[:, 0]) + _LEAST_MARGIN
     return Scan(scores, errors[:, split:], weights[:, split:], deviations)
 
@@ -105,6 +107,24 @@ def changed_stretch(scans: list[Scan]) -> slice:
     start, stop = np.unravel_index(evidence.argmax(), evidence.shape)
     # A change has ended only if the steps after it clearly say so.
     return slice(int(start), steps if evidence[start, steps] > 0.9 * evidence[start, stop] else int(stop))
+
+
+def _row_variances(measure: Measure, errors: Floats, rows: Floats, weights: Floats, split: int) -> Floats:
+    """(groups, steps, measures) those that were measured, raised where too few rows show them."""
+    variances = _filled(measure.row_variances, weights, split)
+    if len(rows) > 1:
+        seen = (weights * rows)[:, :split]
+        pooled = np.tensordot(seen, errors[:, :split] ** 2) / max(weights[:, :split].sum(), _EMPTY)
+        variances = np.maximum(variances, _PRIOR_ROWS / (_PRIOR_ROWS + seen.sum(1))[:, None, None] * pooled)
+    current = variances[:, split:]
+    np.maximum(current, _reference_mean(variances, weights, split), out=current)
+    is_known = np.isfinite(measure.values)
+    if (is_lone := (is_known & np.isnan(measure.row_variances))[:, split:]).any():
+        # One row has no variance. Its jump from the value before tells a wild reading from a lasting change.
+        latest = np.maximum.accumulate(is_known * np.arange(errors.shape[1])[:, None], 1)
+        jumps = errors[:, split:] - np.take_along_axis(errors, latest[:, split - 1 : -1], 1)
+        np.maximum(current, jumps**2, out=current, where=is_lone)
+    return variances
 
 
 def _step_weights(rows: Floats, timeline: Timeline, side: slice) -> Floats:

@@ -266,3 +266,31 @@ def test_too_many_groups_are_refused():
 def test_a_request_keeps_its_times_as_json():
     request = DriftRequest(current={"since": timedelta(hours=-1), "where": {"pump": ("a", 7)}})
     assert DriftRequest.model_validate_json(request.model_dump_json()) == request
+
+
+@pytest.mark.parametrize("column", ["normal", "skewed", "flag"])
+def test_groups_with_a_row_now_and_then_raise_no_alarm(column):
+    for seed in range(3):
+        feed = Feed(seed, per_hour=60, d=2)
+        count = len(feed.rows)
+        feed.pumps = np.minimum(feed.rng.zipf(1.6, count), 300)
+        drawn = feed.rng.normal(size=count)
+        feed.rows[:, 1] = {"normal": drawn, "skewed": np.exp(drawn), "flag": drawn > 1.3}[column]
+        assert not feed.report().drifted
+
+
+@pytest.mark.parametrize(("readings", "expected"), [(1, set()), (4, {7})])
+def test_with_one_reading_a_bucket_a_lasting_fault_is_drift_and_a_wild_reading_is_not(readings, expected):
+    feed = Feed(per_hour=50, d=2)
+    feed.pumps = np.resize(np.arange(50), len(feed.rows))
+    feed.rows = feed.pumps[:, None] + feed.rng.normal(0, 0.1, feed.rows.shape)
+    feed.rows[(feed.pumps == 7) & (feed.hours >= HOURS - readings), 0] += 5
+    report = feed.report()
+    assert (report.drifted, blamed(report)) == (bool(expected), expected)
+
+
+def test_one_reading_off_the_line_of_two_close_columns_raises_no_alarm():
+    feed = Feed(d=2)
+    feed.rows[:, 1] = feed.rows[:, 0] + feed.rng.normal(0, 0.02, len(feed.rows))
+    feed.rows[-1000] = [0, 3]
+    assert not feed.report().drifted
