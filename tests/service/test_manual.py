@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_examples_of_the_docs_page_work_in_its_order(service):
-    document, calls, last = service.http.get("/openapi.json").json(), [], []
+    document, calls = service.http.get("/openapi.json").json(), []
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             url = path
@@ -29,10 +29,11 @@ def test_the_examples_of_the_docs_page_work_in_its_order(service):
                     url += f"?limit={parameter['examples']['one']['value']}"
             content = operation.get("requestBody", {}).get("content", {}).get("application/json")
             bodies = [example["value"] for example in content["examples"].values()] if content else [None]
-            (last if method == "delete" else calls).extend((method, url, body, operation) for body in bodies)
+            calls.extend((method, url, body, operation) for body in bodies)
     assert len(calls) >= 15
     settings = next(body for method, _, body, _ in calls if method == "put")
-    for method, url, body, operation in calls + last[::-1]:
+    tags = [tag["name"] for tag in document["tags"]]
+    for method, url, body, operation in sorted(calls, key=lambda call: tags.index(call[3]["tags"][0])):
         for source in (body or {}).get("streams", ()):  # The example's name says to make them first.
             checked(service.http.put(f"/v1/streams/{source}", json=settings))
         if url.endswith("/drift"):  # And this one's, that it needs earlier rows.
@@ -41,7 +42,11 @@ def test_the_examples_of_the_docs_page_work_in_its_order(service):
                 "time": [time.time() - 10 * i for i in range(200)],
             }
             checked(service.http.post(url.replace("/drift", "/batches"), json=earlier))
-        response = service.http.request(method, url, json=body)
+        sent = {"json": body}
+        if url.endswith("/preview"):
+            table = operation["requestBody"]["content"]["text/csv"]["example"]
+            sent = {"content": table, "headers": {"Content-Type": "text/csv"}}
+        response = service.http.request(method, url, **sent)
         assert response.is_success, (url, response.text)
         assert str(response.status_code) in operation["responses"]
 

@@ -12,6 +12,7 @@ from corestream.queries.fit import AnyFit, Fit
 from corestream.queries.predict_inputs import refuse_skipping
 from corestream.queries.predictor import Predictor
 from corestream.queries.references import SavedModel, saved_name
+from corestream.reads.clusters import Clusters, read_clusters
 from corestream.reads.outliers import find_outliers
 from corestream.reads.rollups import extent_of
 from corestream.reads.saved_models import SavedModels, model_record
@@ -25,6 +26,7 @@ __all__ = [
     "QUERIES",
     "AnyFit",
     "AnyQuery",
+    "Clusters",
     "Fit",
     "Fitted",
     "KCenterFit",
@@ -44,6 +46,7 @@ __all__ = [
     "model_record",
     "parse_fit",
     "parse_terms",
+    "read_clusters",
     "refuse_skipping",
     "saved_name",
 ]

@@ -11,7 +11,7 @@ from corestream.io.json.batches import read_batch
 from corestream.io.options import TableOptions
 from corestream.io.rows import Rows, remarks_on
 from corestream.io.tables.table import Table
-from corestream.settings import Settings
+from corestream.settings import Settings, parse_settings
 
 _DEFAULTS = TableOptions()
 _UNSET = vars(_DEFAULTS).items()
@@ -59,6 +59,14 @@ class BodyReader:
         if self.format == "npz":
             return npy.read_archive(body, settings, self.most_bytes)
         return replace(self, options=replace(self.options, reads_tags=False))._table(body).whole(settings)
+
+    def columns(self, body: bytearray) -> tuple[dict[str, Any], list[str]]:
+        """The `columns` or `dim` of a new stream for a table, and the names of its other columns."""
+        shape = self._table(body).shape_settings()
+        table = self._table(body)
+        # As incomplete points, so that an empty cell is no fault yet.
+        next(table.chunks(parse_settings(shape | {"kind": "incomplete_points"})), None)
+        return shape, table.ignored_columns
 
     def _table(self, body: bytearray) -> Table:
         import pyarrow as pa

@@ -2,6 +2,7 @@
 
 from corestream_service.routes import (
     batches,
+    clusters,
     coresets,
     deletions,
     drift,
@@ -14,14 +15,17 @@ from corestream_service.routes import (
     predictions,
     saved_models,
     streams,
+    uploads,
 )
 
 ROUTERS = (
     streams.router,
     batches.router,
+    uploads.router,
     coresets.router,
     events.router,
     models.router,
+    clusters.router,
     outliers.router,
     saved_models.router,
     predictions.router,

@@ -90,10 +90,13 @@ async def list_streams(
     request: Request,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     cursor: Annotated[NameText | None, Query(description="From the previous page.")] = None,
+    search: Annotated[
+        str, Query(max_length=128, description="Only the names that have this text, in either case.")
+    ] = "",
 ) -> Response:
     """In order of name."""
     context = context_of(request)
-    page = await context.pools.lookups.run(context.catalog.page, limit, cursor)
+    page = await context.pools.lookups.run(context.catalog.page, limit, cursor, search)
     streams = [await _info(context, state) for state in page.states]
     listing = StreamList(
         streams=streams,

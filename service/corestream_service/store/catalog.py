@@ -18,6 +18,8 @@ from corestream_service.store.keys import INDEX, check_reachable, keys_of
 from corestream_service.store.preconditions import NO_PRECONDITIONS, Preconditions
 from corestream_service.store.state import FIELDS, State, decoded_state, new_token
 
+_NAMES_PER_SEARCH = 1000
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -89,9 +91,15 @@ class Catalog:
         names = list(dict.fromkeys(entry.split()[0].decode() for entry in entries[:limit]))
         return names, names[-1] if len(entries) > limit else None
 
-    def page(self, limit: int, after: str | None) -> Listing:
-        """At most `limit` streams, in order of name."""
-        return self.listing(*self.names(limit, after))
+    def page(self, limit: int, after: str | None, search: str = "") -> Listing:
+        """At most `limit` streams that have `search` in their name, in order of name."""
+        found: list[str] = []
+        while len(found) < limit:
+            names, after = self.names(_NAMES_PER_SEARCH if search else limit - len(found), after)
+            found += [name for name in names if search.lower() in name.lower()]
+            if after is None:
+                break
+        return self.listing(found[:limit], found[limit - 1] if len(found) > limit else after)
 
     def listing(self, listed: list[str], cursor: str | None = None) -> Listing:
         """Those of these streams that exist, in order of name."""

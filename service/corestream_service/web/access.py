@@ -4,7 +4,7 @@ import hmac
 import re
 from functools import lru_cache
 
-from starlette.datastructures import QueryParams
+from starlette.datastructures import Headers, QueryParams
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
@@ -20,7 +20,9 @@ OPEN_PATHS = (*HEALTH_PATHS, "/", "/docs", "/openapi.json")
 OPEN_FOLDERS = ("/static-offline-docs/", "/dashboard/")
 
 # Any other POST counts as a write, so a new route is closed to readers by default.
-_READING_POST = re.compile(r"/v1/streams/[^/]+/(evaluate|fit|trend|outliers|drift|models/[^/]+/predict)")
+_READING_POST = re.compile(
+    r"/v1/streams/[^/]+/(evaluate|fit|trend|clusters|outliers|drift|models/[^/]+/predict)"
+)
 _AUTHORITY = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::[0-9]+)?")
 
 
@@ -99,6 +101,14 @@ class AccessMiddleware:
                 code="token",
             )
         return None
+
+
+def may_write(config: Config, headers: Headers) -> bool:
+    """For a request that `AccessMiddleware` has let through."""
+    if config.token is None:
+        return headers.get("origin", "").lower() not in config.allowed_origins
+    token = headers.get("authorization", "").partition(" ")[2].strip()
+    return hmac.compare_digest(token.encode("latin-1"), config.token.encode())
 
 
 def only_reads(scope: Scope) -> bool:

@@ -14,6 +14,7 @@ from corestream_service.web.problems import MEDIA_TYPE, Problem
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 _REFERENCE = "#/components/schemas/{model}"
+_LAST_TAGS = ("Removing what was saved", "Removing the stream")
 _schemas: dict[str, Any] = {}
 
 
@@ -68,6 +69,19 @@ def complete_openapi(app: FastAPI, secured: bool) -> None:
                 operation["responses"] |= {"4XX": error, "5XX": error}
                 if secured and path not in OPEN_PATHS:
                     operation["security"] = [{"token": []}]
+        _put_deletions_last(document)
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]
+
+
+def _put_deletions_last(document: dict[str, Any]) -> None:
+    """/docs lists operations by tag, and each example needs what those above it have made."""
+    tags = {}
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            if method == "delete":
+                operation["tags"] = [_LAST_TAGS[path.endswith("{name}")]]
+            else:
+                tags |= dict.fromkeys(operation.get("tags", ()))
+    document["tags"] = [{"name": name} for name in (*tags, *_LAST_TAGS)]
