@@ -21,15 +21,18 @@ test: warm
 test-install: .venv/installed-dev
 	$(BIN)/pytest -m install
 
-lint: .venv/installed-dev
+lint: .venv/installed-dev node_modules/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+	npx --no biome check
+	npx --no tsc
 
-format: .venv/installed-dev
+format: .venv/installed-dev node_modules/installed
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
+	npx --no -- biome check --write
 
 # Keeps the pinned versions where it can. ARGS=--upgrade takes the newest.
 lock: .venv/installed-dev
@@ -46,3 +49,8 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml requirements.lock | $(BIN)/python
 	$(INSTALL) --no-compile --editable '.[dev]'
 	touch $@ .venv/installed
+
+# The dashboard's linter, type checker and accessibility check. The page itself needs none of them.
+node_modules/installed: package.json package-lock.json
+	npm ci --no-audit --no-fund --loglevel error
+	touch $@

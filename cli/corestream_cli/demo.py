@@ -17,8 +17,8 @@ def add_to(commands: Commands) -> None:
         "demo",
         run,
         "run a service with live generated streams, to look at",
-        "Runs a service with live generated streams of points and of lines. Its data is in a temporary "
-        "folder, which goes when it stops.",
+        "Runs a service with live generated streams: points, lines, and pumps with tags and a drift. "
+        "Its data is in a temporary folder, which goes when it stops.",
     )
     for option in fields(Config):
         if option.name in ("host", "port"):

@@ -18,7 +18,8 @@ from corestream.validation.times import as_datetime
 _PLAINER = 2.0
 _PLAINEST_FIRST = ("missing", "level", "spread", "correlation", "share", "outliers", "shape")
 # Any large change also moves weight between regions, and makes many outliers. So `shape` is named only if
-# nothing else changed, and so are outliers once they have more than this share of the weight.
+# nothing else changed, and so are outliers once they have more than this share of the weight. Likewise a
+# correlation is named only if no level or spread changed.
 _RARE = 0.2
 # Outliers are put down to the columns that have at least this part of the largest column's squared offsets.
 _LEAST_PART = 0.5
@@ -57,7 +58,8 @@ def write_report(
 
 def _named_change(scores: dict[str, float], are_outliers_rare: bool = True) -> Change:
     """The sort of change to name, among the sorts with these scores."""
-    side_effects = ("shape",) if are_outliers_rare else ("shape", "outliers")
+    has_moved = max(scores["level"], scores["spread"]) > 1
+    side_effects = {"shape", *["outliers"] * (not are_outliers_rare), *["correlation"] * has_moved}
     causes = {sort: score for sort, score in scores.items() if score > 1 and sort not in side_effects}
     enough = max(causes.values()) / _PLAINER if causes else max(scores.values())
     return cast(Change, next(sort for sort in _PLAINEST_FIRST if (causes or scores).get(sort, -1) >= enough))
@@ -82,6 +84,9 @@ def _columns(found: Comparison, stretch: slice, names: list[str]) -> list[Column
     if "correlation" in found.whole:
         pairs[np.triu_indices(d, 1)] = found.whole["correlation"].scores[0]
         pairs += pairs.T
+        # A column that moves by itself loosens all its correlations, through no change in the others.
+        has_moved = np.maximum(scores["level"], scores["spread"]) > 1
+        pairs[np.ix_(~has_moved, has_moved)] = 0
         scores["correlation"] = pairs.max(1)
     scores["outliers"] = found.whole["outliers"].scores.max() * _outlier_parts(reference, changed)
 

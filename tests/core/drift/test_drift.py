@@ -96,6 +96,14 @@ def test_a_correlation_is_seen_though_each_column_is_as_it_was():
     assert found == {("0", "correlation", "3"), ("3", "correlation", "0")}
 
 
+def test_a_column_that_moves_is_not_blamed_on_those_that_it_was_tied_to():
+    feed = Feed()
+    feed.rows += 5 * feed.rng.normal(size=(len(feed.rows), 1))
+    feed.rows[feed.after & (feed.pumps == "b"), 2] += 15
+    report = feed.report()
+    assert (report.change, changed(report), blamed(report)) == ("level", {"2"}, {"b"})
+
+
 def test_a_rare_cluster_between_the_usual_ones_is_seen():
     feed = Feed(per_hour=1000, d=2)
     feed.rows = 0.05 * feed.rows + feed.rng.choice([-1, 1], (len(feed.rows), 2))

@@ -1,20 +1,28 @@
 /** Requests to the service, and the token that they carry. */
 
-export const service = new URL(document.querySelector("meta[name=service]").content, location.href);
+const base = document.querySelector("meta[name=service]")?.getAttribute("content") ?? "./";
+export const service = new URL(base, location.href);
 
 const TOKEN_KEY = `corestream token for ${service}`;
+// A first read may wait for its code to be compiled.
+const USUAL_SECONDS = 60;
 
 export const token = {
   get: () => sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY),
+  /** @param {string} value @param {boolean} remember */
   set: (value, remember) => (remember ? localStorage : sessionStorage).setItem(TOKEN_KEY, value),
-  forget: () => [sessionStorage, localStorage].forEach((storage) => storage.removeItem(TOKEN_KEY)),
+  forget() {
+    sessionStorage.removeItem(TOKEN_KEY);
+    localStorage.removeItem(TOKEN_KEY);
+  },
 };
 
 export class Problem extends Error {
-  /** The status is 0 if there was no reply. */
-  constructor(status, detail) {
+  /** @param {number} status 0 if there was no reply. @param {string} detail */
+  constructor(status, detail, code = "") {
     super(detail);
     this.status = status;
+    this.code = code;
   }
 
   /** Whether the same request may well succeed later. */
@@ -23,45 +31,59 @@ export class Problem extends Error {
   }
 }
 
-/** The response, or null if `tag` is still the ETag. A request with a body is a POST. */
-export async function request(path, { query = {}, body, tag, signal } = {}) {
+/**
+ * @typedef {object} Options
+ * @property {string} [method] GET, or POST if there is a body.
+ * @property {Record<string, unknown>} [query] A list repeats its name, and an empty value is left out.
+ * @property {unknown} [body] A Blob with its media type, or a value for JSON.
+ * @property {Record<string, string>} [headers]
+ * @property {AbortSignal} [signal]
+ * @property {number} [seconds] How long the whole reply may take.
+ */
+
+const asJson = (value) => (value ? new Blob([JSON.stringify(value)], { type: "application/json" }) : null);
+
+/** The reply's content and its ETag. @param {string} path @param {Options} options */
+export async function request(path, { method, query = {}, body, headers, signal, seconds = USUAL_SECONDS }) {
   const url = new URL(path, service);
-  url.search = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  const headers = {
-    ...(token.get() && { Authorization: `Bearer ${token.get()}` }),
-    ...(tag && { "If-None-Match": tag }),
-    ...(body && { "Content-Type": "application/json" }),
-  };
-  const options = { method: body ? "POST" : "GET", body: JSON.stringify(body), headers, signal };
-  const response = await fetch(url, { ...options, cache: "no-store" }).catch(() => {
+  for (const [name, values] of Object.entries(query))
+    for (const value of [values].flat()) if (value) url.searchParams.append(name, String(value));
+  const timeout = AbortSignal.timeout(1000 * seconds);
+  let response;
+  let content;
+  try {
+    response = await fetch(url, {
+      method: method ?? (body ? "POST" : "GET"),
+      body: body instanceof Blob ? body : asJson(body),
+      headers: { ...(token.get() && { Authorization: `Bearer ${token.get()}` }), ...headers },
+      signal: AbortSignal.any(signal ? [signal, timeout] : [timeout]),
+      cache: "no-store",
+    });
+    content = await response.blob();
+  } catch {
     signal?.throwIfAborted();
-    throw new Problem(0, "the service cannot be reached");
-  });
-  if (response.status === 304) return null;
-  if (response.ok) return response;
-  const own = response.headers.get("Content-Type") === "application/problem+json";
-  throw new Problem(response.status, own ? (await response.json()).detail : `HTTP ${response.status}`);
+    const reason = timeout.aborted ? `has not answered for ${seconds} s` : "cannot be reached";
+    throw new Problem(0, `the service ${reason}`);
+  }
+  if (response.ok) return { content, tag: response.headers.get("ETag") ?? "" };
+  if (content.type !== "application/problem+json")
+    throw new Problem(response.status, `HTTP ${response.status}`);
+  const { detail, code } = await parsed(content);
+  throw new Problem(response.status, detail, code);
 }
 
-/** A JSON reply. Integer ids beyond 2^53 stay text, as a double would change their digits. */
-export async function json(response) {
-  const text = await response.text();
-  const exact = (key, value, { source } = {}) => (/^-?\d{16,}$/.test(source) ? source : value);
-  return JSON.parse(text, /"ids":.*\d{16}/.test(text) ? exact : undefined);
+/** Integers beyond 2^53 among ids and tags stay text, as a double would change their digits. @param {Blob} content */
+export async function parsed(content) {
+  const text = await content.text();
+  const exact = (_, value, context) => (/^-?\d{16,}$/.test(context?.source) ? context.source : value);
+  return JSON.parse(text || "null", /[[,:]-?\d{16,}[\],}]/.test(text) ? exact : undefined);
 }
 
-export const ask = async (path, options) => json(await request(path, options));
-
-/** A function that gives the reply to a GET with its `tag`, or null while that is the same as last time. */
-export function changes(path) {
-  let last = {};
-  return async (query, signal) => {
-    const asked = JSON.stringify(query);
-    const response = await request(path, { query, signal, tag: last.asked === asked && last.tag });
-    const reply = response && { ...(await json(response)), tag: response.headers.get("ETag") };
-    if (reply) last = { asked, tag: reply.tag };
-    return reply;
-  };
+/** A JSON reply. @param {string} path @param {Options} options @returns {Promise<any>} */
+export async function ask(path, options = {}) {
+  const reply = await parsed((await request(path, options)).content);
+  options.signal?.throwIfAborted();
+  return reply;
 }
 
 /** A command that a user can paste. It names the token's variable, never the token. */

@@ -51,6 +51,7 @@ export function marksOf(kind, coreset) {
       weight: coreset.weights[item],
       index: coreset.indices[item],
       id: coreset.ids?.[item],
+      tags: Object.entries(coreset.tags ?? {}).map(([name, values]) => [name, values[item]]),
     };
     return kind.elements(values).map((element, position) => ({ ...element, ...shared, position }));
   });

@@ -1,7 +1,7 @@
 /** Items a second, from the counts that the page has seen. */
 
-import { svg } from "./dom.js";
-import { compact } from "./format.js";
+import { svg } from "../dom.js";
+import { compact } from "../format.js";
 
 const AVERAGE_MS = 10_000;
 const HISTORY_MS = 120_000;
@@ -14,6 +14,14 @@ export class Rate {
     this.#parts = parts;
   }
 
+  /** For a service that does not answer. */
+  forget() {
+    this.#samples = [];
+    this.#parts.rate.textContent = "–";
+    this.#parts.spark.replaceChildren();
+  }
+
+  /** @param {number} count */
   record(count) {
     const time = performance.now();
     const last = this.#samples.at(-1);

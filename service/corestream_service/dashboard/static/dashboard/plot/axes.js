@@ -3,7 +3,10 @@
  * value. One that is a direction in space has that as its `vector`, so models and lines can be projected too.
  */
 
-import { percent } from "./format.js";
+import { percent } from "../format.js";
+
+/** The choice for y that shows the weight along x. */
+export const HISTOGRAM = "histogram";
 
 const PRINCIPAL = 2;
 const MOST_STEPS = 60;
@@ -23,11 +26,15 @@ export class Axes {
   #labels;
   #marks = [];
   #found = {};
-  /** The search starts from the last directions, so that the picture does not flip between versions. */
+  #state;
+  /** The last directions, from which the next search starts. */
   #starts = {};
 
-  constructor({ columns, dim }) {
-    this.#labels = columns ?? Array.from({ length: dim }, (_, column) => `column ${column}`);
+  /** @param {import("../state.js").State} state */
+  constructor(state) {
+    const { columns, dim } = state.settings;
+    this.#state = state;
+    this.#labels = state.columns;
     const principal = [
       ["pc1", "Principal axis 1"],
       ["pc2", "Principal axis 2"],
@@ -35,23 +42,42 @@ export class Axes {
       ["spc2", "Scaled principal 2"],
     ];
     this.choices = [...this.#labels.entries(), ...(dim > 1 ? principal : []), ["arrival", "Arrival order"]];
+    // The elements of a list column, as of an embedding, mean little one by one.
+    const isNamed = columns && !columns[0].endsWith("[0]");
     const map = [/^(lon|lng|long|longitude)$/i, /^(lat|latitude)$/i].map((name) =>
       this.#labels.findIndex((label) => name.test(label)),
     );
     if (!map.includes(-1)) this.defaults = map;
-    else this.defaults = dim === 1 ? ["arrival", 0] : columns || dim <= 3 ? [0, 1] : ["pc1", "pc2"];
+    else this.defaults = dim === 1 ? [0, HISTOGRAM] : isNamed || dim <= 3 ? [0, 1] : ["pc1", "pc2"];
   }
 
   use(marks) {
-    [this.#marks, this.#found] = [marks, {}];
+    this.#marks = marks;
+    this.#found = {};
   }
 
   get(key) {
     if (key === "arrival") return { label: "arrival order", of: (mark) => mark.index };
     const [, family, number] = key.match(/^(s?pc)?(\d+)$/);
-    if (family) return (this.#found[family] ??= this.#principal(family))[number - 1];
+    if (family) {
+      this.#found[family] ??= this.#principal(family);
+      return this.#found[family][number - 1];
+    }
     const vector = this.#labels.map((_, column) => Number(column === Number(number)));
     return { label: this.#labels[number], vector, of: (mark) => mark.point[number] };
+  }
+
+  /**
+   * An axis points where its largest element does, unless the address has it under `flip`. It is put there
+   * when that keeps the picture from turning over, so a reload shows the same.
+   */
+  #signed(key, direction, last) {
+    const largest = direction.reduce((most, value) => (Math.abs(value) > Math.abs(most) ? value : most));
+    const flips = this.#state.all("flip");
+    const isFlipped = last ? dot(direction, last) * largest < 0 : flips.includes(key);
+    if (isFlipped !== flips.includes(key))
+      this.#state.set({ flip: isFlipped ? [...flips, key] : flips.filter((each) => each !== key) });
+    return direction.map((value) => (largest < 0 === isFlipped ? value : -value));
   }
 
   /** By power iteration on the weighted marks, with each missing value at its column's mean. */
@@ -72,7 +98,8 @@ export class Axes {
       const start = arbitrary.map(
         (value, column) => 1e-3 * value + (this.#starts[family]?.[number][column] ?? 0),
       );
-      directions.push(leading(rows, shares, start, directions));
+      const direction = leading(rows, shares, start, directions);
+      directions.push(this.#signed(`${family}${number + 1}`, direction, this.#starts[family]?.[number]));
     }
     this.#starts[family] = directions;
     return directions.map((direction, number) => {
@@ -105,9 +132,10 @@ function leading(rows, shares, start, earlier) {
   let direction = unit(start);
   for (let step = 0, moved = 1; step < MOST_STEPS && moved > SETTLED; step++) {
     const pulled = new Float64Array(direction.length);
-    rows.forEach((row, i) => addTo(pulled, shares[i] * dot(row, direction), row));
+    for (const [i, row] of rows.entries()) addTo(pulled, shares[i] * dot(row, direction), row);
     const next = unit(pulled) ?? direction;
-    [moved, direction] = [1 - dot(next, direction), next];
+    moved = 1 - dot(next, direction);
+    direction = next;
   }
   return direction;
 }

@@ -1,7 +1,7 @@
 /** The stored nodes, oldest first. Each is wider for more weight, and higher for more weight per item. */
 
-import { svg } from "./dom.js";
-import { bytes, counted, real } from "./format.js";
+import { svg } from "../dom.js";
+import { bytes, counted, real } from "../format.js";
 
 const [LEFT, RIGHT, TOP, BOTTOM] = [8, 292, 8, 92];
 const MOST_NODES = 60;

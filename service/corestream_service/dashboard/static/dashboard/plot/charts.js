@@ -1,6 +1,6 @@
 /** What the plots share. */
 
-import { color } from "./dom.js";
+import { color } from "../dom.js";
 
 Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
 Chart.defaults.animation = false;
@@ -17,4 +17,11 @@ export function scale(title, ticks = {}, others = {}) {
     border: { color: color("line") },
     ...others,
   };
+}
+
+/** A chart that goes with the page of its stream. @param {import("../state.js").State} state @returns {any} */
+export function chartOn(state, canvas, config) {
+  const chart = new Chart(canvas, config);
+  state.closed.addEventListener("abort", () => chart.destroy());
+  return chart;
 }
