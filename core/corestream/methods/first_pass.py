@@ -80,15 +80,18 @@ def first_pass_node(kind: Kind, parts: Sequence[Node | Items], size: int, k: int
     """One node of at most `size` items, for some nodes and some raw items of positive weight."""
     samples = [part.items if isinstance(part, Node) else part for part in parts]
     values = [items.values for items in samples]
-    tasks: list[Callable[[], Any]] = [partial(_scan, kind.geometry, values, seed)]
-    tasks += [partial(kind.statistics, part) for part in parts if isinstance(part, Items)]
-    (pilot, scans), *statistics = together(tasks)
-    statistics += [part.statistics for part in parts if isinstance(part, Node)]
+    pilot, scans = _scan(kind.geometry, values, seed)
     # The values stay in their parts, since only those that are kept need a copy.
     items = joined([replace(each, values=each.values[:, :0]) for each in samples])
-    tasks = [partial(_sample, items, values, pilot, [each.scan for each in scans], size, k, seed)]
+    tasks: list[Callable[[], Any]] = [
+        partial(_sample, items, values, pilot, [each.scan for each in scans], size, k, seed)
+    ]
     tasks += [partial(_cover, kind, part, pilot, scan, size) for part, scan in zip(parts, scans, strict=True)]
-    sample, *covers = together(tasks)
+    # Helpers start from the end. Sampling and covering mostly hold the GIL, and the statistics do not.
+    tasks += [partial(kind.statistics, part) for part in parts if isinstance(part, Items)]
+    sample, *others = together(tasks)
+    covers = others[: len(parts)]
+    statistics = others[len(parts) :] + [part.statistics for part in parts if isinstance(part, Node)]
     inclusion = np.concatenate([p.inclusion if isinstance(p, Node) else np.ones(len(p)) for p in parts])
     return Node(
         replace(items.take(sample.rows), values=_gather(values, sample.rows), weights=sample.weights),
