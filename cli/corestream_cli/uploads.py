@@ -29,6 +29,8 @@ CHANGED = "input_changed"
 
 # A pipe has no path, and is known by this many of its first items.
 _NAMING_ITEMS = 1000
+# Numbers are hashed as float64. This many, once widened, stay in the processor's cache.
+_HASHED_NUMBERS = 2**15
 _ARRAYS = ("values", "weights", "ids", "times", "tags")
 _NO_TAGS = xxhash.xxh3_128_digest(b"")
 
@@ -55,7 +57,9 @@ class _Prefix:
             elif name == "ids":  # As text, since one later id can turn a column of integers into text.
                 running.update(msgspec.json.encode(list(map(str, array.tolist())))[1:-1] + b",")
             else:
-                running.update(np.ascontiguousarray(array, "<f8").data)
+                numbers = array.reshape(-1)
+                for start in range(0, len(numbers), _HASHED_NUMBERS):
+                    running.update(np.ascontiguousarray(numbers[start : start + _HASHED_NUMBERS], "<f8").data)
         return _Prefix(self.items + len(rows), hashes)
 
     @property
