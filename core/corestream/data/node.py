@@ -55,7 +55,7 @@ class Node:
         # Where every weight was 1, the weights say it best: they also count the copies of a repeated row.
         is_unweighted = abs(self.statistics.weight - self.statistics.count) <= 1e-9 * self.statistics.count
         guesses = self.items.weights if is_unweighted else 1 / self.inclusion
-        return guesses * (self.statistics.count / guesses.sum())
+        return guesses * float(self.statistics.count / guesses.sum())
 
     def shifted(self, offset: int) -> "Node":
         """The same node, for items that arrived `offset` places later."""

@@ -56,7 +56,7 @@ def prediction_errors(values: Floats, weights: Floats, split: int, designs: list
         is_better = squared < _GAIN * least
         np.copyto(best, errors, where=is_better)
         np.copyto(least, squared, where=is_better)
-    return best
+    return np.asarray(best)
 
 
 def _errors(values: Floats, weights: Floats, split: int, design: Floats) -> Floats:

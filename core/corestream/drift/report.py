@@ -73,7 +73,7 @@ def _columns(found: Comparison, stretch: slice, names: list[str]) -> list[Column
     d = len(names)
     reference = found.steps[: found.split]
     changed = found.steps[found.split :][stretch]
-    scores = {
+    scores: dict[str, Floats] = {
         sort: found.whole[sort].scores[0] for sort in ("level", "spread", "missing") if sort in found.whole
     }
     if _groups_have_columns(found, d):

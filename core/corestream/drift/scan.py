@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from corestream.arrays import Floats
 from corestream.drift.cycles import prediction_errors
@@ -146,7 +147,7 @@ def _filled(values: Floats, weights: Floats, split: int) -> Floats:
     return np.where(np.isfinite(values), values, _reference_mean(values, weights, split))
 
 
-def _median_toward_zero(errors: Floats, is_present: Floats) -> Floats:
+def _median_toward_zero(errors: Floats, is_present: NDArray[np.bool_]) -> Floats:
     """(steps, measures) over the groups that are present.
 
     Between the two middle values it takes the point nearest 0, so that of two groups only the one that moved

@@ -163,4 +163,4 @@ def _inner_outliers(kind: Kind, node: Node, rng: np.random.Generator) -> Ints:
     items = node.items
     ((rows, features, _),) = node_features(kind, items.values, items.weights, 0 * node.groups, rng)
     lengths = features[:, 1:3]
-    return rows[is_certain[rows] & (lengths <= lengths[~is_certain[rows]].max(0)).all(1)]
+    return np.asarray(rows[is_certain[rows] & (lengths <= lengths[~is_certain[rows]].max(0)).all(1)])

@@ -57,7 +57,7 @@ def regression_for(kind: Kind, node: Node, scales: Floats, rng: np.random.Genera
     basis = np.zeros((starts[-1], max((len(ridges) for _, _, ridges in groups), default=0)), np.float32)
     for start, (members, features, ridges) in zip(starts, groups, strict=False):
         own = scales[members]
-        design = features * (own / (own.max() or 1))[:, None]
+        design: Floats = features.astype(np.float64) * (own / (own.max() or 1))[:, None]
         gram = design.T @ design
         gram += np.diag(gram.diagonal() * (ridges + MIN_RIDGE) + 1e-100)
         rows[start : start + len(members)] = members

@@ -61,7 +61,7 @@ def push_within_budget(
         node = leaf.node(scheme, size)
         entry = write_buffer.put_node(tree.origin, node and node.shifted(offset), epoch_of(tree.leaves), 0)
         tree = _carry(scheme, budget, write_buffer, tree, entry)
-    held = sum(_counted_items(budget, part) for part in (*tree.roots, *tree.segments))
+    held = sum(_counted_items(budget, part) for part in tree.readable)
     return tree if held < budget.capacity else _shrink_to_root(scheme, budget, write_buffer, tree)
 
 

@@ -77,7 +77,7 @@ def complete_openapi(app: FastAPI, secured: bool) -> None:
 
 def _put_deletions_last(document: dict[str, Any]) -> None:
     """/docs lists operations by tag, and each example needs what those above it have made."""
-    tags = {}
+    tags: dict[str, None] = {}
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             if method == "delete":

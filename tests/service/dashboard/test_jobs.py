@@ -34,7 +34,7 @@ def shops(new_stream):
 
 @pytest.fixture
 def pumps(new_stream):
-    """A day of three pumps, of which one has run hot for the last four hours. Gives the present hour's start."""
+    """A day of three pumps, of which one has run hot for four hours; and the start of the present hour."""
     rng = np.random.default_rng(1)
     hour = time.time() // HOUR * HOUR
     ago = np.repeat(np.arange(1, 25), 75)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from corestream.arrays import Floats, Floats32, Ints, widened
+from corestream.arrays import Floats, Floats32, Ints, Reals, widened
 from corestream.data.tags import group_labels
 from corestream.kinds import Kind
 from corestream.kinds.points import Points
@@ -84,7 +84,7 @@ def stratify(job: Reduction) -> Strata:
 
 
 def node_features(
-    kind: Kind, values: Floats, weights: Floats, groups: Ints, rng: np.random.Generator
+    kind: Kind, values: Reals, weights: Floats, groups: Ints, rng: np.random.Generator
 ) -> Iterator[tuple[Ints, Floats32, Floats]]:
     """What a node was raked on, from its items and its `groups` alone.
 
