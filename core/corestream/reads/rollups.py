@@ -45,6 +45,8 @@ class _Input:
     stored: Entry | Segment | None = None
     origin: Origin | None = None
     children: Sequence["_Input"] = ()
+    as_node: bool = False
+    """Whether the segment is read as a node that has all its items."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def extent_of(forest: Forest, trees: Sequence[Tree], span: Span) -> Extent:
 
 def load_trees(forest: Forest, trees: Sequence[Tree], span: Span, cache: Scope) -> list[Node | Items]:
     """Nodes and raw items that together stand for the trees, with the indices that they have here."""
-    inputs = _plan(forest, trees, span)
+    inputs = [_as_read(forest, trees, each) for each in _plan(forest, trees, span)]
     # The stream's own nodes are fetched first, as a writer may replace them while roll-ups are made.
     own = {each: each.stored.key for each in inputs if isinstance(each.stored, Entry) and each.origin is None}
     loaded: dict[_Input, Node | Items] = dict(
@@ -84,6 +86,23 @@ def load_trees(forest: Forest, trees: Sequence[Tree], span: Span, cache: Scope) 
     return [loaded[each] for each in inputs]
 
 
+def _as_read(forest: Forest, trees: Sequence[Tree], each: _Input) -> _Input:
+    """A long segment becomes a node, with a name of its own: roll-ups must get it raw, whatever is cached.
+
+    Without a window, a stream's own segments are soon reduced, and are read raw as its buffer is.
+    """
+    is_long = isinstance(each.stored, Segment) and each.stored.items > _MOST_RAW_ITEMS
+    is_own = forest.scheme.settings.window is None and each.origin is None
+    if not is_long or is_own or _is_one_tree(forest, trees):
+        return each
+    return replace(each, name=f"node of {each.name}", as_node=True)
+
+
+def _is_one_tree(forest: Forest, trees: Sequence[Tree]) -> bool:
+    """Such a stream is read as its origin is, so that a restored one gives the same coreset."""
+    return forest.scheme.settings.window is None and len(trees) == 1
+
+
 def _plan(forest: Forest, trees: Sequence[Tree], span: Span) -> list[_Input]:
     longest = _longest_raw_segment(forest.scheme, trees)
 
@@ -91,7 +110,8 @@ def _plan(forest: Forest, trees: Sequence[Tree], span: Span) -> list[_Input]:
         inputs = [_stored(each, forest.origins.get(tree.origin)) for tree in some for each in tree.readable]
         return [_reduction_of([each]) if (each.raw_items or 0) > longest else each for each in inputs]
 
-    if sum(len(tree.entries) + len(tree.segments) for tree in trees) <= _FEW_PARTS:
+    parts = sum(len(tree.entries) + len(tree.segments) for tree in trees)
+    if parts <= _FEW_PARTS or _is_one_tree(forest, trees):
         return stored(trees)
     # Blocks end before `newest`, the position that the writes go to.
     if forest.scheme.settings.window is None:
@@ -187,9 +207,7 @@ def _load(forest: Forest, inputs: Sequence[_Input], cache: Scope, depth: int) ->
                 part = joined(raw)
             else:
                 part = scheme.combined(children, LONE_PER_NODE * scheme.schedule.node(each.epoch))
-        # Without a window, a stream's own segments are soon reduced, and are read raw as its buffer is.
-        is_passing = scheme.settings.window is None and each.stored and each.origin is None
-        if depth == 0 and isinstance(part, Items) and len(part) > _MOST_RAW_ITEMS and not is_passing:
+        if each.as_node and isinstance(part, Items) and len(part):
             part = scheme.leaf(part, len(part))
         # Below the top, only roll-ups of roll-ups are cached. The others are cheap, and would fill the cache.
         if depth == 0 or (depth == 1 and any(child.children for child in each.children)):

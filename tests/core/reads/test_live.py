@@ -101,6 +101,31 @@ def test_the_coreset_depends_on_the_writes_and_never_on_the_reads(kind, settings
     assert same(coreset, pickle.loads(pickle.dumps(watched)).coreset())
 
 
+@pytest.mark.parametrize("window", [{"bucket_seconds": 1}, None])
+def test_roll_ups_of_long_segments_do_not_depend_on_earlier_reads(window):
+    rng = np.random.default_rng(0)
+    now = [0.0]
+    create = partial(Stream, dim=3, size=20, method="uniform", window=window, clock=lambda: now[0])
+    watched, unwatched = create(), create()
+    for step in range(40):
+        source = create()
+        source.add(blobs(rng, 1500 if step % 2 else 100))
+        for stream in (watched, unwatched):
+            stream.merge(source)
+        now[0] += 1
+        watched.summary()
+    assert same(watched.coreset(), unwatched.coreset())
+
+
+@pytest.mark.parametrize("batches", [[3000, 50], [9000, 3000, 2000, 50], [1100] * 60])
+def test_a_restored_stream_gives_the_same_coreset(batches):
+    rng = np.random.default_rng(0)
+    stream = Stream(dim=3, size=20, method="uniform")
+    for count in batches:
+        stream.add(blobs(rng, count))
+    assert same(stream.coreset(), Stream.restore(stream.export()).coreset())
+
+
 @pytest.mark.parametrize(("before", "batch"), [(190, 1), (5000, 3), (100_000, 300)])
 @pytest.mark.parametrize("method", ["cells", "sensitivity", "uniform"])
 def test_most_rows_stay_from_one_read_to_the_next(before, batch, method):
