@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, cast, runtime_checkable
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, SkipValidation, model_serializer
+from pydantic import ConfigDict, SerializerFunctionWrapHandler, SkipValidation, model_serializer
 
 from corestream.arrays import Floats, Ints, Reals, widened
 from corestream.reprs import short_repr
 from corestream.settings import Settings
+from corestream.validation.schema import Picklable
 
 if TYPE_CHECKING:
     import pyarrow
@@ -26,7 +27,7 @@ class Exportable(Protocol):
     def export(self) -> bytes: ...
 
 
-class Reply(BaseModel):
+class Reply(Picklable):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     def __repr__(self) -> str:

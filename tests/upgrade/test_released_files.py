@@ -15,7 +15,7 @@ import pytest
 from make_released_files import BUFFERED, FITS, KEYED_BATCH, LEAF, SETTINGS, YEAR_2021, query, rows
 from processes import Remote, Service, checked, eventually, refusal
 
-from corestream import Fitted, Settings, Stream
+from corestream import Fitted, KMeansFit, Settings, Stream, Summary
 from corestream_client import Client
 
 
@@ -168,7 +168,8 @@ def test_a_saved_model_predicts_and_costs_the_same(released, name):
     pickled = unpickled(released / f"{name}.model.pickle")
     from_json = type(pickled).model_validate_json((released / f"{name}.model.json").read_text())
     for fitted in fits:
-        assert Fitted.model_validate_json(fitted.model_dump_json()).cost == expected["cost"]
+        assert Fitted.model_validate_json(fitted.model_dump_json()) == fitted
+        assert fitted.cost == expected["cost"]
     for model in (pickled, from_json, *(fitted.model for fitted in fits)):
         assert model == from_json
         assert model.predict(sample).tolist() == expected["labels"]
@@ -176,6 +177,15 @@ def test_a_saved_model_predicts_and_costs_the_same(released, name):
         assert stream.evaluate(model).cost == pytest.approx(expected["cost"], rel=1e-6)
     as_mapping = recorded(released / f"{name}.model.json")
     assert stream.evaluate(as_mapping).cost == pytest.approx(expected["cost"], rel=1e-6)
+
+
+def test_a_fit_request_with_only_the_released_fields_unpickles_and_runs(released):
+    fields = {"k": 2, "n_init": 1, "seed": 0, "type": "kmeans", "loss": "squared", "tol": 1e-6}
+    state = KMeansFit(**fields).__getstate__() | {"__dict__": fields, "__pydantic_private__": None}
+    request = KMeansFit.__new__(KMeansFit)
+    request.__setstate__(state)
+    assert request == KMeansFit(**fields)
+    assert len(unpickled(released / "points.pickle").fit(request).model.centers) == 2
 
 
 @pytest.mark.parametrize("name", SETTINGS)
@@ -187,6 +197,8 @@ def test_saved_settings_coresets_and_summaries_open(released, name):
         summary.model_dump(mode="json")["mean"]
         == recorded(released / "library.json")[name]["summary"]["mean"]
     )
+    assert summary == Summary.model_validate_json(summary.model_dump_json())
+    assert (summary.tags, summary.estimates) == (None, None)
     assert coreset.count == summary.count >= LEAF
     assert getattr(coreset, coreset.key) is coreset.values
     assert type(coreset).__name__ in repr(coreset)

@@ -123,11 +123,6 @@ class Query(Model):
     def __repr__(self) -> str:
         return short_repr(type(self).__name__, (field for field in self if field[0] != "type"))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Models that release 0.1.0 pickled lack the fields that came later."""
-        added = {name: field.default for name, field in type(self).model_fields.items()}
-        super().__setstate__(state | {"__dict__": added | state["__dict__"]})
-
     @property
     @abstractmethod
     def vectors(self) -> list[list[float]]:

@@ -84,11 +84,6 @@ class Fitted(Evaluation):
     inlier_radius: float | None = None
     """k-center with outliers: the radius over the retained items that were not ignored."""
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Replies that release 0.1.0 pickled lack the fields that came later."""
-        added: dict[str, Any] = dict.fromkeys(type(self).model_fields) | {"clusters": []}
-        super().__setstate__(state | {"__dict__": added | state["__dict__"]})
-
 
 @dataclass(frozen=True, eq=False)
 class SearchResult:

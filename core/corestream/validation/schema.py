@@ -37,7 +37,16 @@ def _stop_lists_at_first_fault(schema: object) -> None:
             _stop_lists_at_first_fault(part)
 
 
-class Model(BaseModel):
+class Picklable(BaseModel):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """What an earlier release pickled gets the defaults of the fields that came later."""
+        defaults = self.model_construct()
+        values = dict.fromkeys(type(self).model_fields) | vars(defaults) | state["__dict__"]
+        private = state["__pydantic_private__"] or defaults.__pydantic_private__
+        super().__setstate__(state | {"__dict__": values, "__pydantic_private__": private})
+
+
+class Model(Picklable):
     """Refuses unknown fields, and text or booleans in place of numbers. NumPy values are welcome."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True)
