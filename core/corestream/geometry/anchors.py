@@ -39,4 +39,6 @@ def anchors_of(geometry: Geometry, values: Reals, middle: Floats | None) -> Anch
     along = directions @ middle - np.einsum("nd,nd->n", points, directions)
     anchors = directions * along[:, None]
     anchors += points
-    return Anchors(anchors, ROUNDING * np.abs(along))
+    # The sum is rounded too, which at a far origin moves it most.
+    lengths = np.sqrt(np.einsum("nd,nd->n", anchors, anchors))
+    return Anchors(anchors, ROUNDING * np.abs(along) + np.finfo(float).eps * lengths)

@@ -150,10 +150,13 @@ class Screen:
 
     def _bounds_of_lines(self, block: Reals) -> tuple[Floats32, Floats]:
         """With p for a line's point that is nearest to the origin, the distance is ‖p - c‖² - (u·c)²."""
-        points = block[:, 0]
+        offsets = block[:, 0] - self._origin  # Centred first, or p would be rounded at a far origin.
         directions = block[:, 1]
-        along = np.einsum("nd,nd->n", self._origin - points, directions)
-        bounds, norms = self._bounds((points + along[:, None] * directions)[:, None])
+        offsets -= np.einsum("nd,nd->n", offsets, directions)[:, None] * directions
+        centered, norms = _center_and_scale(
+            *in_either_precision(offsets[:, None]), np.zeros_like(self._origin), self._scale
+        )
+        bounds = centered @ self._factors.T
         bounds -= (directions.astype(np.float32) / 2 @ self._factors[:, :-1].T) ** 2
         bounds[self._clipped | (norms >= _REACH**2)] = -np.inf
         return bounds, norms

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from corestream import Stream
+from corestream.geometry.anchors import anchors_of
+from corestream.geometry.flats import Geometry, sites_at
 from corestream.io.rows import chunk_items
 from corestream.methods.scheme import scheme_for
 from corestream.numerics import threads
@@ -169,6 +171,17 @@ def test_other_kinds_keep_their_odd_items_and_a_close_certain_bound(kind):
         for cover in node.cover, scheme.kind.thin_cover(node.cover, 6):
             assert scheme.kind.radius_bound(cover, centers) >= costs.max() ** 0.5
         assert scheme.kind.radius_bound(node.cover, centers) < 3 * costs.max() ** 0.5
+
+
+def test_the_anchor_of_a_line_far_from_the_origin_is_within_its_error_of_the_line():
+    rng = np.random.default_rng(0)
+    lines = rng.normal(size=(200, 1, 2, DIM))
+    lines[:, :, 0] += 1e12
+    geometry = Geometry(DIM, lines=True)
+    anchors = anchors_of(geometry, lines, np.full(DIM, 1e12))
+    gaps = geometry.flats(lines).squared(sites_at(anchors.points)).diagonal() ** 0.5
+    assert (gaps <= anchors.errors).all()
+    assert anchors.errors.max() < 0.01
 
 
 def test_deleting_wide_items_leaves_the_others_summary_and_bounds():

@@ -19,6 +19,7 @@ GEOMETRIES = {
 PLACINGS = {
     "plain": lambda points, _: points,
     "far from the origin": lambda points, _: points + 1e9,
+    "as far as Unix microseconds": lambda points, _: points + 2e15,
     "tight clusters far apart": lambda points, rng: points + 1e7 * rng.integers(3, size=(len(points), 1)),
     "tiny": lambda points, _: points * 1e-90,
     "huge": lambda points, _: points * 1e90,
