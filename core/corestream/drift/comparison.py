@@ -6,7 +6,7 @@ import numpy as np
 
 from corestream.arrays import Floats
 from corestream.drift.cycles import cycle_designs
-from corestream.drift.measures import Measure, Measured, measure_step
+from corestream.drift.measures import SHARE_SORTS, Measure, Measured, measure_of_shares, measure_step
 from corestream.drift.pilot import MOST_PAIRED_COLUMNS, fit_pilot, subsample
 from corestream.drift.scan import Scan, Timeline, scan_measures
 from corestream.drift.steps import StoredSide, load_steps, require_reference, step_width
@@ -78,6 +78,8 @@ def compare(
 
     rows = np.array([[step.rows for step in steps]])
     whole = {sort: _stacked([step.whole[sort] for step in steps], 1) for sort in steps[0].whole}
+    for sort in whole.keys() & SHARE_SORTS:
+        whole[sort] = _with_scatter_about(whole[sort], _usual_values(whole[sort], split))
     groups = _scan_groups(steps, rows, timeline) if has_groups else {}
     return Comparison(steps, split, starts, ends, _scan_sorts(whole, rows, timeline), groups)
 
@@ -85,18 +87,18 @@ def compare(
 def _scan_groups(steps: list[Measured], rows: Floats, timeline: Timeline) -> dict[str, Scan]:
     """Spreads and shares are ratios to the group's usual ones, so that they compare across groups."""
     count = max(len(step.group_weights) for step in steps)
-    reference = slice(timeline.split)
     measures = {sort: _stacked([step.groups[sort] for step in steps], count) for sort in steps[0].groups}
-    variances = measures["spread"].values[:, reference]
-    usual = np.nansum(variances, 1, keepdims=True) / np.isfinite(variances).sum(1, keepdims=True).clip(1)
+    usual = _usual_values(measures["spread"], timeline.split)
     measures["spread"] = _divided(measures["spread"], usual + _LEAST_VARIANCE)
     group_rows = np.nan_to_num(_padded([step.group_rows for step in steps], count))
     scans = _scan_sorts(measures, group_rows, timeline, against_median=True)
 
-    shares = np.nan_to_num(_padded([step.group_weights for step in steps], count))[:, :, None]
-    usual = shares[:, reference].mean(1, keepdims=True)
-    usual = np.where(usual > 0, usual, shares.max(1, keepdims=True).clip(1e-100))
-    measure = _divided(Measure(shares, np.abs(shares * (1 - shares)) + (shares - usual) ** 2), usual)
+    shares = measure_of_shares(
+        np.nan_to_num(_padded([step.group_weights for step in steps], count))[:, :, None]
+    )
+    usual = _usual_values(shares, timeline.split)
+    usual = np.where(usual > 0, usual, shares.values.max(1, keepdims=True).clip(1e-100))
+    measure = _divided(_with_scatter_about(shares, usual), usual)
     return scans | _scan_sorts({"share": measure}, np.repeat(rows, count, 0), timeline, against_median=True)
 
 
@@ -119,6 +121,17 @@ def _scan_sorts(
                 deviations=scan.deviations[:, own],
             )
     return scans
+
+
+def _usual_values(measure: Measure, split: int) -> Floats:
+    """(groups, 1, measures) the mean over the reference's steps that have a value, or 0 if none has."""
+    values = measure.values[:, :split]
+    return np.asarray(np.nansum(values, 1, keepdims=True) / np.isfinite(values).sum(1, keepdims=True).clip(1))
+
+
+def _with_scatter_about(shares: Measure, usual: Floats) -> Measure:
+    """Takes a row's variance about the usual share. Otherwise a share of 1 from one row would have none."""
+    return Measure(shares.values, shares.row_variances + (shares.values - usual) ** 2)
 
 
 def _divided(measure: Measure, unit: Floats) -> Measure:

@@ -11,6 +11,9 @@ from corestream.drift.rows import Rows
 from corestream.numerics.allocation import zeros
 from corestream.numerics.compiled import vector_kernel
 
+SHARE_SORTS = ("missing", "outliers", "shape")
+"""The sorts of measure that are shares of the weight."""
+
 # Keeps the fourth power of a standardised value finite.
 _LARGEST = 1e60
 
@@ -29,7 +32,7 @@ class Moments(NamedTuple):
 
     weight: Floats
     rows: Floats
-    """The effective number: (Σw)² / Σw²."""
+    """The effective number: (Σw)² / Σw², over the items."""
     mean: Floats
     variance: Floats
     fourth: Floats
@@ -56,20 +59,23 @@ class Measured:
 def measure_step(rows: Rows, pilot: Pilot, has_gaps: bool, has_groups: bool) -> Measured:
     total = float(rows.weights.sum())
     weights = rows.weights / total
-    effective = 1 / float(weights @ weights)
+    squared_weights = weights**2 * rows.lengths
+    effective = 1 / float(squared_weights.sum())
     standardized = pilot.standardized(rows.values)
     clipped = standardized.clip(-CLIP, CLIP)
-    moments = _moments(clipped, weights)
+    moments = _moments(clipped, weights, rows.lengths)
     is_clipped = not np.array_equal(clipped, standardized, equal_nan=has_gaps)
-    unclipped = _moments(standardized.clip(-_LARGEST, _LARGEST), weights) if is_clipped else moments
+    unclipped = (
+        _moments(standardized.clip(-_LARGEST, _LARGEST), weights, rows.lengths) if is_clipped else moments
+    )
 
     whole = _level_and_spread(moments, np.array([effective]))
     complete = clipped
     if has_gaps:
-        whole["missing"] = _shares(1 - moments.weight)
-        complete = np.where(np.isnan(clipped), np.nan_to_num(moments.mean), clipped)
+        whole["missing"] = measure_of_shares(1 - moments.weight)
+        complete = np.nan_to_num(clipped)  # A gap is at the reference's median, as it was for the pilot.
     if pilot.axes is None:
-        whole["correlation"] = _correlations(complete, weights, moments)
+        whole["correlation"] = _correlations(clipped, weights, moments)
 
     # The pilot suits its own rows better than any others, so they are left out of what rests on it.
     positions = np.searchsorted(pilot.fitted, rows.indices).clip(max=len(pilot.fitted) - 1)
@@ -77,13 +83,13 @@ def measure_step(rows: Rows, pilot: Pilot, has_gaps: bool, has_groups: bool) -> 
     fresh /= fresh.sum()
     labels, squared = pilot.nearest_regions(complete)
     is_outlier = squared > pilot.thresholds[:, None]
-    whole["outliers"] = _shares((is_outlier @ fresh)[None])
-    whole["shape"] = _shares(sums_by(labels, fresh, len(pilot.regions))[None])
+    whole["outliers"] = measure_of_shares((is_outlier @ fresh)[None])
+    whole["shape"] = measure_of_shares(sums_by(labels, fresh, len(pilot.regions))[None])
     far = np.flatnonzero(is_outlier[0])
     outlier_squares = fresh[far] @ (complete[far] - pilot.regions[labels[far]]) ** 2
     if pilot.axes is not None:
         clipped = complete @ pilot.axes
-        along = _moments(clipped, fresh)
+        along = _moments(clipped, fresh, rows.lengths)
         on_axes = _level_and_spread(along, np.array([effective]))
         on_axes["correlation"] = _correlations(clipped, fresh, along)
         whole |= {f"shape: {sort}": measure for sort, measure in on_axes.items()}
@@ -92,13 +98,13 @@ def measure_step(rows: Rows, pilot: Pilot, has_gaps: bool, has_groups: bool) -> 
     groups = {}
     if has_groups:
         group_weights = sums_by(rows.groups, weights)
-        group_rows = np.nan_to_num(group_weights**2 / sums_by(rows.groups, weights**2), posinf=1)
-        moments = _moments(clipped, weights if pilot.axes is None else fresh, rows.groups)
+        group_rows = np.nan_to_num(group_weights**2 / sums_by(rows.groups, squared_weights), posinf=1)
+        moments = _moments(clipped, weights if pilot.axes is None else fresh, rows.lengths, rows.groups)
         groups = _level_and_spread(moments, group_rows)
     return Measured(total, effective, whole, unclipped, outlier_squares, group_weights, group_rows, groups)
 
 
-def _shares(shares: Floats) -> Measure:
+def measure_of_shares(shares: Floats) -> Measure:
     return Measure(shares, np.abs(shares * (1 - shares)))
 
 
@@ -106,7 +112,7 @@ def _level_and_spread(moments: Moments, rows: Floats) -> dict[str, Measure]:
     """`rows` (groups,) counts those with missing values too, so a column with gaps varies more per row."""
     per_known = rows[:, None] / moments.rows
     variance = np.where(moments.rows > 1.5, moments.variance * moments.rows / (moments.rows - 1), np.nan)
-    # n × Var(s²) = μ₄ - σ⁴ (n - 3) / (n - 1). Without the last factor, two rows would seem to give s² exactly.
+    # n × Var(s²) = μ₄ - σ⁴ (n - 3) / (n - 1). Without the last factor, two rows would give s² no error.
     of_variance = np.abs(moments.fourth - moments.variance**2 * (moments.rows - 3) / (moments.rows - 1))
     return {
         "level": Measure(moments.mean, variance * per_known),
@@ -115,8 +121,13 @@ def _level_and_spread(moments: Moments, rows: Floats) -> dict[str, Measure]:
 
 
 def _correlations(rows: Floats, weights: Floats, moments: Moments) -> Measure:
-    """For each pair i < j. The variance is that of a row's influence: xy - r (x² + y²) / 2, standardised."""
-    centered = rows - np.nan_to_num(moments.mean)
+    """For each pair i < j. A missing value counts as the mean.
+
+    The variance is that of a row's influence, xy - r (x² + y²) / 2 in standard units. A wild row raises it.
+    It is at least that of an elliptical law, (1 - r²)² × kurtosis / 3, as rare values seldom meet in a step.
+    """
+    centered = rows - moments.mean
+    centered[np.isnan(centered)] = 0
     scaled = centered / np.sqrt(np.where(moments.variance[0] > 1e-20, weights @ centered**2, np.nan))
     squares = scaled * scaled
     weighted = scaled.T * weights
@@ -126,17 +137,18 @@ def _correlations(rows: Floats, weights: Floats, moments: Moments) -> Measure:
     fourth = both_squared.diagonal()
     variances = both_squared - r * (one_cubed + one_cubed.T)
     variances += r**2 / 4 * (fourth + fourth[:, None] + 2 * both_squared)
+    elliptical = (1 - r**2) ** 2 * np.sqrt(np.outer(fourth, fourth)) / 3
     pairs = np.triu(np.ones(r.shape, bool), 1)
-    return Measure(r[None, pairs], np.abs(variances)[None, pairs])
+    return Measure(r[None, pairs], np.maximum(variances, elliptical)[None, pairs])
 
 
-def _moments(rows: Floats, weights: Floats, groups: Ints | None = None) -> Moments:
+def _moments(rows: Floats, weights: Floats, lengths: Ints, groups: Ints | None = None) -> Moments:
     labels = np.zeros(len(rows), np.int64) if groups is None else groups
-    return Moments(*_group_moments(rows, weights, labels, int(labels.max()) + 1))
+    return Moments(*_group_moments(rows, weights, lengths, labels, int(labels.max()) + 1))
 
 
 @vector_kernel
-def _group_moments(rows: Floats, weights: Floats, groups: Ints, count: int) -> Floats:
+def _group_moments(rows: Floats, weights: Floats, lengths: Ints, groups: Ints, count: int) -> Floats:
     """(5, count, d) the fields of `Moments`. They are NaN for a column in which a group has no value."""
     n, d = rows.shape
     sums = zeros((5, count, d))
@@ -146,7 +158,7 @@ def _group_moments(rows: Floats, weights: Floats, groups: Ints, count: int) -> F
             value = rows[i, c]
             weight = weights[i] if value == value else 0.0
             sums[0, group, c] += weight
-            sums[1, group, c] += weight * weight
+            sums[1, group, c] += weight * weight * lengths[i]
             sums[2, group, c] += weight * (value if value == value else 0.0)
     for g in range(count):
         for c in range(d):

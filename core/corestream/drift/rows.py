@@ -18,12 +18,14 @@ class Rows:
     """The arrival position of each row's item."""
     groups: Ints
     """The number of each row's value of the tag `by`."""
+    lengths: Ints
+    """How many rows each row's item has. They are no independent draws, so together they count as one."""
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def take(self, rows: Ints | slice) -> "Rows":
-        return Rows(self.values[rows], self.weights[rows], self.indices[rows], self.groups[rows])
+        return Rows(*(array[rows] for array in vars(self).values()))
 
 
 def joined_rows(parts: Sequence[Rows]) -> Rows:
@@ -41,7 +43,13 @@ def rows_of(geometry: Geometry, items: Items, groups: Ints) -> Rows:
     flats = geometry.flats(np.ascontiguousarray(items.values, np.float64))
     values = flats.rows.reshape(len(items) * geometry.set_size, -1)
     if geometry.set_size == 1:
-        return Rows(values, items.weights, items.indices, groups)
+        return Rows(values, items.weights, items.indices, groups, np.ones(len(items), np.int64))
     owners = np.repeat(np.arange(len(items)), flats.lengths)
     weights = items.weights / flats.lengths
-    return Rows(values[~np.isnan(values[:, 0])], weights[owners], items.indices[owners], groups[owners])
+    return Rows(
+        values[~np.isnan(values[:, 0])],
+        weights[owners],
+        items.indices[owners],
+        groups[owners],
+        flats.lengths[owners].astype(np.int64),
+    )

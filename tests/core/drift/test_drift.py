@@ -302,3 +302,31 @@ def test_one_reading_off_the_line_of_two_close_columns_raises_no_alarm():
     feed.rows[:, 1] = feed.rows[:, 0] + feed.rng.normal(0, 0.02, len(feed.rows))
     feed.rows[-1000] = [0, 3]
     assert not feed.report().drifted
+
+
+def test_the_close_elements_of_a_set_count_as_one_draw():
+    feed = Feed(per_hour=60, d=2)
+    feed.pumps = np.minimum(feed.rng.zipf(1.6, len(feed.rows)), 300)
+    feed.rows = feed.rows[:, None] + feed.rng.normal(0, 0.01, (len(feed.rows), 8, 2))
+    assert not feed.report(kind="point_sets", set_size=8).drifted
+
+
+def test_a_current_side_of_a_few_usual_rows_raises_no_alarm():
+    feed = Feed(per_hour=60, d=2)
+    stream = Stream(dim=2, tags=["is_rare"])
+    stream.add(feed.rows, tags={"is_rare": np.arange(len(feed.rows)) % 200 == 0})
+    assert not stream.drift({"where": {"is_rare": False}}, {"where": {"is_rare": True}}).drifted
+
+
+def test_a_wild_reading_that_is_alone_in_its_bucket_raises_no_alarm():
+    feed = Feed(per_hour=60, d=2)
+    last = np.searchsorted(feed.hours, HOURS - 1)
+    feed.rows[last] = 8
+    assert not feed.report(slice(last + 1)).drifted
+
+
+def test_a_rare_value_of_a_column_moves_no_row_that_lacks_it():
+    feed = Feed(per_hour=100, d=3)
+    feed.rows[feed.rng.random(len(feed.rows)) > 0.01, 2] = np.nan
+    feed.rows[feed.hours == 60, 2] = [8, *[np.nan] * 99]
+    assert not feed.report(kind="incomplete_points").drifted
