@@ -25,6 +25,7 @@ from corestream.arrays import Floats, Ints, sums_by
 from corestream.geometry.gaussians import MATRIX_TYPES
 from corestream.models.gmm import MixtureQuery
 from corestream.models.kmeans import KMeansQuery
+from corestream.queries.base import Query
 from corestream.queries.fit import MAX_STARTS, Fitted
 from corestream.scikit_learn import to_sklearn
 from corestream.stream import Stream
@@ -122,6 +123,11 @@ class _OnSummary(metaclass=ABCMeta):
             distinct = replace(items.take(firsts), weights=sums_by(groups, items.weights))
             snapshot = replace(snapshot, nodes=(), unreduced=distinct)
         return snapshot.fit(request)
+
+    def _named(self, model: Query) -> Query:
+        """With the names of the table that was fitted, by which it then matches other tables and streams."""
+        names = getattr(self, "feature_names_in_", None)
+        return model if names is None else model.model_copy(update={"columns": names.tolist()})
 
     def _fill_up(self, found: int) -> Ints:
         """For each centre that was asked for, one of those that were found."""
@@ -225,7 +231,7 @@ class KMeans(_OnSummary, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clus
             "labels_": labels,
             "inertia_": float(weights @ squared),
             "n_iter_": fitted.n_iter or 1,  # scikit-learn counts a step that finds nothing to move.
-            "model_": fitted.model,
+            "model_": self._named(fitted.model),
             "_n_features_out": len(centers),
         }
 
@@ -372,7 +378,7 @@ class GaussianMixture(_OnSummary, mixture.GaussianMixture):  # type: ignore[misc
             "n_iter_": fitted.n_iter,
             "lower_bound_": fitted.mean_log_likelihood,
             "lower_bounds_": [fitted.mean_log_likelihood],
-            "model_": model,
+            "model_": self._named(model),
         }
 
     def _given_start(self) -> dict[str, Any] | None:

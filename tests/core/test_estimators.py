@@ -4,6 +4,7 @@ import inspect
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import cluster, mixture
 from sklearn.datasets import make_blobs
@@ -108,3 +109,11 @@ def test_too_few_distinct_rows_give_copies_and_a_warning(estimator, centers):
         fitted = estimator(3).fit(SOME[:2].repeat(5, 0))
     assert getattr(fitted, centers).shape == (3, 3)
     assert np.isfinite(fitted.score(SOME[:2]))
+
+
+@pytest.mark.parametrize("estimator", [KMeans(3, random_state=0), GaussianMixture(3, random_state=0)])
+def test_the_model_of_a_table_matches_columns_by_name(estimator):
+    table = pd.DataFrame(make_blobs(300, random_state=0)[0], columns=["km", "minutes"])
+    model = estimator.fit(table).model_
+    assert (model.predict(table[["minutes", "km"]]) == estimator.predict(table)).all()
+    assert estimator.stream_.evaluate(model).cost == pytest.approx(-model.score_samples(table).sum())
