@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from corestream_cli.groups import value_label
 from corestream_cli.options import (
     Arguments,
     Commands,
@@ -159,7 +160,7 @@ def _print_report(report: "Drift", by: str | None) -> None:
     if report.groups is not None:
         groups = [
             (
-                text_of(each.value),
+                value_label(each.value),
                 _rounded(each.score),
                 each.change if each.drifted else "none",
                 listed(each.columns),

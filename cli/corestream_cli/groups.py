@@ -20,7 +20,8 @@ def print_tag_counts(summary: "Summary") -> None:
             continue
         commonest = sorted(values, key=lambda each: -each.weight)[:_VALUES_SHOWN]
         print_table(
-            [name, "count", "weight"], ([_label(each.value), each.count, each.weight] for each in commonest)
+            [name, "count", "weight"],
+            ([value_label(each.value), each.count, each.weight] for each in commonest),
         )
         if len(values) > _VALUES_SHOWN:
             say(f"and {len(values) - _VALUES_SHOWN:,} more, which --json lists")
@@ -52,7 +53,7 @@ def _rows(groups: "Sequence[Group]") -> Iterator[list[object]]:
     for group in groups:
         shares = [round(share, 3) for share in group.shares] if group.shares else absent
         yield [
-            _label(group.value),
+            value_label(group.value),
             group.count,
             group.total_weight,
             group.cost,
@@ -66,7 +67,7 @@ def _centers(groups: "Sequence[Group]") -> int:
     return max((len(group.shares or ()) for group in groups), default=0)
 
 
-def _label(value: str | int | bool | None) -> str:
+def value_label(value: str | int | bool | None) -> str:
     """As `--where` takes it, so that 2030 is not shown as 2,030."""
     from corestream.data.tags import text_of
 

@@ -125,3 +125,11 @@ def test_models_are_saved_listed_used_and_deleted_by_name(run, stream):
     ]
     assert run("outliers", name, "one", "--where", "site:a", "--json").json["indices"] == [0]
     assert [run("delete-model", name, "one").code for _ in range(2)] == [0, 4]
+
+
+def test_a_drift_report_names_groups_as_where_takes_them(run, client, name):
+    made = client.create(name, dim=1, tags=["side", "lot"])
+    tags = {"side": ["old", "new"] * 300, "lot": [2030, True, None] * 200}
+    made.add(np.random.default_rng(0).normal(size=(600, 1)), tags=tags)
+    report = run("drift", name, "--reference-where", "side:old", "--where", "side:new", "--by", "lot").out
+    assert {line.split()[0] for line in report.splitlines()[-3:]} == {"2030", "true", "(empty)"}

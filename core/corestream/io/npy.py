@@ -35,7 +35,17 @@ _HEADER_READERS = {1: npy.read_array_header_1_0, 2: npy.read_array_header_2_0, 3
 
 ITEM_KEYS = ("points", "point_sets", "line_sets")
 BESIDE_ITEMS = ("weights", "ids", "ids_json", "time", "times", "tags_json", "tag_codes")
-_OF_A_CORESET = ("version", "count", "total_weight", "exact", "indices", "since", "until", "estimates")
+_OF_A_CORESET = (
+    "version",
+    "count",
+    "total_weight",
+    "exact",
+    "indices",
+    "since",
+    "until",
+    "estimates",
+    "scores",
+)
 _TYPES = {"ids": ("iuU", "strings or integers"), "time": ("fiuMU", "times"), "tag_codes": ("iu", "integers")}
 _TAG_TYPE = ("fiubU", "text, integers or booleans")
 # An array that is named as one of the stream's tags is known by this and the name.

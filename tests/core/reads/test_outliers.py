@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from corestream import InvalidInput, Stream
+from corestream.io.outputs import write_coreset
 
 ORIGIN = {"type": "kmeans", "centers": [[0, 0]]}
 NOW = 1e9
@@ -70,3 +71,12 @@ def test_deleted_items_are_never_listed_here_or_where_they_were_merged():
 def test_top_must_be_a_count_within_the_limit(top):
     with pytest.raises(InvalidInput, match="from 1 to 10000"):
         Stream(dim=2).outliers(ORIGIN, top)
+
+
+def test_an_npz_of_outliers_can_be_scored_again(tmp_path):
+    stream = Stream(dim=2)
+    stream.add(np.arange(20.0).reshape(10, 2))
+    stream.save_model("origin", {"type": "kmeans", "centers": [[0, 0]]})
+    found = stream.outliers("origin", top=3)
+    (path := tmp_path / "worst.npz").write_bytes(write_coreset(found, stream.settings, "npz"))
+    assert stream.predict("origin", path).scores.tolist() == found.scores.tolist()
