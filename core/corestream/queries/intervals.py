@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import xxhash
 
-from corestream.arrays import Floats, Ints
+from corestream.arrays import Floats, Ints, widened
 from corestream.data.items import Items
 from corestream.data.node import Node
 from corestream.kinds import Kind
@@ -140,8 +140,8 @@ def _design(kind: Kind, node: Node) -> _Design:
     if node not in _DESIGNS:
         items = node.items
         cover = node.cover.items
-        # A few columns tell samples apart as well as all of them.
-        checksum = xxhash.xxh3_64_intdigest(items.values.reshape(len(items), -1)[:, :8].tobytes())
+        # A few rows tell samples apart. A few columns would not, as they can be constant.
+        checksum = xxhash.xxh3_64_intdigest(widened(items.values[:: 1 + len(items) // 32]).tobytes())
         rng = np.random.default_rng(checksum)
         scales = items.weights * np.sqrt(1 - node.inclusion)
         _DESIGNS[node] = _Design(

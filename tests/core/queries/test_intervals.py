@@ -85,6 +85,17 @@ def test_equal_batches_do_not_pass_for_independent_ones(method, seconds_apart):
     assert np.mean(held) >= 0.9
 
 
+def test_constant_first_columns_do_not_make_unlike_batches_pass_for_equal_ones():
+    rows = np.hstack([np.zeros((4 * 8192, 8)), items_of("points", 4 * 8192, np.random.default_rng(0))])
+    widths = []
+    for items in (rows, rows[:, ::-1]):
+        stream = Stream(dim=11, size=20, k=4, method="uniform", window={}, clock=lambda: 1e9)
+        stream.add(items, time=1e9 - 60 * (np.arange(len(items)) // 8192))
+        reply = stream.evaluate(KMeansQuery(centers=np.zeros((1, 11))))
+        widths.append(reply.cost - reply.lower)
+    assert widths[0] == pytest.approx(widths[1], rel=0.2)
+
+
 def test_a_far_group_that_the_sample_missed_widens_the_interval():
     items = items_of("points", 60_000, np.random.default_rng(0))
     items[:4] += 1e4
