@@ -98,7 +98,8 @@ def center_moves(flats: Flats, weights: Floats, sites: Sites, nearest: Nearest) 
     imputed = np.empty((0, geometry.dim))
     if geometry.incomplete:  # A missing discrete value counts at its level, and a continuous one not at all.
         imputed = np.where(geometry.discrete, geometry.imputed_values(sites.points), np.nan)
-    labels, elements = nearest.labels, nearest.elements
+    labels = nearest.labels
+    elements = nearest.elements
     offset_sums = np.zeros(sites.points.shape)
     weight_sums = np.zeros((len(sites), geometry.dim if geometry.incomplete else 1))
     add = partial(

@@ -47,6 +47,7 @@ from corestream.numerics.threads import together
 # This share of a sample goes to the rows that are farthest from the pilot's centres, and as much again to
 # those with the oddest single columns, and to the worst of a rough k-means. They are kept for certain.
 ODD_SHARE = 1 / 32
+# The steps of that k-means.
 _ROUGH_STEPS = 3
 # Sensitivity = share of the weight + share of the pilot's cost + this × share of the row's cell / cells.
 CELL_TERM = 1 / 8
@@ -69,9 +70,9 @@ class _Scanned:
 
     scan: Scan
     anchors: Reals
-    """Of all elements."""
+    """The anchors of all the items' elements."""
     chosen: Ints
-    """(n,) positions among those."""
+    """(n,) the position in `anchors` of each item's nearest."""
     errors: Floats
     """(n,) how far each chosen anchor may be off its item."""
 
@@ -129,14 +130,16 @@ def _sample(
 ) -> Sample:
     """A sample with the items' total weight. It is stratified by part, then cell, then distance."""
     scan = joined_scans(scans)
-    # As good as a checksum of the rows, which would take another pass.
-    marks = np.column_stack([scan.squared, scan.fourth_powers])
-    checksums = [xxhash.xxh3_64_intdigest(array.data) for array in (marks, items.weights, pilot.origin)]
+    # Equal rows have equal fingerprints, so these spare the pass that a checksum of the rows would take.
+    fingerprints = np.column_stack([scan.squared, scan.fourth_powers])
+    checksums = [
+        xxhash.xxh3_64_intdigest(array.data) for array in (fingerprints, items.weights, pilot.origin)
+    ]
     rng = np.random.default_rng([seed, *checksums])
 
     rows = np.arange(len(items))
     weights = items.weights
-    if len(items) > size and without_repeats(marks, weights, rng):  # Equal rows have equal marks.
+    if len(items) > size and without_repeats(fingerprints, weights, rng):
         all_values = np.concatenate(values, dtype=np.float64)
         rows, weights = without_repeats(all_values, weights, rng, group_labels(items.tags)) or (rows, weights)
     if len(rows) <= size:

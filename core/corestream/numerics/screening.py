@@ -112,11 +112,11 @@ class Screen:
         bounds[rows, labels] = np.inf
         unsure = np.flatnonzero(bounds[rows, bounds.argmin(1)] <= limits)
         if len(unsure):
-            places, rivals = np.divmod(
+            places, others = np.divmod(
                 np.flatnonzero(bounds[unsure] <= limits[unsure, None]), bounds.shape[1]
             )
             table = np.full((len(unsure), bounds.shape[1]), np.inf)
-            table[places, rivals] = self._measure(block, unsure[places], rivals)
+            table[places, others] = self._measure(block, unsure[places], others)
             table[rows[: len(unsure)], labels[unsure]] = squared[unsure]
             labels[unsure] = table.argmin(1)
             squared[unsure] = table.min(1)

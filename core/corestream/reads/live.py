@@ -55,18 +55,17 @@ def _follow_chain(scheme: Scheme, parts: Sequence[Items], size: int, cache: Scop
     known: Mapping[bytes, Choice] = cache.get(key) or {}
     choices = {name: known.get(name) or first_choice(scheme, joined(pieces.base), size)}
     parts_so_far = [*pieces.base]
-    waiting = deque([*([piece] for piece in pieces.steps), pieces.newest])
+    groups = deque([*([piece] for piece in pieces.steps), pieces.newest])
     try:
-        while waiting and (group := waiting.popleft()):
+        while groups and (group := groups.popleft()):
             checkpoint()
             piece = [*chain(*group)]
             earlier = choices[name]
             next_name = _name(name, piece)
             choice = known.get(next_name) or extended_choice(scheme, earlier, joined(piece), size)
-            if (
-                choice is None and len(group) > 1
-            ):  # Piece by piece, so that a new pool outlasts the next write.
-                waiting.extend([each] for each in group)
+            if choice is None and len(group) > 1:
+                # Piece by piece, so that a new pool outlasts the next write.
+                groups.extend([each] for each in group)
                 continue
             name = next_name
             parts_so_far += piece

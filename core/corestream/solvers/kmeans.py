@@ -111,11 +111,12 @@ class KMeans:
                 step_on_batches(self.flats, self.weights, importance[1], sites, self.loss, self.work, rng)
                 for sites in finalists
             ]
-        loose = min(max((k * self.flats.geometry.dim / _LARGE) ** 2, TOLERANCE), _LOOSEST)
+        default_tolerance = min(max((k * self.flats.geometry.dim / _LARGE) ** 2, TOLERANCE), _LOOSEST)
         report("steps on all items")
         if len(finalists) > 1:
             compared = (
-                self.descend(sites, _SEARCH_STEPS, max(_SEARCH_TOLERANCE, loose)) for sites in finalists
+                self.descend(sites, _SEARCH_STEPS, max(_SEARCH_TOLERANCE, default_tolerance))
+                for sites in finalists
             )
             best = min(compared, key=_cost)
         else:
@@ -129,9 +130,9 @@ class KMeans:
         if tolerance is None and effort < 1 and self.loss.name == "squared" and best.cost:
             # Whether a step is the last shows in its move, which saves a pass to measure its gain.
             moved, gain = self.move(best, self.weights)
-            if gain <= loose * min(best.cost, self._ceiling(best)):
+            if gain <= default_tolerance * min(best.cost, self._ceiling(best)):
                 return replace(best, sites=moved, converged=True, steps=1)
-        return self._descend(best, steps, loose if tolerance is None else tolerance)
+        return self._descend(best, steps, default_tolerance if tolerance is None else tolerance)
 
     def effort(self, k: int) -> float:
         """The share of the starts and swaps that is worth making, up to 1."""

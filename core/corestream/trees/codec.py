@@ -222,10 +222,6 @@ def decode_items(data: Data, most_items: float = math.inf) -> Items:
     return _items(record)
 
 
-def encode_node(node: Node) -> bytes:
-    return encode_part(node)
-
-
 def _node_record(node: Node) -> _Node:
     statistics = node.statistics
     arrays = {name: array_record(array) for name, array in _arrays_of(statistics).items()}

@@ -148,7 +148,7 @@ def test_a_real_node_reads_back_bit_for_bit_under_its_key(method):
     snapshot = stream.snapshot()
     assert snapshot.nodes
     for entry, node in zip(snapshot.trees[0].entries, snapshot.nodes, strict=True):
-        data = codec.encode_node(node)
+        data = codec.encode_part(node)
         assert (codec.checksum_of(data), len(data)) == (entry.key, entry.bytes)
         assert exactly(codec.decode_node(data)) == exactly(node)
 
@@ -211,7 +211,7 @@ def test_a_node_whose_parts_disagree_is_reported():
         replace(node, cover=replace(node.cover, radii=node.cover.radii[1:])),
     ):
         with pytest.raises(DamagedData, match="disagree"):
-            codec.decode_node(codec.encode_node(bad))
+            codec.decode_node(codec.encode_part(bad))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -230,7 +230,7 @@ def test_a_sampled_row_takes_twelve_bytes_beside_its_values_and_the_weights_keep
     stream.add(np.random.default_rng(0).normal(size=(70_000, 2)), np.full(70_000, unit))
     node = stream.snapshot().nodes[0]
     bare = replace(node, cover=Cover(node.cover.items.take(slice(1)), node.cover.radii[:1]))
-    assert len(codec.encode_node(bare)) < (16 + 12) * len(node.items)
+    assert len(codec.encode_part(bare)) < (16 + 12) * len(node.items)
     assert node.items.weights.sum() == pytest.approx(node.statistics.weight, rel=1e-14)
 
 

@@ -336,7 +336,7 @@ def test_a_forged_export_is_refused_or_else_gives_a_stream_that_works(kind, reta
     records = records_in(source.export())
     if not retain:  # The same items again, as a node that stands for more than it has.
         scheme, items = source.snapshot().scheme, source.snapshot().items()
-        node = codec.encode_node(scheme.leaf(items.shifted(6), 4))
+        node = codec.encode_part(scheme.leaf(items.shifted(6), 4))
         records[1] |= {"runs": [[0, 0, 12]]}
         records[2] |= {"count": 12, "nodes": [[1, 0]]}
         records.insert(3, records_in(codec.label_for(node) + node)[0])

@@ -15,7 +15,7 @@ from corestream.trees.codec import (
     decode_node,
     decode_part,
     encode_items,
-    encode_node,
+    encode_part,
 )
 from corestream.trees.head import Head
 from corestream.trees.ingest import prepare
@@ -99,8 +99,8 @@ def algorithm_f4(scheme, leaves):
                 node = scheme.merged([levels.pop(i), node], size)
                 i += 1
             levels[i] = node
-            yield roots + [(h, i, encode_node(levels[i])) for i in sorted(levels, reverse=True)]
-        roots.append((h, h - 1, encode_node(levels[h - 1])))
+            yield roots + [(h, i, encode_part(levels[i])) for i in sorted(levels, reverse=True)]
+        roots.append((h, h - 1, encode_part(levels[h - 1])))
 
 
 def weighted_items(n):
