@@ -5,6 +5,7 @@ import numpy as np
 from corestream.arrays import Floats, Ints
 from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import vector_kernel
+from corestream.numerics.ordering import largest_rows
 from corestream.numerics.pilot_models import assign_centers, to_blocks
 from corestream.numerics.seeding import fit_pilot_kmeans
 
@@ -26,8 +27,7 @@ def enclosing_balls(rows: Floats, radii: Floats, count: int) -> tuple[Ints, Floa
     labels, centers = _kmeans_balls(rows, min(max(16, 128 // d), count // 2))
     needed = _needed_radii(rows, radii, labels, centers)
 
-    outlier_count = _OUTLIERS_PER_BALL * count
-    outliers = np.argpartition(needed, max(0, n - outlier_count))[-outlier_count:]
+    outliers = largest_rows(needed, _OUTLIERS_PER_BALL * count)
     small_enough = needed[outliers].min() if len(outliers) < n else 0.0
     columns = np.ascontiguousarray(rows[outliers].T)
     new_labels, new_count, radius = _farthest_first(

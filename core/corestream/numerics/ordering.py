@@ -6,9 +6,9 @@ A run is a range of consecutive rows. `starts` (runs + 1,) has where each run be
 import numpy as np
 from numpy.typing import NDArray
 
-from corestream.arrays import Floats, Floats32, Ints, Labels
-from corestream.numerics.allocation import empty
-from corestream.numerics.compiled import vector_kernel
+from corestream.arrays import Floats, Floats32, Ints, Labels, Reals
+from corestream.numerics.allocation import empty, zeros
+from corestream.numerics.compiled import kernel, vector_kernel
 from corestream.numerics.threads import by_halves
 
 # A k-d split is chosen from this many evenly spaced rows of the node.
@@ -17,10 +17,33 @@ _SUBSAMPLE = 12
 
 def sort_by_label(labels: Ints | Labels, count: int) -> tuple[Ints, Ints]:
     """A stable sort of labels below `count`: the order, and the `starts` of the labels' runs."""
-    starts = np.zeros(count + 1, np.int64)
-    np.cumsum(np.bincount(labels, minlength=count), out=starts[1:])
-    # NumPy sorts integers of up to 16 bits in linear time.
-    return labels.astype(np.min_scalar_type(count)).argsort(kind="stable"), starts
+    return _counting_sort(np.ascontiguousarray(labels, np.int32), int(count))
+
+
+@kernel
+def _counting_sort(labels: Labels, count: int) -> tuple[Ints, Ints]:
+    # Label j is counted at j + 2, so the place j + 1 moves from the start of its run to the end.
+    cursors = zeros(count + 2, np.int64)
+    for i in range(len(labels)):
+        cursors[np.uint64(labels[i] + 2)] += 1
+    for label in range(count):
+        cursors[label + 2] += cursors[label + 1]
+    order = empty(len(labels), np.int64)
+    for i in range(len(labels)):
+        place = np.uint64(labels[i] + 1)
+        order[np.uint64(cursors[place])] = i
+        cursors[place] += 1
+    return order, cursors[: count + 1]
+
+
+def largest_rows(values: Reals, count: int) -> Ints:
+    """The positions of the `count` largest values, in no order, or of all if there are no more."""
+    if count >= len(values):
+        return np.arange(len(values))
+    # The maxima of `count` columns are that many values, so nothing below the least of them is needed.
+    bound = values[len(values) % count :].reshape(-1, count).max(0).min()
+    candidates = np.flatnonzero(~(values < bound))
+    return candidates.take(np.argpartition(values.take(candidates), -count)[-count:])
 
 
 def kd_order(rows: Floats32, starts: Ints, probabilities: Floats, leaf_mass: float) -> Ints:

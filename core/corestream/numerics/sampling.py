@@ -155,16 +155,17 @@ def _invert_cumulative(mass: Floats, uniforms: Floats) -> Ints:
         for i in range(n):
             total += mass[q, i]
             cumulative[i] = total
-        for t in range(uniforms.shape[1]):
-            target = (1 - uniforms[q, t]) * total
-            # A binary search with no branch to mispredict. The answer is among `length` rows from `low`.
-            low = 0
-            length = n
-            while length > 1:
-                half = length >> 1
-                low += half * (cumulative[np.uint64(low + half - 1)] < target)
-                length -= half
-            picks[q, t] = low
+        # Binary searches in step, with no branch to mispredict and no load that waits for the one before.
+        # Each answer is among `length` rows from its `low`.
+        low = picks[q]
+        for t in range(len(low)):
+            low[t] = 0
+        length = n
+        while length > 1:
+            half = length >> 1
+            for t in range(len(low)):
+                low[t] += half * (cumulative[np.uint64(low[t] + half - 1)] < (1 - uniforms[q, t]) * total)
+            length -= half
     return picks
 
 

@@ -1,6 +1,6 @@
 """What a kind of item supplies to `cells`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -48,8 +48,8 @@ class Embedding:
     """(n, l) what to order the items by, if their coordinates do not say which are alike."""
     pilot_costs: Floats32 | None = None
     """(queries, n) costs with a weighted mean of 1 to rake to, if the cells' moments explain too little."""
-    rough_costs: Callable[[], list[Floats32]] | None = None
-    """Gives the (n,) costs of a few queries, if a node is to keep its extreme items."""
+    rough_costs: Sequence[Floats32] = ()
+    """The (n,) costs of a few queries, if a node is to keep its extreme items."""
 
 
 class Embedder(Protocol):

@@ -21,7 +21,7 @@ from corestream.methods.cells import points, sets
 from corestream.methods.cells.embedding import Embedder, Embedding, Pool
 from corestream.methods.cells.moments import Moments
 from corestream.methods.tuning import Tuning
-from corestream.numerics.ordering import kd_order, sort_by_label
+from corestream.numerics.ordering import kd_order, largest_rows, sort_by_label
 from corestream.numerics.raking import rake, rake_groups
 from corestream.numerics.repeats import without_repeats
 from corestream.numerics.sampling import LEAST_SHARE, Sample, pivotal_sample, shares
@@ -119,12 +119,12 @@ def _scores(moments: Moments, lengths: Floats32, weights: Floats, tuning: Tuning
 
 def _favor_extremes(strata: Strata, job: Reduction) -> Floats:
     """The sensitivities, with those of the extreme items raised so far that they are sure to be kept."""
-    count = int(job.tuning.extremes * job.size)
-    if strata.embedding.rough_costs is None or not count:
+    if not strata.embedding.rough_costs:
         return strata.sensitivity
+    count = int(job.tuning.extremes * job.size)
     sensitivity = strata.sensitivity.copy()
-    for measure in (*strata.leverages, *strata.embedding.rough_costs()):
-        sensitivity[np.argpartition(measure, -count)[-count:]] = 1
+    for measure in (*strata.leverages, *strata.embedding.rough_costs):
+        sensitivity[largest_rows(measure, count)] = 1
     return sensitivity
 
 

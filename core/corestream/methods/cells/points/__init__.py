@@ -43,25 +43,30 @@ def embed(job: Reduction) -> Embedding:
         cells, _ = assign_centers(blocks, fit_pilot_kmeans(subsample, count, 1, rng)[0])
         return cells[:n], tuning.pairs * rare_pair_shares(rows, job.weights, rng)
 
-    def find_components(rng: np.random.Generator) -> tuple[Labels, Floats32]:
+    def find_components(rng: np.random.Generator) -> tuple[Labels, Floats32, Floats]:
         components, costs = assign_components(blocks, _fit_mixture(rows, frame, job, rng))
-        return components[:n], costs[:n]
+        return components[:n], costs[:n], _rarity_shares(costs[:n], job.weights)
 
     count = 1 + int(tuning.extra_pilots * min(job.size / n, 1))
     first, *others = job.rng.spawn(1 + count)
-    tasks: list[Any] = [partial(find_cells, first), *(partial(find_components, rng) for rng in others)]
-    (cells, scores), *pilots = together(tasks)
-    scores += tuning.rarity / count * sum(_rarity_shares(costs, job.weights) for _, costs in pilots)
-    if max(blocks.max(), -blocks.min()) == MAX_COORDINATE:  # Clipping makes extreme outliers look alike.
+    tasks: list[Any] = [
+        *(partial(find_components, rng) for rng in others),
+        partial(rough_costs, rows, frame, job),
+        partial(find_cells, first),
+        lambda: max(blocks.max(), -blocks.min()) == MAX_COORDINATE,
+    ]
+    *pilots, rough, (cells, scores), is_clipped = together(tasks)
+    scores += tuning.rarity / count * sum(rarity for _, _, rarity in pilots)
+    if is_clipped:  # Clipping makes extreme outliers look alike.
         scores += shares(job.weights * nearest_centers(rows, frame.origin[None])[1])
-    components, costs = pilots[0]
+    components, costs, _ = pilots[0]
     return Embedding(
         Coordinates(rows, frame.scale, frame.to_raw),
         cells,
         cells * tuning.components + components,
         scores,
         partial(fit_pool, rows, frame, job),
-        rough_costs=lambda: [costs, *rough_costs(rows, frame, job)],
+        rough_costs=[costs, *rough] if rough else (),
     )
 
 

@@ -23,7 +23,10 @@ def rough_costs(rows: Floats, frame: Frame, job: Reduction) -> list[Floats32]:
     """Each row's squared distance, in raw units, from the nearest of k centres, and of half as many.
 
     The second query stands for fits that give no centre to a light cluster which the first one serves.
+    There are none if the job makes no node, or keeps no row for its cost.
     """
+    if job.served or job.size >= len(rows) or job.tuning.extremes * job.size < 1:
+        return []
     count = min(max(job.size // _SAMPLED_PER_FITTED, SUBSAMPLE), 4 * SUBSAMPLE)
     subsample = frame.coordinates(rows.take(draw_rows(job.weights, count, job.rng), 0)) * frame.to_raw
     blocks = to_blocks(rows, frame.origin, frame.scale * frame.to_raw)
