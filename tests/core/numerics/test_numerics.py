@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import brentq
 
 from corestream.geometry.balls import enclosing_balls
-from corestream.numerics.ordering import kd_order, sort_by_label
+from corestream.numerics.ordering import kd_order, largest_rows, sort_by_label
 from corestream.numerics.products import gram_matrices
 from corestream.numerics.raking import rake
 from corestream.numerics.repeats import distinct_rows, without_repeats
@@ -115,6 +115,15 @@ def test_runs_are_a_stable_sort_by_label():
     order, starts = sort_by_label(labels, 5)
     np.testing.assert_array_equal(order, np.argsort(labels, kind="stable"))
     np.testing.assert_array_equal(starts, np.searchsorted(labels[order], np.arange(6)))
+
+
+@pytest.mark.parametrize("count", [1, 7, 500, 999, 1000, 1001])
+def test_the_largest_rows_are_found_among_ties_and_in_any_order(count):
+    values = np.random.default_rng(count).normal(size=1000).round(1)
+    for each in (values, np.sort(values), np.sort(values)[::-1], np.ones(1000)):
+        rows = largest_rows(each, count)
+        assert len(set(rows)) == len(rows)
+        np.testing.assert_array_equal(np.sort(each[rows]), np.sort(each)[-count:])
 
 
 def test_the_split_order_keeps_runs_apart_and_neighbours_close():

@@ -78,9 +78,11 @@ def coordinates(
 
 
 def _rarity_shares(costs: Floats32, weights: Floats) -> Floats:
-    # Bits 23 to 30 of a positive float32 are its exponent. Level 0 has the highest costs.
-    levels = 255 - (costs.view(np.int32) >> 23).astype(np.int64)
-    return shares(weights / sums_by(levels, weights).cumsum().take(levels))
+    # Bits 23 to 30 of a positive float32 are its exponent.
+    levels = np.right_shift(costs.view(np.int32), 23, dtype=np.int64)
+    masses = sums_by(levels, weights)
+    rarities = 1 / masses[::-1].cumsum()[::-1]
+    return np.asarray(weights * (rarities / (masses @ rarities)).take(levels))
 
 
 def _cell_count(job: Reduction, d: int) -> int:
