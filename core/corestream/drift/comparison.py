@@ -79,7 +79,7 @@ def compare(
     rows = np.array([[step.rows for step in steps]])
     whole = {sort: _stacked([step.whole[sort] for step in steps], 1) for sort in steps[0].whole}
     for sort in whole.keys() & SHARE_SORTS:
-        whole[sort] = _with_scatter_about(whole[sort], _usual_values(whole[sort], split))
+        whole[sort] = _with_scatter_about(whole[sort], _known_mean(whole[sort].values[:, :split]))
     groups = _scan_groups(steps, rows, timeline) if has_groups else {}
     return Comparison(steps, split, starts, ends, _scan_sorts(whole, rows, timeline), groups)
 
@@ -88,15 +88,16 @@ def _scan_groups(steps: list[Measured], rows: Floats, timeline: Timeline) -> dic
     """Spreads and shares are ratios to the group's usual ones, so that they compare across groups."""
     count = max(len(step.group_weights) for step in steps)
     measures = {sort: _stacked([step.groups[sort] for step in steps], count) for sort in steps[0].groups}
-    usual = _usual_values(measures["spread"], timeline.split)
-    measures["spread"] = _divided(measures["spread"], usual + _LEAST_VARIANCE)
+    usual = _known_mean(measures["spread"].values[:, : timeline.split])
     group_rows = np.nan_to_num(_padded([step.group_rows for step in steps], count))
+    ratios = _divided(measures["spread"], usual + _LEAST_VARIANCE)
+    measures["spread"] = _with_relative_scatter(ratios, group_rows, timeline.split)
     scans = _scan_sorts(measures, group_rows, timeline, against_median=True)
 
     shares = measure_of_shares(
         np.nan_to_num(_padded([step.group_weights for step in steps], count))[:, :, None]
     )
-    usual = _usual_values(shares, timeline.split)
+    usual = _known_mean(shares.values[:, : timeline.split])
     usual = np.where(usual > 0, usual, shares.values.max(1, keepdims=True).clip(1e-100))
     measure = _divided(_with_scatter_about(shares, usual), usual)
     return scans | _scan_sorts({"share": measure}, np.repeat(rows, count, 0), timeline, against_median=True)
@@ -123,15 +124,26 @@ def _scan_sorts(
     return scans
 
 
-def _usual_values(measure: Measure, split: int) -> Floats:
-    """(groups, 1, measures) the mean over the reference's steps that have a value, or 0 if none has."""
-    values = measure.values[:, :split]
+def _known_mean(values: Floats) -> Floats:
+    """(groups, 1, measures) the mean over the steps that have a value, or 0 if none has."""
     return np.asarray(np.nansum(values, 1, keepdims=True) / np.isfinite(values).sum(1, keepdims=True).clip(1))
 
 
 def _with_scatter_about(shares: Measure, usual: Floats) -> Measure:
     """Takes a row's variance about the usual share. Otherwise a share of 1 from one row would have none."""
     return Measure(shares.values, shares.row_variances + (shares.values - usual) ** 2)
+
+
+def _with_relative_scatter(ratios: Measure, rows: Floats, split: int) -> Measure:
+    """Lets a current ratio scatter in proportion to its size, as much as the reference's do about 1.
+
+    Rows that come in bursts are fewer draws than they seem, and only the reference shows by how much.
+    """
+    scatter = _known_mean((ratios.values[:, :split] - 1) ** 2)
+    variances = ratios.row_variances.copy()
+    least = scatter * ratios.values[:, split:] ** 2 * rows[:, split:, None]
+    variances[:, split:] = np.maximum(variances[:, split:], least)
+    return Measure(ratios.values, variances)
 
 
 def _divided(measure: Measure, unit: Floats) -> Measure:

@@ -330,3 +330,13 @@ def test_a_rare_value_of_a_column_moves_no_row_that_lacks_it():
     feed.rows[feed.rng.random(len(feed.rows)) > 0.01, 2] = np.nan
     feed.rows[feed.hours == 60, 2] = [8, *[np.nan] * 99]
     assert not feed.report(kind="incomplete_points").drifted
+
+
+def test_groups_that_send_in_bursts_are_quiet_until_one_moves():
+    feed = Feed(d=2)
+    feed.pumps = np.repeat(feed.rng.integers(50, size=len(feed.rows) // 10), 10)
+    feed.rows = np.repeat(feed.rows[::10], 10, 0) + feed.rng.normal(0, 0.05, feed.rows.shape)
+    assert blamed(feed.report()) == set()
+    feed.pumps[feed.pumps < 5] = 0
+    feed.rows[feed.after & (feed.pumps == 0), 0] += 5
+    assert blamed(feed.report()) == {0}
