@@ -137,7 +137,7 @@ class WeightedBudget:
 
     def node(self, epoch: int) -> int:
         """Only roll-ups follow this, which thus get the size of a root."""
-        return min(self.root, self.largest) // LONE_PER_NODE
+        return max(min(self.root, self.largest) // LONE_PER_NODE, 1)
 
     def regions(self, size: int) -> int:
         return LEAF_REGIONS if size >= LIGHT_SHARE * self.root else LIGHT_REGIONS

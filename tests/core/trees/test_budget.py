@@ -8,7 +8,7 @@ from forests import QUICK, assert_holds, assert_tight, rows
 from test_tree import Store, mixed_batches
 
 from corestream import Stream
-from corestream.limits import MAX_CORESET_NUMBERS, MAX_DIM, MAX_K
+from corestream.limits import MAX_CORESET_NUMBERS, MAX_DIM, MAX_K, MAX_SET_SIZE
 from corestream.methods.schedule import ROOT_NUMBERS, WeightedBudget, schedule_for
 from corestream.methods.scheme import scheme_for
 from corestream.settings import parse_settings
@@ -48,6 +48,11 @@ def test_the_largest_k_stays_within_the_cap_and_each_part_within_one_redis_value
     budget = schedule_for(parse_settings({"dim": dim, "k": MAX_K}), dim)
     assert budget.root * dim <= ROOT_NUMBERS
     assert max(budget.size_for(1), 2 * budget.bulk_leaf, 2 * budget.leaf) * dim <= MAX_CORESET_NUMBERS
+
+
+def test_the_largest_items_still_get_nodes_of_one_item():
+    settings = parse_settings({"kind": "line_sets", "dim": MAX_DIM, "set_size": MAX_SET_SIZE, "size": 1})
+    assert scheme_for(settings).schedule.node(1) == 1
 
 
 def test_a_stream_within_its_capacity_keeps_every_row_and_reduces_none():
