@@ -43,7 +43,7 @@ def commits(monkeypatch):
 
 
 def test_a_slow_feed_into_a_wide_window_is_stored_and_read_as_its_rows(commits):
-    (stream, _), rng = windowed(dim=512, size=2000), np.random.default_rng(0)
+    (stream, _), rng = windowed(dim=512, size=2000, covariance=True), np.random.default_rng(0)
     points = rng.normal(size=(6250, 512))
     stream.add(points[:530], time=NOON - 60 * np.arange(530, 0, -1))
     stream.add(points[530:])
