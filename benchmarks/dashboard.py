@@ -1,4 +1,4 @@
-"""How often the dashboard's plot refreshes beside a writer, and how long the page is busy for each refresh."""
+"""How often the dashboard's plot refreshes beside a writer, and how smooth the page stays."""
 
 import shutil
 import threading
@@ -15,7 +15,7 @@ SECONDS = 10
 BATCH = 10_000
 BATCHES_PER_SECOND = 10
 
-# Times each update of the chart, and the longest gap between two frames.
+# Counts the chart's updates and its ranges, and times the gaps between frames.
 WATCH = """async (seconds) => {
     const chart = Chart.getChart(document.querySelector("[data-part=plot]"));
     const found = { updates: 0, ranges: new Set(), gaps: [] };

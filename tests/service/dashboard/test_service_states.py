@@ -179,11 +179,11 @@ def test_the_docs_page_runs_its_examples_in_its_order(page, service):
     operations = page.locator(".opblock")
     expect(operations.last).to_contain_text("Delete Stream")
     for operation in operations.all():
-        operation.locator(".opblock-summary-control").click()
-        operation.get_by_role("button", name="Execute").click()
+        operation.locator(".opblock-summary-control").dispatch_event("click")
+        operation.locator("button.execute").click()
         status = operation.locator(".live-responses-table tbody .response-col_status").inner_text()
         example = operation.locator(".examples-select-element option:checked").all_inner_texts()
         assert status.startswith("20") or re.search("needs|first", "".join(example)), operation.get_attribute(
             "id"
         )
-        operation.locator(".opblock-summary-control").click()
+        operation.locator(".opblock-summary-control").dispatch_event("click")
