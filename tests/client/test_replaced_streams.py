@@ -55,7 +55,7 @@ def test_a_writer_keeps_its_items_and_stores_none_swapped(client, name):
         writer.close()
     assert new.info().count == 0
     [item] = writer.unsent
-    assert (item.values.tolist(), *item[1:]) == ([3, 12], 2, "cab", None)
+    assert (item.values.tolist(), *item[1:]) == ([3, 12], 2, "cab", None, None)
 
 
 def test_with_the_same_settings_adds_and_reads_go_on_and_blind_deletions_do_not(client, name):

@@ -61,7 +61,8 @@ def test_every_reply_is_as_documented_and_none_is_a_server_error(service, operat
         suppress_health_check=list(HealthCheck),
     )
     for operation in operations:
-        if "/v1/" in operation.path:
+        # /v1/access takes no parameter and no body, so no request to it can be invalid.
+        if "/v1/" in operation.path and (operation.path, mode) != ("/v1/access", GenerationMode.NEGATIVE):
             cases = operation.as_strategy(generation_mode=mode)
             chosen(given(cases, st.sampled_from(list(STREAMS)))(lambda case, name: ask(case, name)))()
     assert {200, 422} <= statuses

@@ -97,10 +97,10 @@ def test_parts_that_two_sources_share_outlast_the_stage(own, stream):
 def test_a_long_window_is_restored(own, stream):
     window = SETTINGS | {"window": {"bucket_seconds": 60, "keep_buckets": 500}}
     source = Stream(**window)
-    source.add(rows(100 * 1000), time=time.time() - 60 * (np.arange(100 * 1000) % 100))
+    source.add(rows(120 * 1000), time=time.time() - 60 * (np.arange(120 * 1000) % 120))
     target = Remote(own.http, "target").create(**window)
     assert len(source.export()) > 2 * 2**20
-    assert checked(merged(target, source.export()))["count"] == 100 * 1000
+    assert checked(merged(target, source.export()))["count"] == 120 * 1000
     assert target.get("/summary")["mean"] == pytest.approx(source.summary().mean)
 
 

@@ -25,10 +25,9 @@ from corestream_service.store.writer import Writer
 MEGABYTE = 2**20
 
 
-def batch(count):
-    return WriteRequest(
-        bytearray(npy(np.random.default_rng(count).normal(size=(count, 2)))), BodyReader("npy", 2**28), None
-    )
+def batch(count, dim=2):
+    rows = np.random.default_rng(count).normal(size=(count, dim))
+    return WriteRequest(bytearray(npy(rows)), BodyReader("npy", 2**28), None)
 
 
 def add(writer, request):
@@ -37,8 +36,8 @@ def add(writer, request):
         raise outcome
 
 
-def writer_of(redis, **settings):
-    Catalog(redis).create("a", Settings(dim=2, method="uniform", **settings))
+def writer_of(redis, dim=2, **settings):
+    Catalog(redis).create("a", Settings(dim=dim, method="uniform", **settings))
     return Writer(redis, Trees(redis, 0))
 
 
@@ -102,7 +101,8 @@ def in_step(*nodes):
 def test_a_write_past_the_sizes_that_redis_takes_is_refused_alone(outside_redis, monkeypatch, limit, what):
     monkeypatch.setattr(connection, limit, 2 * MEGABYTE)
     with closing(Connection(outside_redis.url)) as redis:
-        small, large, _ = writer_of(redis, size=10_000).add("a", [batch(1), batch(200_000), batch(2)])
+        writer = writer_of(redis, dim=4, size=10_000)
+        small, large, _ = writer.add("a", [batch(count, 4) for count in (1, 100_000, 2)])
         assert isinstance(large, TooLarge)
         assert f"Redis {what}" in str(large)
         assert (small.count, Catalog(redis).state("a").head.count) == (1, 3)
@@ -124,18 +124,18 @@ def test_the_limits_are_those_of_redis_and_a_large_commit_names_a_lack_of_memory
 def test_a_transaction_is_not_sent_on_a_new_connection_that_watches_nothing(outside_redis, monkeypatch):
     """Another thread closes the connection, as after a failover, and redis-py would reopen it silently."""
     with closing(Connection(outside_redis.url)) as redis, closing(Connection(outside_redis.url)) as other:
-        writer, rival = writer_of(redis, size=10_000), Writer(other, Trees(other, 0))
+        writer, rival = writer_of(redis, dim=8, size=10_000), Writer(other, Trees(other, 0))
 
         def multi(pipeline):
             monkeypatch.undo()
             redis.close()
-            rival.add("a", [batch(1)])
+            rival.add("a", [batch(1, 8)])
             pipeline.multi()
 
         monkeypatch.setattr(Pipeline, "multi", multi)
-        assert writer.add("a", [batch(20_000)])[0].version == 2
+        assert writer.add("a", [batch(5000, 8)])[0].version == 2
         pending = Trees(other, 0).read("a", Span(), lambda _, view: view.forest.source.buffer())
-        assert list(map(len, pending)) == [1, 20_000]
+        assert list(map(len, pending)) == [1, 5000]
 
 
 @pytest.mark.parametrize(

@@ -190,20 +190,21 @@ def interrupted(redis, reply_end, meanwhile, hangs_up):
     ("rows", "reply_end", "hangs_up", "first"),
     [
         pytest.param(1, b":1\r\n", True, True, id="a script's reply is lost"),
-        pytest.param(40_000, b"*3\r\n:1\r\n:1\r\n:1\r\n", True, True, id="a transaction's reply is lost"),
-        pytest.param(40_000, b"$-1\r\n", True, False, id="the link breaks before a transaction"),
-        pytest.param(40_000, b"$-1\r\n", False, False, id="a rival commits before a transaction"),
+        pytest.param(5000, b"*3\r\n:1\r\n:1\r\n:1\r\n", True, True, id="a transaction's reply is lost"),
+        pytest.param(5000, b"$-1\r\n", True, False, id="the link breaks before a transaction"),
+        pytest.param(5000, b"$-1\r\n", False, False, id="a rival commits before a transaction"),
     ],
 )
 def test_an_interrupted_commit_counts_once_even_without_a_key(redis, rows, reply_end, hangs_up, first):
+    """5,000 rows of 8 numbers are too many bytes for a script, and few enough to stay in the buffer."""
     name = f"lost-{rows}-{hangs_up}-{first}"
     with ExitStack() as stack:
         rival = stack.enter_context(closing(Process(redis.url)))
-        Catalog(rival.redis).create(name, Settings(dim=1, size=50_000))
-        url = stack.enter_context(interrupted(redis, reply_end, lambda: rival.add(name, [[2]]), hangs_up))
+        Catalog(rival.redis).create(name, Settings(dim=8, size=10_000))
+        url = stack.enter_context(interrupted(redis, reply_end, lambda: rival.add(name, [[2] * 8]), hangs_up))
         unlucky = stack.enter_context(closing(Process(url)))
-        assert unlucky.add(name, [[1]] * rows).version == (1 if first else 2)
-        expected = [1] * rows + [2] if first else [2] + [1] * rows
+        assert unlucky.add(name, [[1] * 8] * rows).version == (1 if first else 2)
+        expected = [1] * 8 * rows + [2] * 8 if first else [2] * 8 + [1] * 8 * rows
         assert unlucky.values(name) == rival.values(name) == expected
         assert redis.client.llen(f"corestream:{{{name}}}:pending") == 2
 

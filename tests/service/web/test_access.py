@@ -103,7 +103,7 @@ def test_the_read_token_opens_the_routes_that_change_nothing_and_no_other(guarde
     for method, path, _ in routes_with_data(guarded.http):
         response = guarded.http.request(method, path, headers=reader)
         if method == "get" or path.endswith(
-            ("/evaluate", "/fit", "/trend", "/predict", "/outliers", "/drift")
+            ("/evaluate", "/fit", "/trend", "/clusters", "/predict", "/outliers", "/drift")
         ):
             assert response.status_code not in (401, 403), path
         else:
