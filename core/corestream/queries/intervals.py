@@ -21,6 +21,7 @@ from corestream.data.node import Node
 from corestream.kinds import Kind
 from corestream.methods.cells import node_features
 from corestream.numerics.raking import TOLERANCE
+from corestream.numerics.sampling import shares
 from corestream.queries.residuals import Regression, regression_for
 from corestream.trees.retained import Retained
 
@@ -41,9 +42,13 @@ class _Design:
     """Of the sample. Equal batches are sampled alike, so nodes with one checksum have the same error."""
     scales: Floats
     """(m,) the deviation of each weight's error before raking: w √(1 - p), for inclusion probability p."""
+    centering: Floats
+    """(m,) shares that sum to 1, of the mean that costs are measured from."""
     regression: Regression
     sampled: Ints
     """The items that were not kept for certain."""
+    odds_of_dropping: float
+    """Their mean (1 - p) / p."""
     inner_outliers: Ints
     """The items that were kept for certain although they lie no farther out than sampled ones."""
     missed: Items
@@ -67,17 +72,17 @@ def margins(
         design = _design(retained.scheme.kind, node)
         weights = node.items.weights
         # The weights keep their total, so a cost that all items share has no error.
-        offsets = each - np.average(
-            each, weights=_relative(design.scales if len(design.sampled) else weights)
-        )
+        offsets = each - design.centering @ each
         rounding += ROUNDING * float(weights @ np.abs(offsets)) + ROUNDING**2 * float(weights @ np.abs(each))
         terms = design.scales * offsets
         residuals = design.regression.residuals(terms)
+        unraked = _length(terms)
+        removal = _removal_error(node)
         deviations[design.checksum] += math.hypot(
             _length(residuals),
-            math.sqrt(TOLERANCE) * _length(terms),  # Raking stops this far short of its targets.
-            _removal_error(node) * _length(weights * offsets),
-            UNRAKED_WITH_TAGS * _length(terms) if node.tallies else 0,
+            math.sqrt(TOLERANCE) * unraked,  # Raking stops this far short of its targets.
+            removal * _length(weights * offsets) if removal else 0,
+            UNRAKED_WITH_TAGS * unraked if node.tallies else 0,
         )
         # The jackknife's estimate of raking's bias: what the items gained by helping to fit themselves.
         shortfall += float(design.regression.leverages @ residuals)
@@ -100,9 +105,8 @@ def _tail_deviation(
       them. It may have overlooked as many.
     - There may be one more item like the sampled one with the largest residual.
     """
-    usual = each[design.sampled].max()
-    odds_of_dropping = (1 / node.inclusion[design.sampled]).mean() - 1
-    missed = math.sqrt(odds_of_dropping) * _length((costs_of(design.missed) - usual).clip(0))
+    usual = each.take(design.sampled).max()
+    missed = math.sqrt(design.odds_of_dropping) * _length((costs_of(design.missed) - usual).clip(0))
     inner = design.inner_outliers
     lightest = node.items.weights[inner].min() if len(inner) else 0
     return math.hypot(missed, lightest * _length((each[inner] - usual).clip(0)), residuals.max())
@@ -144,11 +148,14 @@ def _design(kind: Kind, node: Node) -> _Design:
         checksum = xxhash.xxh3_64_intdigest(widened(items.values[:: 1 + len(items) // 32]).tobytes())
         rng = np.random.default_rng(checksum)
         scales = items.weights * np.sqrt(1 - node.inclusion)
+        sampled = np.flatnonzero(node.inclusion < 1)
         _DESIGNS[node] = _Design(
             checksum=checksum,
             scales=scales,
+            centering=shares(_relative(scales if len(sampled) else items.weights)),
             regression=regression_for(kind, node, scales, rng),
-            sampled=np.flatnonzero(node.inclusion < 1),
+            sampled=sampled,
+            odds_of_dropping=float((1 / node.inclusion[sampled] - 1).sum()) / max(len(sampled), 1),
             inner_outliers=_inner_outliers(kind, node, rng),
             missed=cover.take(np.flatnonzero(~np.isin(cover.indices, items.indices))),
         )
