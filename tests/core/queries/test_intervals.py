@@ -57,13 +57,15 @@ def test_the_error_of_every_level_is_carried(method):
     assert np.mean([reply.lower <= truth <= reply.upper for reply, truth in replies]) >= 0.9
 
 
-@pytest.mark.parametrize("kind", ["gmm", "kmeans", "hyperplanes", "kernel_kmeans"])
-def test_the_interval_of_a_fitted_model_allows_for_its_optimism(kind):
+@pytest.mark.parametrize(
+    ("kind", "k"), [("gmm", 40), ("kmeans", 25), ("hyperplanes", 25), ("kernel_kmeans", 25)]
+)
+def test_the_interval_of_a_fitted_model_allows_for_its_optimism(kind, k):
     items = np.random.default_rng(0).normal(size=(30_000, 3))
     held, held_without = 0, 0
     for seed in range(4):
         stream = stream_of(items, seed=seed)
-        fit = stream.fit({"type": kind, "k": 25, "n_init": 1})
+        fit = stream.fit({"type": kind, "k": k, "n_init": 1})
         truth = true_cost(fit.model, items, stream)
         held += fit.lower <= truth <= fit.upper
         held_without += truth <= stream.evaluate(fit.model.model_copy(update={"optimism": None})).upper
