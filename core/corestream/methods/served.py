@@ -28,7 +28,7 @@ from corestream.numerics.balancing import (
     raking_factor,
 )
 from corestream.numerics.discrepancy import Errors
-from corestream.numerics.repeats import group_copies
+from corestream.numerics.repeats import draw_copies, group_copies
 from corestream.numerics.sampling import LEAST_SHARE, Sample, absolute_weights, inclusion_probabilities
 
 # The first choice is made among about this many items: few enough to cost under every query of a pool.
@@ -129,7 +129,7 @@ def refitted_choice(scheme: Scheme, choice: Choice, later: Items, size: int) -> 
     """A first choice among the chosen and the later items. The chosen are heavier, so most of them stay."""
     chosen = served_items(choice)
     if scheme.settings.method == "cells":
-        chosen, fresh = _with_copies(chosen, later)
+        chosen, fresh = _with_copies(scheme, chosen, later)
         later = later.take(fresh)
     return first_choice(scheme, joined([chosen, later]), size)
 
@@ -143,7 +143,7 @@ def extended_choice(scheme: Scheme, choice: Choice, later: Items, size: int) -> 
     total = choice.total + weight
     most = max(FEWEST_CANDIDATES, int(_most_candidates(size) * weight / total))
     later, thinning, _ = scheme.reduced(later, most)
-    chosen, fresh = _with_copies(choice.items, later)
+    chosen, fresh = _with_copies(scheme, choice.items, later)
     if not len(fresh):
         return Choice(chosen, total, replace(old, picks=(*old.picks, old.picks[0].take(fresh))))
 
@@ -220,13 +220,21 @@ def _sampled(items: Items, rows: Ints, probabilities: Floats) -> Items:
     return replace(items.take(rows), weights=items.weights[rows] / probabilities[rows])
 
 
-def _with_copies(chosen: Items, later: Items) -> tuple[Items, Ints]:
-    """The chosen items, with the weight of their copies among the later ones; and the other later rows."""
+def _with_copies(scheme: Scheme, chosen: Items, later: Items) -> tuple[Items, Ints]:
+    """The chosen items, with the weight of their copies among the later ones; and the other later rows.
+
+    A copy takes its item's place by its share of their weight, so that indices and ids stay a fair sample.
+    """
     m = len(chosen)
     both = joined([chosen, later])
     firsts, groups = group_copies(
         np.column_stack([both.values.reshape(len(both), -1), *group_labels(both.tags)])
     )
     targets = firsts[groups[m:]].clip(max=m)
-    gained = np.bincount(targets, later.weights, m + 1)[:m]
-    return replace(chosen, weights=chosen.weights + gained), np.flatnonzero(targets == m)
+    fresh = np.flatnonzero(targets == m)
+    if len(fresh) == len(later):
+        return chosen, fresh
+    rows = np.r_[np.arange(m), m + np.flatnonzero(targets < m)]
+    places = np.r_[np.arange(m), targets[targets < m]]
+    drawn, weights = draw_copies(places, both.weights[rows], scheme.rng(both))
+    return replace(both.take(rows[drawn]), weights=weights), fresh

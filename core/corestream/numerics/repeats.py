@@ -31,11 +31,17 @@ def without_repeats(
     distinct = set(bits[subsample].view(f"V{bits[0].nbytes}").ravel().tolist())  # Each row as its bytes.
     if len(subsample) - len(distinct) < min(_WORTHWHILE, len(subsample) / 64):
         return None
-    firsts, groups = _grouped(bits)
+    groups = _grouped(bits)[1]
     if columns := list(labels):
-        firsts, groups = _grouped(np.column_stack([groups, *columns]).view(np.uint64))
+        groups = _grouped(np.column_stack([groups, *columns]).view(np.uint64))[1]
+    return draw_copies(groups, weights, rng)
+
+
+def draw_copies(groups: Ints, weights: Floats, rng: np.random.Generator) -> tuple[Ints, Floats]:
+    """A row of each group, drawn by weight, and each group's weight. No group's number is unused."""
     totals = sums_by(groups, weights)
-    return _drawn_copies(firsts, groups, weights, totals * rng.random(len(totals))), totals
+    rows = np.empty(len(totals), np.int64)
+    return _drawn_copies(rows, groups, weights, totals * rng.random(len(totals))), totals
 
 
 def group_copies(rows: Reals) -> tuple[Ints, Ints]:
@@ -58,14 +64,14 @@ def _bits(rows: Reals) -> NDArray[np.uint64]:
 
 
 @kernel
-def _drawn_copies(firsts: Ints, groups: Ints, weights: Floats, targets: Floats) -> Ints:
+def _drawn_copies(rows: Ints, groups: Ints, weights: Floats, targets: Floats) -> Ints:
     """In each group, the row at which the running sum of its weights passes its target. Overwrites both
-    `firsts` and `targets`."""
+    `rows` and `targets`."""
     for i in range(len(groups)):
         if targets[groups[i]] >= 0:
-            firsts[groups[i]] = i
+            rows[groups[i]] = i
             targets[groups[i]] -= weights[i]
-    return firsts
+    return rows
 
 
 @kernel
