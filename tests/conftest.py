@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import sys
 import uuid
 from dataclasses import dataclass
@@ -50,6 +51,25 @@ def client(service):
 def name():
     """A name that no stream has."""
     return uuid.uuid4().hex
+
+
+@pytest.fixture
+def interruptible():
+    """Commands hear SIGINT even if pytest runs in a script's background, where they would inherit SIG_IGN."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture
+def shorten_chunks(monkeypatch):
+    """Makes files be read this many items at a time, as in `shorten_chunks(4)`."""
+
+    def shorten(items):
+        monkeypatch.setattr("corestream.io.rows._CHUNK_ITEMS", items)
+        monkeypatch.setattr("corestream.io.rows.LARGEST_BUFFER", items)
+
+    return shorten
 
 
 @dataclass

@@ -241,7 +241,7 @@ def test_a_pipe_that_is_sent_twice_is_stored_twice(run, name, held, monkeypatch)
     assert held() == [1, 2, 1, 2]
 
 
-def test_a_file_and_a_pipe_outlast_a_restart_and_end_on_a_signal(tmp_path):
+def test_a_file_and_a_pipe_outlast_a_restart_and_end_on_a_signal(tmp_path, interruptible):
     log = tmp_path / "log.csv"
     log.write_text("")
     with Service(tmp_path / "service") as service, Client(service.url) as client:

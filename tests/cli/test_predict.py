@@ -10,8 +10,6 @@ import pyarrow as pa
 import pytest
 from pyarrow import feather, parquet
 
-from corestream.io import rows as rows_module
-
 PAIR = {"type": "kmeans", "centers": [[0, 0], [9, 9]]}
 FRAME = pd.DataFrame(
     {
@@ -73,8 +71,8 @@ def test_a_bad_row_stops_predict_and_leaves_the_output_or_is_kept_without_a_pred
 
 
 @pytest.mark.parametrize("suffix", ["csv", "ndjson"])
-def test_a_long_file_stays_in_step_and_a_late_cell_widens_its_column(run, stream, monkeypatch, suffix):
-    monkeypatch.setattr(rows_module, "_CHUNK_ITEMS", 7001)
+def test_a_long_file_stays_in_step_and_a_late_cell_widens_its_column(run, stream, shorten_chunks, suffix):
+    shorten_chunks(7001)
     count = 60_000
     frame = pd.DataFrame(np.random.default_rng(0).normal(4, 4, (count, 2)), columns=["x", "y"])
     frame["code"] = [*range(count - 1), "late"]

@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 from processes import COMMAND, environment, eventually
 
-from corestream.io import rows as chunks
 from corestream.io.rows import Rows
 from corestream_cli import growing, inputs
 from corestream_cli.uploads import Upload
@@ -21,8 +20,8 @@ from corestream_client import Conflict, InvalidInput, NotFound, RemoteStream, To
 
 
 @pytest.fixture(autouse=True)
-def _short_chunks(monkeypatch):
-    monkeypatch.setattr(chunks, "_CHUNK_ITEMS", 10)
+def _short_chunks(shorten_chunks):
+    shorten_chunks(10)
 
 
 def csv(numbers, header="x,y\n"):
@@ -280,7 +279,7 @@ def test_after_a_bad_row_is_mended_the_push_goes_on_from_where_it_stopped(run, c
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_a_push_that_is_stopped_and_run_again_doubles_no_row(service, client, name, how):
+def test_a_push_that_is_stopped_and_run_again_doubles_no_row(service, client, name, how, interruptible):
     count, stream = 600_000, client.create(name, dim=1, size=8, k=2)
     text, command = (
         "".join(f"{i}.000000000000000000000000\n" for i in range(count)).encode(),

@@ -388,8 +388,8 @@ def test_threads_share_a_writer_without_losing_or_doubling(client, name):
     assert sorted(stream.coreset().points[:, 0]) == list(range(1600))
 
 
-def test_a_file_is_added_whole_or_not_at_all(client, name, tmp_path, monkeypatch):
-    monkeypatch.setattr("corestream.io.rows._CHUNK_ITEMS", 2)
+def test_a_file_is_added_whole_or_not_at_all(client, name, tmp_path, shorten_chunks):
+    shorten_chunks(2)
     stream = client.create(name, columns=["x", "y"])
     text = "y;x;key;note\n" + "".join(f"{row},5;{row};k{row};a\n" for row in range(7))
     (path := tmp_path / "a.csv").write_text(text + "oops;1;k;a\n")

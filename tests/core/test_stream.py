@@ -183,10 +183,16 @@ def test_the_coreset_depends_on_the_seed_and_not_on_reads(method):
     assert contents(read) != contents(streamed(rows, batch=5000, method=method, seed=1))
 
 
-def test_ten_times_the_rows_add_only_a_few_nodes():
+@pytest.mark.parametrize("retain", [False, True])
+def test_ten_times_the_rows_add_only_a_few_nodes(retain):
+    def count(nodes):  # Where sizes follow weight, a node may be stored as parts, with one epoch and level.
+        return len(nodes if retain else {(node.epoch, node.level) for node in nodes})
+
     rows = blobs(1_000_000, dim=1)[0]
-    short, long = (streamed(rows[:n], method="uniform").summary().nodes for n in (100_000, 1_000_000))
-    assert len(long) <= len(short) + 8
+    short, long = (
+        streamed(rows[:n], method="uniform", retain=retain).summary().nodes for n in (100_000, 1_000_000)
+    )
+    assert count(long) <= count(short) + 8
     assert sum(node.bytes for node in long) < 4 * sum(node.bytes for node in short)
 
 

@@ -19,8 +19,8 @@ POINTS = [[x, x + 10] for x in range(10)]
 
 
 @pytest.fixture(autouse=True)
-def small_chunks(monkeypatch):
-    monkeypatch.setattr("corestream.io.rows._CHUNK_ITEMS", 4)
+def small_chunks(shorten_chunks):
+    shorten_chunks(4)
 
 
 class OnlyACStream:

@@ -9,7 +9,6 @@ import pytest
 from tabular import Read
 
 from corestream import InvalidInput, Settings, Stream
-from corestream.io import rows
 from corestream.io.files import open_table
 from corestream.io.json import batches as reader
 from corestream.io.json import outline
@@ -26,11 +25,11 @@ def posted(text):
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
+def small_pieces(monkeypatch, shorten_chunks):
     for module in (outline, reader):
         monkeypatch.setattr(module, "PIECE_BYTES", 30)
     monkeypatch.setattr(outline, "_READ_BYTES", 47)
-    monkeypatch.setattr(rows, "_CHUNK_ITEMS", 16)
+    shorten_chunks(16)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -89,8 +88,8 @@ def test_a_saved_coreset_is_a_file_of_items():
     assert (read.values, read.weights, read.ids) == ([[1, 2], [3, 4]], [3, 1], ["a", 7])
 
 
-def test_a_file_is_not_held_in_memory(monkeypatch):
-    monkeypatch.setattr(rows, "_CHUNK_ITEMS", 1000)
+def test_a_file_is_not_held_in_memory(shorten_chunks):
+    shorten_chunks(1000)
     Read('{"points": [[1, 2]]}')
     file = io.BytesIO(b'{"points": [' + (b"[1.5, 2.5]," + b" " * 200) * 100_000 + b"[1, 2]]}")
     tracemalloc.start()

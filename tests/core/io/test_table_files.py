@@ -13,7 +13,6 @@ from processes import npy
 from tabular import FORMATS, Read, written
 
 from corestream import InvalidInput, TooLarge
-from corestream.io import rows as chunks
 from corestream.io.bodies import BodyReader
 from corestream.io.options import TableOptions
 from corestream.methods.scheme import scheme_for
@@ -28,8 +27,8 @@ every_format = pytest.mark.parametrize("format", FORMATS)
 
 
 @pytest.fixture
-def small_chunks(monkeypatch):
-    monkeypatch.setattr(chunks, "_CHUNK_ITEMS", 4)
+def small_chunks(shorten_chunks):
+    shorten_chunks(4)
 
 
 def posted(body, format, settings=XY, most_bytes=2**20):

@@ -161,5 +161,5 @@ def test_bad_requests_name_their_cause(options, cause):
 
 
 def test_a_model_that_evaluate_would_refuse_is_refused_before_the_work():
-    with pytest.raises(TooLarge, match="choose covariance_type 'diag'"):
-        stream_of(groups(20, d=800, k=1)).fit({"type": "gmm", "k": 20})
+    with pytest.raises(TooLarge, match=r"would have 20000000 numbers.*choose covariance_type 'diag'"):
+        stream_of(groups(20, d=1000, k=1)).fit({"type": "gmm", "k": 20})
