@@ -21,7 +21,8 @@ from corestream.methods.scheme import scheme_for
 
 MEGABYTE = 2**20
 RNG = np.random.default_rng(0)
-LONG_QUERY = {"type": "kmeans", "centers": RNG.integers(9, size=(10_000, 32)).tolist()}
+# Too few columns for matrix products, so every distance is measured.
+LONG_QUERY = {"type": "kmeans", "centers": RNG.integers(9, size=(20_000, 7)).tolist()}
 LONG_FIT = {"type": "gmm", "k": 30, "n_init": 100, "covariance_type": "diag"}
 
 
@@ -43,6 +44,12 @@ def long_stream(service):
     stream = filled(service, 30_000, dim=32, window={"bucket_seconds": 3600, "keep_buckets": 10})
     stream.add(RNG.normal(size=(30_000, 32)))
     return stream
+
+
+@pytest.fixture(scope="module")
+def narrow_stream(service):
+    """For LONG_QUERY. It holds every row as sent."""
+    return filled(service, 150_000, dim=7, size=5000, window={"bucket_seconds": 3600, "keep_buckets": 10})
 
 
 def filled(service, count, **settings):
@@ -99,13 +106,14 @@ def do_light_work(service):
     [("evaluate", LONG_QUERY), ("trend", LONG_QUERY), ("fit", LONG_FIT)],
     ids=["evaluate", "trend", "fit"],
 )
-def test_a_computation_stops_when_its_client_hangs_up(service, long_stream, route, document):
+def test_a_computation_stops_when_its_client_hangs_up(service, long_stream, narrow_stream, route, document):
+    stream = long_stream if route == "fit" else narrow_stream
     process = psutil.Process(service.process.pid)
 
     def cpu_seconds():
         return sum(process.cpu_times()[:2])
 
-    with sent(service, f"POST {long_stream.path}/{route}", document):
+    with sent(service, f"POST {stream.path}/{route}", document):
         eventually(lambda: gauge(service, "running", queue="heavy reads"))
         begun = cpu_seconds()
         eventually(lambda: cpu_seconds() > begun + 0.4)
@@ -114,7 +122,7 @@ def test_a_computation_stops_when_its_client_hangs_up(service, long_stream, rout
         time.sleep(0.1)
 
 
-def test_heavy_reads_queue_apart_and_get_a_429_when_their_queue_is_full(service, long_stream):
+def test_heavy_reads_queue_apart_and_get_a_429_when_their_queue_is_full(service, long_stream, narrow_stream):
     with ExitStack() as stack:
         clients = []
         while not (answered := select.select(clients, [], [], 0.02)[0]):
@@ -122,7 +130,7 @@ def test_heavy_reads_queue_apart_and_get_a_429_when_their_queue_is_full(service,
             clients.append(stack.enter_context(sent(service, f"POST {long_stream.path}/fit", fit)))
         assert status_of(answered[0]) == 429
         assert "heavy reads" in refusal(
-            service.http.post(f"{long_stream.path}/evaluate", json=LONG_QUERY), 429
+            service.http.post(f"{narrow_stream.path}/evaluate", json=LONG_QUERY), 429
         )
         do_light_work(service)
         assert gauge(service, "waiting", queue="heavy reads") >= 15

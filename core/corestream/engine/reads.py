@@ -18,6 +18,7 @@ from corestream.reads.rollups import extent_of
 from corestream.reads.saved_models import SavedModels, model_record
 from corestream.reads.snapshot import checked_size
 from corestream.reads.view import View
+from corestream.solvers.mixtures.search import grown_components
 
 __all__ = [
     "FITS",
@@ -43,6 +44,7 @@ __all__ = [
     "checked_where",
     "extent_of",
     "find_outliers",
+    "grown_components",
     "model_record",
     "parse_fit",
     "parse_terms",

@@ -19,6 +19,7 @@ from corestream.engine.reads import (
     MixtureFit,
     View,
     extent_of,
+    grown_components,
 )
 from corestream.engine.runtime import SECONDS_PER_WORK, Demand, parallelism, reserve
 from corestream.engine.storage import (
@@ -295,8 +296,10 @@ class ReadSize:
         if isinstance(request, KMeansFit | KCenterFit):
             work = self.held * self.scheme.kind.geometry.distance_work(k) * _CENTER_PASSES
         if not isinstance(request, KernelKMeansFit):
-            # Tables of distances, and blocks of rows in each thread.
-            tables = min(_CENTER_TABLES, 64 * self.held * k) + parallelism() * min(_BLOCK_TABLES, 4096 * k)
+            tables = parallelism() * min(_BLOCK_TABLES, 4096 * k)  # Blocks of rows in each thread.
+            # Only a search for centres has tables of distances, and only a large mixture starts with one.
+            if not isinstance(request, MixtureFit) or grown_components(k, settings.dim) < k:
+                tables += min(_CENTER_TABLES, 64 * self.held * k)
         if isinstance(request, KMeansFit) and (request.wants_scores or request.loss in ("huber", "tukey")):
             # A solution on a sample for each k, and on lines a search for targets.
             sample = min(self.held, _CHOOSING_SAMPLE)

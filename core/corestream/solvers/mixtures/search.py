@@ -75,6 +75,13 @@ def search(whole: EM, k: int, patience: int, rng: np.random.Generator) -> Compon
     return min((whole.run(start, _TRIAL_STEPS, _TOLERANCE) for start in starts), key=whole.score).components
 
 
+def grown_components(k: int, columns: int) -> int:
+    """How many components a search grows by splitting. If that is fewer than k, it goes on from k-means."""
+    if k * columns > _SMALL:
+        return min(k, _FEW_GROWN)
+    return k if k <= _MOST_GROWN else _MOST_GROWN // 2
+
+
 def _split_and_merge(whole: EM, k: int, patience: int, rng: np.random.Generator) -> Components:
     best = whole.fit_groups(np.ones((1, len(whole.data))))
     k = min(k, len(whole.data))
@@ -86,10 +93,9 @@ def _split_and_merge(whole: EM, k: int, patience: int, rng: np.random.Generator)
         # With fewer items than parameters, a row that stands for many bends its component to itself, and then
         # never leaves it. Evener weights bring more rows to bear.
         em = replace(em, data=em.data.evened(_EVENING_POWER))
-    grown = k if k <= _MOST_GROWN else _MOST_GROWN // 2
-    if (effort := _SMALL / (k * len(em.widths.floor))) < 1:
-        grown = min(k, _FEW_GROWN)
-        patience = int(patience * effort)
+    columns = len(em.widths.floor)
+    grown = grown_components(k, columns)
+    patience = int(patience * min(_SMALL / (k * columns), 1))
     best = _grow(_sample(em, best, grown, rng), best, grown, rng)
     if grown < k:
         best = _kmeans_start(_sample(em, best, k, rng), best, k, rng)
