@@ -37,7 +37,8 @@ def pauses(monkeypatch):
 
 @pytest.fixture(scope="module")
 def strict_service(tmp_path_factory):
-    with Service(tmp_path_factory.mktemp("strict"), "--max-body-mb", "1", "--token", TOKEN) as running:
+    options = ("--max-body-mb", "1", "--token", TOKEN)
+    with Service(tmp_path_factory.mktemp("strict"), *options, until="/healthz") as running:
         yield running
 
 

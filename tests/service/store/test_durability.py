@@ -18,7 +18,7 @@ from corestream import Stream
 @pytest.fixture(scope="module")
 def own(tmp_path_factory):
     """A service that tests may kill. Each leaves it running."""
-    with Service(tmp_path_factory.mktemp("killed")) as running:
+    with Service(tmp_path_factory.mktemp("killed"), until="/healthz") as running:
         yield running
 
 
