@@ -4,6 +4,7 @@ The bookmark's position is a number of items and a digest of them. It describes 
 read, so it does not depend on the file's format, or on where batches were cut.
 """
 
+import math
 import os
 import sys
 from contextlib import suppress
@@ -27,8 +28,10 @@ from corestream_service.store.bookmarks import START
 CHANGED = "input_changed"
 """The code of a Conflict with what an earlier push has stored."""
 
-# A pipe has no path, and is known by this many of its first items.
+# A pipe has no path, and is known by its first items, up to this many items and numbers. Stored bookmarks are
+# named after them, so these must never change, and a file's first chunk must hold as many.
 _NAMING_ITEMS = 1000
+_NAMING_NUMBERS = 2**21
 # Numbers are hashed as float64. This many, once widened, stay in the processor's cache.
 _HASHED_NUMBERS = 2**15
 _ARRAYS = ("values", "weights", "ids", "times", "tags")
@@ -128,9 +131,8 @@ class Upload:
     def take(self, rows: Rows) -> None:
         """The input's next items. Those that the stream has are compared, and the others are sent."""
         if not (self._bookmark or self._live):
-            self._load_bookmark(
-                f"pipe {_Prefix().extended(select_rows(rows, slice(_NAMING_ITEMS))).position}"
-            )
+            count = max(1, min(_NAMING_ITEMS, _NAMING_NUMBERS // math.prod(rows.values.shape[1:])))
+            self._load_bookmark(f"pipe {_Prefix().extended(select_rows(rows, slice(count))).position}")
         start = min(self.items_to_compare, len(rows))
         if start:
             self._prefix = self._prefix.extended(select_rows(rows, slice(start)))

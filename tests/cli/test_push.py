@@ -266,6 +266,14 @@ def test_a_pipe_is_known_by_its_first_rows_or_by_its_label(run, client, name):
     assert held(client, name) == [*range(40), 100, 101, 102, 200, 201]
 
 
+def test_a_wide_pipe_is_known_by_the_same_rows_as_in_the_shorter_chunks_of_release_0_1_0(client, name):
+    stream = client.create(name, dim=4096, size=2, k=1, method="uniform")
+    rows = np.zeros((520, 4096), np.float32)
+    Upload(stream, "-", None).take(Rows(rows[:512]))
+    Upload(stream, "-", None).take(Rows(rows))
+    assert stream.info().count == 520
+
+
 def test_after_a_bad_row_is_mended_the_push_goes_on_from_where_it_stopped(run, client, name):
     rows = np.arange(90.0).reshape(45, 2)
     np.save("a.npy", np.where(rows == 66, np.nan, rows))
