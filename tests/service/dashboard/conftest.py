@@ -38,7 +38,7 @@ def page(browser):
     with browser.new_context(viewport={"width": 1300, "height": 900}, **options) as context:
         context.set_default_timeout(PATIENCE_MS)
         page = context.new_page()
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda message: "Policy" in message.text and faults.append(message.text))
         page.on("request", lambda sent: is_foreign(sent.url) and faults.append(sent.url))
         yield page

@@ -157,7 +157,7 @@ def test_a_phone_needs_no_sideways_scrolling_and_the_plot_follows_the_theme(page
     page.set_viewport_size({"width": 340, "height": 700})
     visit(stream)
     dots(page, 2)
-    assert page.evaluate("document.documentElement.scrollWidth") == 340
+    assert page.evaluate("document.documentElement.scrollWidth - document.documentElement.clientWidth") == 0
     tone = f"{CHART}.data.datasets[0].backgroundColor"
     light = page.evaluate(tone)
     page.emulate_media(color_scheme="dark")

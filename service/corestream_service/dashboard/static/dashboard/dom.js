@@ -1,6 +1,8 @@
 /** Building elements. Text only ever becomes a text node, so nothing from a stream is parsed as HTML. */
 
 const SERIES = 8;
+// A browser may read a file some time after the click that saves it.
+const DOWNLOAD_MS = 60_000;
 
 /** @typedef {Record<string, any>} Parts The elements of a page, by their `data-part`. */
 
@@ -84,7 +86,7 @@ export function offer(select, choices, ...wanted) {
 export function saveFile(content, name) {
   const href = URL.createObjectURL(content);
   html("a", { href, download: name }).click();
-  URL.revokeObjectURL(href);
+  setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_MS);
 }
 
 /** Does what the user asked for, and shows its error, if any, in `alert`. @param {() => Promise<unknown>} action */
