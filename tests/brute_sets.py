@@ -23,6 +23,9 @@ class Case:
 
     def distances(self, query):
         """(centres, items), infinite where a centre may not serve an item."""
+        if self.settings["kind"] == "line_sets":
+            anchors, directions = self.values[:, :, 0].copy(), self.values[:, :, 1]
+            directions = directions / np.linalg.norm(directions, axis=2, keepdims=True)
         rows = []
         for j, center in enumerate(np.array(query["centers"])):
             if self.settings["kind"] == "incomplete_points":
@@ -31,24 +34,28 @@ class Case:
                     unknown[0] = np.abs(LEVELS - center[0]).min()
                 offsets = np.where(np.isnan(self.values), unknown, self.values - center)[:, None]
             elif self.settings["kind"] == "line_sets":
-                offsets, along = self.values[:, :, 0] - center, self.values[:, :, 1]
-                offsets -= along * ((offsets * along).sum(2) / (along**2).sum(2))[..., None]
+                offsets = anchors - center
+                offsets -= directions * np.einsum("isd,isd->is", offsets, directions)[..., None]
             else:
                 offsets = self.values - center
-            each = np.nan_to_num(np.linalg.norm(offsets, axis=2), nan=np.inf)
-            rows.append(each[:, query["colors"][j]] if query.get("colors") else each.min(1))
+            # As (elements, items), which is quicker to reduce. fmin turns a missing one's NaN into infinity.
+            each = np.fmin(np.sqrt(np.einsum("isd,isd->si", offsets, offsets, order="C")), np.inf)
+            rows.append(each[query["colors"][j]] if query.get("colors") else each.min(0))
         return np.array(rows)
 
     def losses(self, query):
         """(centres, items)."""
         distances, scale = self.distances(query), query.get("scale") or 1
-        ratio = np.minimum(distances / scale, 1)
-        losses = {
-            "squared": distances**2,
-            "distance": distances,
-            "huber": np.where(distances <= scale, distances**2 / 2, scale * (distances - scale / 2)),
-            "tukey": np.where(np.isinf(distances), np.inf, scale**2 / 6 * (1 - (1 - ratio**2) ** 3)),
-        }["distance" if query["type"] == "kcenter" else query.get("loss", "squared")]
+        match "distance" if query["type"] == "kcenter" else query.get("loss", "squared"):
+            case "squared":
+                losses = distances**2
+            case "distance":
+                losses = distances
+            case "huber":
+                losses = np.where(distances <= scale, distances**2 / 2, scale * (distances - scale / 2))
+            case "tukey":
+                ratio = np.minimum(distances / scale, 1)
+                losses = np.where(np.isinf(distances), np.inf, scale**2 / 6 * (1 - (1 - ratio**2) ** 3))
         return losses * np.array(query.get("center_weights") or [1])[:, None]
 
     def cost(self, query, weights=1):

@@ -265,8 +265,8 @@ def test_short_rows_of_a_wide_table_take_little_memory():
     names = [f"a.{position}" for position in range(1000)]
     settings, row = {"columns": names, "kind": "incomplete_points"}, {name: [1] for name in names}
     before = pa.default_memory_pool().total_bytes_allocated()
-    assert posted(written(row, "csv") + b"\n" * 100_000, "csv", settings).count == 1
-    assert pa.default_memory_pool().total_bytes_allocated() - before < 2**27
+    assert posted(written(row, "csv") + b"\n" * 25_000, "csv", settings).count == 1
+    assert pa.default_memory_pool().total_bytes_allocated() - before < 2**25
     assert posted(written(row, "parquet"), "parquet", settings, 2**24).count == 1
 
 

@@ -21,9 +21,12 @@ def coreset_of(data, weights=None, size=100, **settings):
     return coreset
 
 
+def costs_on(coreset, data, queries):
+    return np.array([Case(data.settings, coreset.values).cost(query, coreset.weights) for query in queries])
+
+
 def errors(data, coreset, queries, weights=1):
-    small = Case(data.settings, coreset.values)
-    return np.array([small.cost(query, coreset.weights) / data.cost(query, weights) - 1 for query in queries])
+    return costs_on(coreset, data, queries) / [data.cost(query, weights) for query in queries] - 1
 
 
 def moved(data, offsets, rows=slice(None)):
@@ -46,10 +49,11 @@ def test_cells_is_more_accurate_than_the_samplers(kind):
     rng = np.random.default_rng(0)
     data, weights = case(kind, N, rng), rng.exponential(size=N)
     queries = [data.query(rng, **loss) for loss in [{}, {"loss": "distance"}] * 6] + fitted_queries(data, rng)
+    truths = np.array([data.cost(query, weights) for query in queries])
 
     def error(method, seed):
         coreset = coreset_of(data, weights, 200, method=method, seed=seed)
-        return np.linalg.norm(errors(data, coreset, queries, weights))
+        return np.linalg.norm(costs_on(coreset, data, queries) / truths - 1)
 
     # One draw of a sampler can be three times luckier than another.
     samplers = [np.mean([error(method, seed) for seed in range(3)]) for method in ("sensitivity", "uniform")]

@@ -87,15 +87,15 @@ def test_a_surveys_whole_weights_are_not_taken_for_repeated_readings():
     assert parts(survey, 8)[2].min() > 1e-3
 
 
-@pytest.mark.parametrize("weight", [1 / 600, 1e-30, 7, 1000.5])
 @pytest.mark.parametrize("criterion", ["bic", "aic"])
-def test_the_scale_of_the_weights_does_not_change_the_choice_of_k(weight, criterion):
+def test_the_scale_of_the_weights_does_not_change_the_choice_of_k(criterion):
     request = {"type": "gmm", "k": range(1, 7), "criterion": criterion}
     plain = stream_of(clusters(600)).fit(request)
-    scaled = stream_of(clusters(600), np.full(600, weight)).fit(request)
-    assert len(scaled.model.weights) == len(plain.model.weights)
-    assert criterion == "aic" or len(scaled.model.weights) == 3
-    assert scaled.bic == pytest.approx(weight * plain.bic, rel=1e-6)
+    for weight in (1 / 600, 1e-30, 7, 1000.5):
+        scaled = stream_of(clusters(600), np.full(600, weight)).fit(request)
+        assert len(scaled.model.weights) == len(plain.model.weights)
+        assert criterion == "aic" or len(scaled.model.weights) == 3
+        assert scaled.bic == pytest.approx(weight * plain.bic, rel=1e-6)
 
 
 @pytest.mark.parametrize("distance", [1, 100], ids=["filling a grid", "far apart"])
