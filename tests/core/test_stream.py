@@ -151,7 +151,9 @@ def judged():
 def test_cells_is_far_more_accurate_than_uniform_in_any_order_and_batch_size(judged, order, batch):
     rows, labels, judge, uniform = judged
     keys = {"shuffled": np.arange(len(rows)), "sorted": rows[:, 0], "clustered": labels}
-    assert (judge.errors(streamed(rows[np.argsort(keys[order])], batch=batch)) < uniform / 8).all()
+    ordered = rows[np.argsort(keys[order])]
+    errors = np.mean([judge.errors(streamed(ordered, batch=batch, seed=seed)) for seed in range(3)], 0)
+    assert (errors < uniform / 10).all()
 
 
 def test_unix_times_beside_small_columns_cost_no_accuracy():
