@@ -131,7 +131,7 @@ export class Fitting {
     const { revision, model } = state.data;
     const follows = state.get("follow") && model && !model.name && revision !== this.#fittedAt;
     const wanted = this.#wanted ?? (follows && this.#again());
-    if (!wanted) return;
+    if (!wanted || wanted.wasEmptyAt === revision) return;
     try {
       await (wanted.model ? this.#load(wanted.model, signal) : this.#fit(wanted, signal));
       this.#parts["fit-error"].textContent = "";
@@ -140,7 +140,8 @@ export class Fitting {
       if (signal.aborted) return;
       if (!(error instanceof Problem)) throw error;
       // An empty stream (409) can be fitted once it has items. Other refusals would only repeat.
-      if (!error.passing && error.status !== 409) this.#wanted = null;
+      if (error.status === 409) wanted.wasEmptyAt = revision;
+      else if (!error.passing) this.#wanted = null;
       this.#parts["fit-error"].textContent = error.message;
     }
     this.#fittedAt = revision;
