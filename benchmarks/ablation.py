@@ -31,7 +31,6 @@ NODE_TERMS = {
     "score: weight": (POINTS | SETS, {"weight": 0}),
     "score: cost": (POINTS | SETS, {"cost": 0}),
     "score: leverage": (POINTS | SETS, {"leverage": 0}),
-    "score: leverage in the cell": (POINTS | SETS, {"cell_leverage": 0}),
     "score: rarity": (POINTS, {"rarity": 0}),
     "score: rare pairs": (POINTS, {"pairs": 0}),
     "score: pilot costs": (SETS, {"pilot_cost": 0}),

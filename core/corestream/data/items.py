@@ -51,7 +51,9 @@ class Items:
         ids = None if self.ids is None else self.ids[rows]
         buckets = None if self.buckets is None else self.buckets[rows]
         tags = take_tags(self.tags, rows)
-        return Items(self.values[rows], self.weights[rows], self.indices[rows], ids, buckets, tags)
+        # `take` copies rows several times as quickly as indexing does.
+        values = self.values[rows] if isinstance(rows, slice) else self.values.take(rows, 0)
+        return Items(values, self.weights[rows], self.indices[rows], ids, buckets, tags)
 
     def tag(self, name: str) -> Tag:
         """One of the stream's tags, even of no items."""

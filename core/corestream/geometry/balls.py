@@ -63,15 +63,18 @@ def _kmeans_balls(rows: Floats, count: int) -> tuple[Ints, Floats]:
     return labels[: len(rows)].astype(np.int64), origin + unit * centers
 
 
+@vector_kernel
 def _ball_centers(rows: Floats, radii: Floats, labels: Ints, count: int) -> Floats:
     """For each label, nearly the centre of the smallest ball about its rows' balls (Bădoiu and Clarkson).
 
     Step t moves each centre 1/t of the way to its farthest row. A label with no rows gets any centre.
     """
-    centers = np.zeros((count, rows.shape[1]))
+    centers = zeros((count, rows.shape[1]))
     for step in range(1, 1 + _CENTERING_STEPS if len(rows) else 1):
         farthest = argmax_by_label(labels, _needed_radii(rows, radii, labels, centers), count)
-        centers += (rows.take(farthest, 0) - centers) / step
+        for label in range(count):
+            for c in range(rows.shape[1]):
+                centers[label, c] += (rows[farthest[label], c] - centers[label, c]) / step
     return centers
 
 

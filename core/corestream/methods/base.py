@@ -39,6 +39,11 @@ class Reduction:
         """The floors and strata that keep small groups in a sample of this size."""
         return protection_for(self.tags, self.weights, self.size, self.served)
 
+    @property
+    def extremes(self) -> int:
+        """How many items each ranking keeps for certain. Only a node that leaves some out has any."""
+        return 0 if self.served or self.size >= len(self.weights) else int(self.tuning.extremes * self.size)
+
     def take(self, rows: Ints, weights: Floats) -> "Reduction":
         """The same job on some of its items, which now have these weights."""
         return replace(

@@ -36,7 +36,7 @@ RETAINED_LEAF_PER_NODE = 6
 # The nodes of a root have about the largest size over this.
 ROOT_NODES_PER_LARGEST = 3
 # A tree is reduced to its root size once it holds this many times as many items.
-CAPACITY_PER_ROOT = 1.6
+CAPACITY_PER_ROOT = 2
 WIDE_CAPACITY_PER_ROOT = 1.5
 # The buffer becomes a leaf at min(root / BUFFERS_PER_ROOT, LARGEST_BUFFER) items, or WIDE_BATCH_NUMBERS.
 BUFFERS_PER_ROOT = 5

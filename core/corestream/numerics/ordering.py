@@ -40,6 +40,8 @@ def largest_rows(values: Reals, count: int) -> Ints:
     """The positions of the `count` largest values, in no order, or of all if there are no more."""
     if count >= len(values):
         return np.arange(len(values))
+    if not count:
+        return np.arange(0)
     # The maxima of `count` columns are that many values, so nothing below the least of them is needed.
     bound = values[len(values) % count :].reshape(-1, count).max(0).min()
     candidates = np.flatnonzero(~(values < bound))

@@ -71,15 +71,17 @@ def to_blocks(rows: Floats, origin: Floats | None = None, scale: Floats | None =
     return blocks
 
 
-def assign_centers(blocks: Floats32, centers: Floats) -> tuple[Labels, Floats32]:
-    """Each row's nearest of up to 256 centres, and its squared distance. The padding gets them too."""
-    return _unpack(_lloyd(blocks, centers[:0], centers, 0))
+def assign_centers(blocks: Floats32, centers: Floats, scale: Floats | None = None) -> tuple[Labels, Floats32]:
+    """The nearest of up to 256 centres to each row × scale, and its squared distance; for the padding too."""
+    scale = np.ones(centers.shape[1]) if scale is None else scale
+    return _unpack(_lloyd(blocks, scale, centers[:0], centers, 0))
 
 
 def run_lloyd(rows: Floats, seeds: Floats, steps: int) -> tuple[Floats, Labels]:
     """The centres after `steps` of Lloyd's algorithm from `seeds`, and each row's nearest centre."""
     centers = seeds.copy()
-    return centers, _lloyd(to_blocks(rows), rows, centers, steps)[: len(rows)] & _LABEL_BITS
+    packed = _lloyd(to_blocks(rows), np.ones(rows.shape[1]), rows, centers, steps)
+    return centers, packed[: len(rows)] & _LABEL_BITS
 
 
 def assign_components(blocks: Floats32, mixture: PilotMixture) -> tuple[Labels, Floats32]:
@@ -99,10 +101,10 @@ def stack_queries(centers: list[Floats], mixtures: list[PilotMixture]) -> PilotQ
     )
 
 
-def query_costs(center_blocks: Floats32, blocks: Floats32, queries: PilotQueries, n: int) -> Floats32:
-    """(queries, n) the squared distances of `center_blocks`, and then the scores of `blocks`."""
+def query_costs(blocks: Floats32, scale: Floats, queries: PilotQueries, n: int) -> Floats32:
+    """(queries, n) the squared distances of `blocks` × scale, and then the scores of `blocks`."""
     costs = np.empty((len(queries.center_starts) + len(queries.starts) - 2, n), np.int32)
-    fill = partial(_fill_costs, costs, center_blocks, blocks, *queries, _NO_NOISE)
+    fill = partial(_fill_costs, costs, blocks, scale, *queries, _NO_NOISE)
     together([partial(fill, first, min(first + 8, len(blocks))) for first in range(0, len(blocks), 8)])
     return costs.view(np.float32)
 
@@ -127,8 +129,8 @@ def _unpack(packed: Labels) -> tuple[Labels, Floats32]:
 @vector_kernel
 def _fill_costs(
     costs: Labels,
-    center_blocks: Floats32,
     blocks: Floats32,
+    scale: Floats,
     centers: Floats,
     center_starts: Ints,
     transforms: Floats32,
@@ -143,7 +145,7 @@ def _fill_costs(
         j = q - (len(center_starts) - 1)
         if j < 0:
             own = centers[center_starts[q] : center_starts[q + 1]]
-            packed = _lloyd(center_blocks[first:end], own, own, np.int64(0))
+            packed = _lloyd(blocks[first:end], scale, own, own, np.int64(0))
         else:
             low, high = starts[j], starts[j + 1]
             packed = _e_step(blocks[first:end], transforms[low:high], penalties[low:high], noise)
@@ -217,16 +219,16 @@ def _fill_blocks(numbers: Floats, origin: Floats, scale: Floats, blocks: Floats3
 
 
 @inlined
-def _pack(score: np.float32, label: int) -> np.int32:
+def _pack(score: np.float32, label: int | np.int32) -> np.int32:
     return np.int32(np.float32(score).view(np.int32) & _SCORE_BITS | label)
 
 
 @vector_kernel
-def _lloyd(blocks: Floats32, rows: Floats, centers: Floats, steps: int | np.int64) -> Labels:
+def _lloyd(blocks: Floats32, scale: Floats, rows: Floats, centers: Floats, steps: int | np.int64) -> Labels:
     """Moves `centers` by `steps` of Lloyd's algorithm, and returns each row's packed squared distance."""
     packed = empty(len(blocks) * BLOCK, np.int32)
     for step in range(steps + 1):
-        _assign(blocks, centers, packed)
+        _assign(blocks, scale, centers, packed)
         if step < steps:
             counts, means = _group_means(rows, packed, len(centers))
             for j in range(len(centers)):
@@ -237,29 +239,38 @@ def _lloyd(blocks: Floats32, rows: Floats, centers: Floats, steps: int | np.int6
 
 
 @inlined
-def _assign(blocks: Floats32, centers: Floats, packed: Labels) -> None:
-    """Sums over columns two at a time. The last one or two are summed in the pass that takes the minimum."""
+def _assign(blocks: Floats32, scale: Floats, centers: Floats, packed: Labels) -> None:
+    """Works in tiles of two centres (a, b) and two columns (x, y). The last tile takes the minimum."""
     k, d = centers.shape
-    partial = zeros(BLOCK, np.float32)
-    tail = np.uint64((d - 1) // 2 * 2)
-    last = np.uint64(d - 1)
-    last_counts = np.float32(1 - d % 2)  # If d is odd, `tail` is the last column too.
-    for b in range(len(blocks)):
-        best = packed[b * BLOCK :]
+    scaled = zeros((d + 1, BLOCK), np.float32)  # An odd column is paired with these zeros.
+    partial_a, partial_b = zeros(BLOCK, np.float32), zeros(BLOCK, np.float32)
+    for block in range(len(blocks)):
+        best = packed[block * BLOCK :]
         for i in range(BLOCK):
             best[i] = _WORST_PACKED
-        for j in range(k):
-            for c in range(0, d - 2, 2):
-                c0, c1 = np.uint64(c), np.uint64(c + 1)
-                center0, center1 = np.float32(centers[j, c0]), np.float32(centers[j, c1])
-                carry = np.float32(c > 0)  # 0 starts a new sum.
-                for i in range(BLOCK):
-                    x, y = blocks[b, c0, i] - center0, blocks[b, c1, i] - center1
-                    partial[i] = carry * partial[i] + x * x + y * y
-            center0, center1 = np.float32(centers[j, tail]), np.float32(centers[j, last])
+        for c in range(d):
+            factor = np.float32(scale[c])
             for i in range(BLOCK):
-                x, y = blocks[b, tail, i] - center0, blocks[b, last, i] - center1
-                best[i] = min(best[i], _pack(partial[i] + x * x + last_counts * y * y, j))
+                scaled[c, i] = blocks[block, c, i] * factor
+        for j in range(0, k, 2):
+            ja, jb = np.uint64(j), np.uint64(min(j + 1, k - 1))
+            for c in range(0, d, 2):
+                cx, cy = np.uint64(c), np.uint64(c + 1)
+                ax, ay = np.float32(centers[ja, cx]), np.float32(centers[ja, cy] if c + 1 < d else 0)
+                bx, by = np.float32(centers[jb, cx]), np.float32(centers[jb, cy] if c + 1 < d else 0)
+                if c + 2 < d:
+                    for i in range(BLOCK):
+                        x, y = scaled[cx, i], scaled[cy, i]
+                        partial_a[i] += (x - ax) ** 2 + (y - ay) ** 2
+                        partial_b[i] += (x - bx) ** 2 + (y - by) ** 2
+                    continue
+                for i in range(BLOCK):
+                    x, y = scaled[cx, i], scaled[cy, i]
+                    a = partial_a[i] + (x - ax) ** 2 + (y - ay) ** 2
+                    b = partial_b[i] + (x - bx) ** 2 + (y - by) ** 2
+                    best[i] = min(best[i], min(_pack(a, np.int32(ja)), _pack(b, np.int32(jb))))
+                for i in range(BLOCK if c else 0):
+                    partial_a[i] = partial_b[i] = 0
 
 
 @vector_kernel

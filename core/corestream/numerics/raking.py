@@ -1,15 +1,19 @@
 """Raking, or calibration: the least change to a sample's weights that makes chosen sums come out right.
 
-Row i has weight w, inclusion probability p and features x. Its weight is multiplied by
+Row i has weight w, inclusion probability p and features x. Its weight is multiplied by g(t), with the tilt
 
-    g(t) = 1 / (1 + |t|) + 2 max(t, 0),   with the tilt   t = w (1 - p) x·λ.
+    t = b + w (1 - p) x·λ.
 
-g is positive and cannot blow up. Near 0 it is 1 + t + t², as in empirical likelihood. That t² cancels the
-leading bias of raking, of which the usual exp(t) leaves half, and bias adds up over a tree where noise does
-not. The factor w (1 - p) follows the row's part in the sampling variance, so a row that was kept for certain
-keeps its weight. The multipliers λ minimise a convex function whose gradient is the error in the sums plus a
-ridge penalty on λ. They are found by nonlinear conjugate gradients, with the Hessian at 0 as the
-preconditioner.
+g(t) is 1 + t down to t = -1/2, and then bends so as to stay positive. The factor w (1 - p) follows the row's
+part in the sampling variance, so a row that was kept for certain keeps its weight.
+
+With b = 0, raking has a bias, because each row helps to fit itself. Bias adds up over a tree where noise does
+not. b = (1 - p)(h - a) / (1 - h) cancels its leading term, as a jackknife does. h is the row's leverage,
+and a is its mean cross-leverage with its two neighbours. Those count because neighbours compete for a slot,
+so the rows must come in the order in which they were sampled.
+
+The multipliers λ minimise a convex function whose gradient is the error in the sums plus a ridge penalty on
+λ. They are found by nonlinear conjugate gradients, with the Hessian at 0 as the preconditioner.
 """
 
 import numpy as np
@@ -17,6 +21,7 @@ import numpy as np
 from corestream.arrays import Floats, Floats32, Ints, Reals
 from corestream.numerics.allocation import empty, zeros
 from corestream.numerics.compiled import inlined, subroutine, vector_kernel
+from corestream.numerics.covariances import inverse_factor
 
 # Added to 1 - p, which is divided by.
 _EPSILON = 1e-12
@@ -24,6 +29,8 @@ _EPSILON = 1e-12
 MIN_RIDGE = 1e-5
 # Errors are clipped to this many standard errors. A larger one means a missing row, which no weights mend.
 _MAX_ERROR = 8.0
+# 1 - leverage counts as at least this, which bounds the tilt of a row that alone decides its fit.
+_LEAST_FREEDOM = 0.2
 _MAX_STEPS = 20
 _MAX_LINE_STEPS = 12
 # The search ends when the squared error falls to this × its value at the start.
@@ -42,24 +49,25 @@ def rake(
 
     A larger `ridge`, which is relative to each feature's variance, changes the weights less. With the
     `preconditioner` of a similar sample as its `factor`, it takes time in proportion to f, and not to f².
+    b is then 0, which suits a sample that is never reduced again.
     """
     m, f = features.shape
     unit = np.maximum(np.abs(features).max(0), np.finfo(np.float32).tiny)
     scaled = np.ascontiguousarray(features / unit, np.float32)
     ridges = np.full((1, f), ridge, np.float64)
-    factor = None if factor is None else factor / unit[:, None]
+    factor = None if factor is None else factor * unit
     return rake_groups(
         weights, probabilities, scaled, np.array([0, m]), (totals / unit)[None], ridges, np.array([f]), factor
     )
 
 
 def preconditioner(weights: Floats, probabilities: Floats, features: Reals, ridge: float | Floats) -> Floats:
-    """The lower Cholesky factor of the Hessian at 0, up to a scale."""
+    """The inverse of the lower Cholesky factor of the Hessian at 0, up to a scale."""
     design = features * (weights / weights.max() * np.sqrt(1 - probabilities))[:, None]
     hessian = design.T @ design
     variances = hessian.diagonal()
     penalty = np.where(variances > 1e-30 * variances.max(), (ridge + MIN_RIDGE) * variances, 1e30)
-    return np.ascontiguousarray(np.linalg.cholesky(hessian + np.diag(penalty)))
+    return np.ascontiguousarray(inverse_factor(hessian + np.diag(penalty)))
 
 
 def rake_groups(
@@ -124,7 +132,8 @@ def _rake_groups(
 
 @subroutine
 def _link(tilt: float) -> float:
-    return float(1 / (1 + abs(tilt)) + 2 * max(tilt, 0.0))
+    bent = min(tilt, -0.5)
+    return tilt - bent - 0.25 / bent
 
 
 @inlined
@@ -142,23 +151,33 @@ def _solve_tilts(design: Floats32, roots: Floats, shortfall: Floats, ridges: Flo
         limit = _MAX_ERROR * np.sqrt(variances[c])
         shortfall[c] = min(max(shortfall[c], -limit), limit)
     factor = known
+    tilts = zeros(m)
     if not len(known):
         hessian = empty((f, f), np.float32)
         np.dot(design.T, design, hessian)
-        factor = _cholesky(hessian, penalty)
+        factor = _inverse_factor(hessian, penalty)
+        tilts = _unbiasing_tilts(design, roots, factor)
 
-    tilts = zeros(m)
     tilt_slopes = empty(m)
     projected = empty(m, np.float32)
     changes = zeros(m, np.float32)
     multipliers = zeros(f)
     direction = zeros(f, np.float32)
     gained = empty(f, np.float32)
-    residual = shortfall.copy()
-    last_residual = zeros(f)
+    residual = zeros(f)
+    last_residual = empty(f)
+    whitened = empty(f)
+    preconditioned = empty(f)
     first_error = last_error = 0.0
     for step in range(_MAX_STEPS):
-        preconditioned = _cholesky_solve(factor, residual)
+        for i in range(m):
+            changes[i] = (_link(tilts[i]) - 1) / roots[i]
+        np.dot(changes, design, gained)
+        for c in range(f):
+            last_residual[c] = residual[c]
+            residual[c] = shortfall[c] - gained[c] - penalty[c] * multipliers[c]
+        np.dot(factor, residual, whitened)
+        np.dot(whitened, factor, preconditioned)
         error = overlap = 0.0
         for c in range(f):
             error += residual[c] * preconditioned[c]
@@ -183,12 +202,37 @@ def _solve_tilts(design: Floats32, roots: Floats, shortfall: Floats, ridges: Flo
 
         for i in range(m):
             tilts[i] += length * tilt_slopes[i]
-            changes[i] = (_link(tilts[i]) - 1) / roots[i]
-        np.dot(changes, design, gained)
         for c in range(f):
             multipliers[c] += length * direction[c]
-            last_residual[c] = residual[c]
-            residual[c] = shortfall[c] - gained[c] - penalty[c] * multipliers[c]
+    return tilts
+
+
+@inlined
+def _unbiasing_tilts(design: Floats32, roots: Floats, factor: Floats) -> Floats:
+    """The b of the module's docstring. Rows that were kept for certain are nobody's neighbours."""
+    m, f = design.shape
+    narrow = empty((f, f), np.float32)
+    for r in range(f):
+        for c in range(f):
+            narrow[r, c] = factor[r, c]
+    whitened = empty((m, f), np.float32)
+    np.dot(design, narrow.T, whitened)
+    tilts = zeros(m)
+    before = -1
+    scale_before = 0.0
+    for i in range(m):
+        if roots[i] ** 2 > 2 * _EPSILON:
+            neighbour = np.uint64(max(before, 0))
+            leverage = shared = np.float32(0)
+            for c in range(f):
+                leverage += whitened[i, c] * whitened[i, c]
+                shared += whitened[i, c] * whitened[neighbour, c]
+            scale = roots[i] ** 2 / max(1 - leverage, _LEAST_FREEDOM)
+            half = shared / 2 if before >= 0 else 0.0
+            tilts[i] = scale * (leverage - half)
+            tilts[neighbour] -= scale_before * half
+            before = i
+            scale_before = scale
     return tilts
 
 
@@ -208,9 +252,8 @@ def _line_search(
         for i in range(len(tilts)):
             tilt = tilts[i] + length * tilt_slopes[i]
             coefficient = tilt_slopes[i] / roots[i] ** 2
-            inverse = 1 / (1 + abs(tilt))
-            residual -= coefficient * (inverse + 2 * max(tilt, 0.0) - 1)
-            curvature += coefficient * tilt_slopes[i] * (2 - inverse**2 if tilt > 0 else inverse**2)
+            residual -= coefficient * (_link(tilt) - 1)
+            curvature += coefficient * tilt_slopes[i] * (0.5 / min(tilt, -0.5)) ** 2
         first_residual = first_residual if attempt else residual
         if not first_residual > 0 or abs(residual) < 0.1 * first_residual:
             return length
@@ -221,35 +264,24 @@ def _line_search(
 
 
 @subroutine
-def _cholesky(hessian: Floats32, penalty: Floats) -> Floats:
-    """The lower Cholesky factor of hessian + diag(penalty). No squared pivot falls below its penalty."""
+def _inverse_factor(hessian: Floats32, penalty: Floats) -> Floats:
+    """`inverse_factor` of hessian + diag(penalty), in which no squared pivot falls below its penalty."""
     f = len(penalty)
-    factor = zeros((f, f))
+    inverse = zeros((f, f))
+    # Row r of the factor is inverse[:r, :r] @ hessian[r, :r].
     for r in range(f):
-        row = factor[r]
+        row = inverse[r]
+        rest = np.float64(hessian[r, r])
+        for t in range(r):
+            earlier = inverse[t]
+            entry = 0.0
+            for c in range(t + 1):
+                entry += earlier[c] * hessian[r, c]
+            rest -= entry * entry
+            for c in range(t + 1):
+                row[c] -= entry * earlier[c]
+        row[r] = 1
+        inverse_pivot = 1 / np.sqrt(max(rest, 0.0) + penalty[r])
         for c in range(r + 1):
-            rest = np.float64(hessian[r, c])
-            other = factor[c]
-            for t in range(c):
-                rest -= row[t] * other[t]
-            row[c] = rest / other[c] if c < r else np.sqrt(max(rest, 0.0) + penalty[r])
-    return factor
-
-
-@subroutine
-def _cholesky_solve(factor: Floats, vector: Floats) -> Floats:
-    """The x with factor @ factor.T @ x = vector, by forward and back substitution."""
-    f = len(vector)
-    solution = vector.copy()
-    for r in range(f):
-        rest = solution[r]
-        row = factor[r]
-        for c in range(r):
-            rest -= row[c] * solution[c]
-        solution[r] = rest / row[r]
-    for r in range(f - 1, -1, -1):
-        row = factor[r]
-        value = solution[r] = solution[r] / row[r]
-        for c in range(r):
-            solution[c] -= row[c] * value
-    return solution
+            row[c] *= inverse_pivot
+    return inverse

@@ -23,13 +23,8 @@ def without_repeats(
     Items that differ in any of `labels` are distinct.
     """
     bits = values.reshape(len(values), -1).view(np.uint64)
-    subsample = (
-        np.unique(rng.integers(len(values), size=_SUBSAMPLE))
-        if len(values) > _SUBSAMPLE
-        else np.arange(len(values))
-    )
-    distinct = set(bits[subsample].view(f"V{bits[0].nbytes}").ravel().tolist())  # Each row as its bytes.
-    if len(subsample) - len(distinct) < min(_WORTHWHILE, len(subsample) / 64):
+    subsample = bits.take(rng.choice(len(bits), min(len(bits), _SUBSAMPLE), replace=False, shuffle=False), 0)
+    if len(subsample) - len(_grouped(subsample)[0]) < min(_WORTHWHILE, len(subsample) / 64):
         return None
     groups = _grouped(bits)[1]
     if columns := list(labels):

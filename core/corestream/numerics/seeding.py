@@ -4,8 +4,10 @@ import numpy as np
 
 from corestream.arrays import Floats, Ints, Labels
 from corestream.numerics.allocation import empty
-from corestream.numerics.compiled import vector_kernel
+from corestream.numerics.compiled import subroutine, vector_kernel
 from corestream.numerics.pilot_models import run_lloyd
+
+_RUN = 64
 
 
 def kmeans_plusplus(rows: Floats, weights: Floats, k: int, rng: np.random.Generator) -> Ints:
@@ -26,14 +28,19 @@ def _draw_seeds(columns: Floats, weights: Floats, uniforms: Floats) -> Ints:
     mass = weights.copy()
     squared = empty(n)
     for j in range(len(uniforms)):
-        total = 0.0
-        for i in range(n):
-            total += mass[i]
+        total = _sum(mass)
         if not total > 0:
             return seeds[:j]
         remaining = uniforms[j] * total
         pick = 0
-        for i in range(n):
+        for start in range(0, n, _RUN):  # Runs are summed in SIMD lanes, and only one is searched.
+            run = _sum(mass[start : start + _RUN])
+            if run > 0:
+                pick = start
+                if remaining < run:
+                    break
+                remaining -= run
+        for i in range(pick, min(pick + _RUN, n)):
             if mass[i] > 0:
                 pick = i
                 remaining -= mass[i]
@@ -50,3 +57,11 @@ def _draw_seeds(columns: Floats, weights: Floats, uniforms: Floats) -> Ints:
             cost = weights[i] * squared[i]
             mass[i] = cost if j == 0 else min(mass[i], cost)
     return seeds
+
+
+@subroutine
+def _sum(values: Floats) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i]
+    return total

@@ -30,7 +30,7 @@ from corestream.work import Demand, reserve
 _WORTH_REDUCING = 1.5
 # A union is reduced if that frees this share of the root size, or half of the items of many parts. Wide nodes
 # are not oversampled and free nothing, so they are joined only to bound their number.
-_WORTH_FREEING = 1 / 5
+_WORTH_FREEING = 0.3
 _MANY_PARTS = 16
 _MOST_PARTS = 32
 # A reduction's working memory for each item: this many bytes, and its scan or this many copies.

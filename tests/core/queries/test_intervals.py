@@ -30,7 +30,7 @@ def true_cost(model, items, stream):
 @pytest.mark.parametrize(("kind", "method"), [(kind, method) for kind in METHODS for method in METHODS[kind]])
 def test_intervals_hold_and_are_not_padded(kind, method):
     rng = np.random.default_rng(0)
-    items = items_of(kind, 8192, rng)
+    items = items_of(kind, 12_288, rng)
     queries = [KMeansQuery(centers=rng.normal(3, 2, (4, 3))) for _ in range(5)]
     errors = []
     for seed in range(8):
@@ -47,7 +47,7 @@ def test_intervals_hold_and_are_not_padded(kind, method):
 @pytest.mark.parametrize("method", ["cells", "uniform"])
 def test_the_error_of_every_level_is_carried(method):
     rng = np.random.default_rng(0)
-    items = items_of("points", 16 * 8192, rng)
+    items = items_of("points", 16 * 12_288, rng)
     queries = [KMeansQuery(centers=rng.normal(3, 2, (20, 3))) for _ in range(15)]
     streams = [stream_of(items, method=method, seed=seed) for seed in range(4)]
     truths = [true_cost(query, items, streams[0]) for query in queries]
@@ -77,7 +77,7 @@ def test_the_interval_of_a_fitted_model_allows_for_its_optimism(kind, k):
 def test_equal_batches_do_not_pass_for_independent_ones(method, seconds_apart):
     rng, held = np.random.default_rng(0), []
     for _ in range(4):
-        items, window = items_of("points", 8192, rng), {"bucket_seconds": 60, "keep_buckets": 20}
+        items, window = items_of("points", 12_288, rng), {"bucket_seconds": 60, "keep_buckets": 20}
         stream = Stream(dim=3, size=20, k=4, method=method, window=window, clock=lambda: 1e9)
         for batch in range(15):
             stream.add(items, time=1e9 - seconds_apart * batch)
@@ -88,11 +88,11 @@ def test_equal_batches_do_not_pass_for_independent_ones(method, seconds_apart):
 
 
 def test_constant_first_columns_do_not_make_unlike_batches_pass_for_equal_ones():
-    rows = np.hstack([np.zeros((4 * 8192, 8)), items_of("points", 4 * 8192, np.random.default_rng(0))])
+    rows = np.hstack([np.zeros((4 * 12_288, 8)), items_of("points", 4 * 12_288, np.random.default_rng(0))])
     widths = []
     for items in (rows, rows[:, ::-1]):
         stream = Stream(dim=11, size=20, k=4, method="uniform", window={}, clock=lambda: 1e9)
-        stream.add(items, time=1e9 - 60 * (np.arange(len(items)) // 8192))
+        stream.add(items, time=1e9 - 60 * (np.arange(len(items)) // 12_288))
         reply = stream.evaluate(KMeansQuery(centers=np.zeros((1, 11))))
         widths.append(reply.cost - reply.lower)
     assert widths[0] == pytest.approx(widths[1], rel=0.2)
@@ -110,7 +110,7 @@ def test_a_far_group_that_the_sample_missed_widens_the_interval():
 
 @pytest.mark.parametrize(("stray", "wide"), [([3, 0.1, 2], True), ([50, 90, 50], False)])
 def test_costly_rows_that_were_kept_widen_the_interval_only_if_others_could_hide(stray, wide):
-    rows = np.random.default_rng(0).uniform(-10, 10, (8192, 3))
+    rows = np.random.default_rng(0).uniform(-10, 10, (12_288, 3))
     rows[::2, 0] *= 1e-4
     rows[1::2, 2] *= 1e-4
     rows[0] = stray
@@ -120,7 +120,7 @@ def test_costly_rows_that_were_kept_widen_the_interval_only_if_others_could_hide
 
 
 def test_more_confidence_takes_a_wider_interval():
-    stream = stream_of(items_of("points", 9000, np.random.default_rng(0)))
+    stream = stream_of(items_of("points", 12_288, np.random.default_rng(0)))
     query = {"type": "kmeans", "centers": [[0, 0, 0], [5, 5, 5]]}
     low, usual, high = (
         stream.evaluate(query | more) for more in ({"confidence": 0.5}, {}, {"confidence": 0.999})
@@ -136,7 +136,7 @@ def test_an_exact_stream_has_no_interval_and_no_optimism():
 
 
 def test_what_is_cached_for_a_node_does_not_keep_it_alive():
-    stream = stream_of(items_of("points", 9000, np.random.default_rng(0)))
+    stream = stream_of(items_of("points", 12_288, np.random.default_rng(0)))
     stream.evaluate(KMeansQuery(centers=[[0, 0, 0]]))
     node = weakref.ref(stream.snapshot().nodes[0])
     del stream

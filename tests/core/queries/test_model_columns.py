@@ -99,7 +99,7 @@ def test_a_start_is_matched_to_the_stream(columns, covariance_type):
 def test_other_kinds_are_matched_too(kind, model_type):
     rng = np.random.default_rng(0)
     shape = {"point_sets": (2, 3), "line_sets": (2, 2, 3), "incomplete_points": (3,)}[kind]
-    items = rng.normal(size=(9000, *shape)) * [1, 5, 25]
+    items = rng.normal(size=(12_000, *shape)) * [1, 5, 25]
     settings = {"kind": kind, "size": 20, "set_size": None if kind == "incomplete_points" else 2}
     if kind == "incomplete_points":
         items[::3, 0] = np.nan

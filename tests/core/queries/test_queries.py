@@ -151,7 +151,7 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 def test_kcenter_bounds_hold_and_stay_close_through_many_levels(shape):
     rng = np.random.default_rng(0)
-    rows = SHAPES[shape](rng, 540_000)
+    rows = SHAPES[shape](rng, 680_000)
     stream = stream_of(rows, rng.lognormal(0, 3, len(rows)), size=10, method="uniform")
     assert max(node.level for node in stream.summary().nodes) >= 5
     for k in (1, 2, 5, 12):

@@ -1,12 +1,12 @@
 """What a kind of item supplies to `cells`."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
-from corestream.arrays import Floats, Floats32, Labels
+from corestream.arrays import Floats, Floats32, Ints, Labels
 from corestream.geometry.flats import Geometry
 from corestream.methods.base import Reduction
 
@@ -37,10 +37,8 @@ class Coordinates:
 @dataclass(frozen=True, eq=False)
 class Embedding:
     coordinates: Coordinates
-    cells: Labels
-    """(n,) the nearest centre of a pilot k-means."""
     strata: Labels
-    """(n,) the cells, or parts of them."""
+    """(n,) `parts` × the cell, which is the nearest centre of a pilot k-means, + the part of that cell."""
     scores: Floats
     """(n,) the terms of the sensitivity that only this kind has."""
     random_queries: Callable[[np.random.Generator], Pool]
@@ -48,8 +46,9 @@ class Embedding:
     """(n, l) what to order the items by, if their coordinates do not say which are alike."""
     pilot_costs: Floats32 | None = None
     """(queries, n) costs with a weighted mean of 1 to rake to, if the cells' moments explain too little."""
-    rough_costs: Sequence[Floats32] = ()
-    """The (n,) costs of a few queries, if a node is to keep its extreme items."""
+    parts: int = 1
+    extremes: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    """The costliest items of a few queries, if a node is to keep its extreme items."""
 
 
 class Embedder(Protocol):

@@ -19,7 +19,10 @@ from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.ordering import sort_by_label
 from corestream.numerics.pilot_models import BLOCK, MAX_COORDINATE, whitening_matrices
 from corestream.numerics.products import gram_matrices
-from corestream.numerics.threads import by_halves
+from corestream.numerics.threads import by_halves, in_parts
+
+# Copies of more numbers than this are worth several tasks.
+_SCATTERED_NUMBERS = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,55 +42,59 @@ class Features:
 
 
 class Moments:
-    """Of the cells that `labels` give. The weights sum to 1."""
+    """Of the cells that `labels` // `parts` give. The weights sum to 1."""
 
-    def __init__(self, coordinates: Coordinates, weights: Floats, labels: Labels) -> None:
+    cells: Labels
+    """(n,) each row's cell."""
+    order: Ints
+    """(n,) the rows by label. `label_starts` and `starts` say where each label and each cell begins."""
+    offsets: Floats32
+    """(n, d) in that order: the row's coordinates, less a point of its cell."""
+    lengths: Floats32
+    """(n, 2) in that order: the row's ‖x‖² in raw units, and its ‖z‖²."""
+
+    def __init__(self, coordinates: Coordinates, weights: Floats, labels: Labels, parts: int = 1) -> None:
         rows = coordinates.rows
-        d = rows.shape[1]
-        self.labels = labels
+        n, d = rows.shape
         self._to_raw = coordinates.to_raw
-        order, self._starts = sort_by_label(labels, labels.max() + 1)
+        self.order, self.label_starts = sort_by_label(labels, (labels.max() // parts + 1) * parts)
+        self.starts = self.label_starts[::parts].copy()
+        self.offsets = np.empty((n, d), np.float32)
+        self.lengths = np.empty((n, 2), np.float32)
+        self.row_weights = weights.take(self.order)
+        self._places = np.empty(n, np.int64)
+        self._places[self.order] = np.arange(n)
         # Offsets from the first row of the cell are small enough for float32.
-        anchors = rows[order[self._starts[:-1]]]
-        self._offsets, self._positions = _sorted_offsets(
-            rows, labels, self._starts, anchors, coordinates.scale, MAX_COORDINATE
-        )
-        sorted_weights = weights.take(order)
+        anchors = rows[self.order[self.starts[:-1]]]
+        self.cells = labels // np.int32(parts)
 
-        def sum_half(_: slice, half: slice, starts: Ints) -> Floats:
-            return gram_matrices(self._offsets[half], np.zeros(d), sorted_weights[half], starts)
+        def scatter(some: slice) -> None:
+            _scatter_offsets(
+                rows[some], self.cells[some], self._places[some], anchors, coordinates.scale, self.offsets
+            )
 
-        grams = np.concatenate(by_halves(sum_half, self._starts))
-        self.weights = grams[:, d, d].copy()
-        grams /= np.where(self.weights > 0, self.weights, 1)[:, None, None]
-        self._means = grams[:, d, :d].copy()
-        self._covariances = grams[:, :d, :d] - self._means[:, :, None] * self._means[:, None]
-        self._whitenings = whitening_matrices(self._covariances)
-        anchors = (anchors - anchors[self.weights.argmax()]) * coordinates.scale
-        self._centers = anchors.clip(-MAX_COORDINATE, MAX_COORDINATE) + self._means
+        in_parts(scatter, n, _SCATTERED_NUMBERS // d)
 
-    def offsets(self, rows: Ints) -> Floats32:
-        """The coordinates of these rows, less a point of their cell."""
-        return self._offsets.take(self._positions.take(rows), 0)
+        def measure_half(cells: slice, half: slice, starts: Ints) -> tuple[Floats, ...]:
+            offsets = self.offsets[half]
+            grams = gram_matrices(offsets, np.zeros(d), self.row_weights[half], starts)
+            totals = grams[:, d, d].copy()
+            grams /= np.where(totals > 0, totals, 1)[:, None, None]
+            means = grams[:, d, :d].copy()
+            covariances = grams[:, :d, :d] - means[:, :, None] * means[:, None]
+            whitenings = whitening_matrices(covariances)
+            _fill_lengths(
+                offsets, starts, means, whitenings.astype(np.float32), self._to_raw, self.lengths[half]
+            )
+            return totals, means, covariances, whitenings
 
-    def lengths(self) -> Floats32:
-        """(3, n) each row's ‖x‖² in raw units, its ‖z‖², and its ‖z‖² if all rows were one cell."""
-        deviations = self._centers - self.weights @ self._centers
-        within = np.tensordot(self.weights, self._covariances, 1)
-        (whole,) = whitening_matrices((within + deviations.T * self.weights @ deviations)[None])
-        both = np.hstack([self._whitenings, np.broadcast_to(whole, self._whitenings.shape)], dtype=np.float32)
-        shifts = deviations @ whole.T
-
-        def measure_half(cells: slice, half: slice, starts: Ints) -> Floats32:
-            offsets = self._offsets[half]
-            return _lengths(offsets, starts, self._means[cells], both[cells], shifts[cells], self._to_raw)
-
-        return np.hstack(by_halves(measure_half, self._starts)).take(self._positions, 1)
+        halves = zip(*by_halves(measure_half, self.starts), strict=True)
+        self.weights, self._means, self._covariances, self._whitenings = map(np.concatenate, halves)
 
     def features(self, rows: Ints, tuning: Tuning) -> Features:
         """A cell gets as many of the five tiers as there are `rows` in it for."""
         d = len(self._to_raw)
-        order, starts = sort_by_label(self.labels.take(rows), len(self.weights))
+        order, starts = sort_by_label(self.cells.take(rows), len(self.weights))
         members = np.diff(starts)
         products = d * (d + 1) // 2 if d <= tuning.max_quadratic_columns else 0
         ends = np.array([0, 1, 3, 3 + d, 3 + d + min(d, products), 3 + d + products])
@@ -102,9 +109,8 @@ class Moments:
         whitenings = self._whitenings * varying[:, :, None]
         inertia = self._covariances.diagonal(axis1=1, axis2=2) @ self._to_raw**2
         raw_metrics = self._to_raw**2 / np.where(inertia > 0, inertia, 1)[:, None]
-        values = _features(
-            self.offsets(rows.take(order)), starts, self._means, whitenings, raw_metrics, first, second
-        )
+        offsets = self.offsets.take(self._places.take(rows.take(order)), 0)
+        values = _features(offsets, starts, self._means, whitenings, raw_metrics, first, second)
 
         means = np.zeros((len(members), values.shape[1]))
         means[:, 0] = 1
@@ -118,36 +124,29 @@ class Moments:
 
 
 @vector_kernel
-def _sorted_offsets(
-    rows: Floats, labels: Labels, starts: Ints, anchors: Floats, scale: Floats, limit: float
-) -> tuple[Floats32, Ints]:
-    """(row - its cell's anchor) × scale, clipped to ±limit and sorted by cell, and where each row went."""
-    n, d = rows.shape
-    offsets = empty((n, d), np.float32)
-    positions = empty(n, np.int64)
-    cursors = starts.copy()
-    for i in range(n):
-        cell = np.uint64(labels[i])
-        positions[i] = cursors[cell]
-        target = np.uint64(cursors[cell])
-        cursors[cell] += 1
-        for c in range(d):
-            offsets[target, c] = min(max((rows[i, c] - anchors[cell, c]) * scale[c], -limit), limit)
-    return offsets, positions
+def _scatter_offsets(
+    rows: Floats, cells: Labels, places: Ints, anchors: Floats, scale: Floats, offsets: Floats32
+) -> None:
+    """Writes (row - its cell's anchor) × scale to each row's place."""
+    for i in range(len(rows)):
+        cell, place = np.uint64(cells[i]), np.uint64(places[i])
+        for c in range(len(scale)):
+            offset = (rows[i, c] - anchors[cell, c]) * scale[c]
+            offsets[place, c] = min(max(offset, -MAX_COORDINATE), MAX_COORDINATE)
 
 
 @vector_kernel
-def _lengths(
-    offsets: Floats32, starts: Ints, means: Floats, whitenings: Floats32, shifts: Floats, to_raw: Floats
-) -> Floats32:
-    n, d = offsets.shape
-    lengths = zeros((3, n), np.float32)
+def _fill_lengths(
+    offsets: Floats32, starts: Ints, means: Floats, whitenings: Floats32, to_raw: Floats, lengths: Floats32
+) -> None:
+    d = offsets.shape[1]
     for cell in range(len(starts) - 1):
         for start in range(starts[cell], starts[cell + 1], BLOCK):
             width = min(BLOCK, starts[cell + 1] - start)
             first = np.uint64(start)
             centered = empty((d, width), np.float32)
-            whitened = empty((2 * d, width), np.float32)
+            whitened = empty((d, width), np.float32)
+            sums = zeros((2, width), np.float32)
             for c in range(d):
                 mean = np.float32(means[cell, c])
                 for i in range(width):
@@ -156,13 +155,12 @@ def _lengths(
             for c in range(d):
                 unit = np.float32(to_raw[c])
                 for i in range(width):
-                    lengths[0, first + np.uint64(i)] += (unit * centered[c, i]) ** 2
+                    sums[0, i] += (unit * centered[c, i]) ** 2
                 for i in range(width):
-                    lengths[1, first + np.uint64(i)] += whitened[c, i] ** 2
-                shift = np.float32(shifts[cell, c])
-                for i in range(width):
-                    lengths[2, first + np.uint64(i)] += (whitened[np.uint64(d + c), i] + shift) ** 2
-    return lengths
+                    sums[1, i] += whitened[c, i] ** 2
+            for i in range(width):
+                lengths[first + np.uint64(i), 0] = sums[0, i]
+                lengths[first + np.uint64(i), 1] = sums[1, i]
 
 
 @vector_kernel

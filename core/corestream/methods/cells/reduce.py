@@ -21,7 +21,8 @@ from corestream.methods.cells import points, sets
 from corestream.methods.cells.embedding import Embedder, Embedding, Pool
 from corestream.methods.cells.moments import Moments
 from corestream.methods.tuning import Tuning
-from corestream.numerics.ordering import kd_order, largest_rows, sort_by_label
+from corestream.numerics.compiled import vector_kernel
+from corestream.numerics.ordering import kd_order, largest_rows
 from corestream.numerics.raking import rake, rake_groups
 from corestream.numerics.repeats import without_repeats
 from corestream.numerics.sampling import LEAST_SHARE, Sample, pivotal_sample, shares
@@ -36,16 +37,14 @@ class Strata:
     moments: Moments
     sensitivity: Floats
     """(n,) estimates of the largest share that each item could have of any cost, scaled to sum to 1."""
-    leverages: Floats32
-    """(2, n) each item's squared Mahalanobis distance within its cell, and within the whole."""
 
     def order(self, probabilities: Floats, samples_per_leaf: float) -> Ints:
         """By stratum, and then by a k-d tree whose leaves have about this sum of probabilities."""
-        strata = self.embedding.strata
-        order, starts = sort_by_label(strata, strata.max() + 1)
+        moments = self.moments
         landmarks = self.embedding.landmarks
-        rows = self.moments.offsets(order) if landmarks is None else landmarks.take(order, 0)
-        return order.take(kd_order(rows, starts, probabilities.take(order), samples_per_leaf))
+        rows = moments.offsets if landmarks is None else landmarks.take(moments.order, 0)
+        within = kd_order(rows, moments.label_starts, probabilities.take(moments.order), samples_per_leaf)
+        return moments.order.take(within)
 
     def random_queries(self, rng: np.random.Generator) -> Pool:
         return self.embedding.random_queries(rng)
@@ -77,10 +76,8 @@ def sample_node(job: Reduction) -> Sample:
 
 def stratify(job: Reduction) -> Strata:
     embedding = _embedder(job.kind).embed(job)
-    moments = Moments(embedding.coordinates, job.weights, embedding.cells)
-    lengths = moments.lengths()
-    scores = _scores(moments, lengths, job.weights, job.tuning) + embedding.scores
-    return Strata(embedding, moments, shares(scores), lengths[1:])
+    moments = Moments(embedding.coordinates, job.weights, embedding.strata, embedding.parts)
+    return Strata(embedding, moments, _sensitivities(moments, embedding.scores, job.tuning))
 
 
 def node_features(
@@ -105,26 +102,48 @@ def _embedder(kind: Kind) -> Embedder:
     return points if isinstance(kind, Points) else sets
 
 
-def _scores(moments: Moments, lengths: Floats32, weights: Floats, tuning: Tuning) -> Floats:
-    """The terms of the sensitivity that every kind has. `Tuning` describes them."""
-    costs, in_cell, in_whole = lengths
+def _sensitivities(moments: Moments, scores: Floats, tuning: Tuning) -> Floats:
+    """Adds to `scores` the terms that every kind has, which `Tuning` describes, and scales them."""
     cell_factors = moments.weights.clip(LEAST_SHARE) ** (tuning.cell_power - 1)
-    return (
-        tuning.weight * weights
-        + tuning.cost * shares(weights * costs)
-        + tuning.cell_leverage * shares(weights * (1 + in_cell) * cell_factors.take(moments.labels))
-        + tuning.leverage * shares(weights * (1 + in_whole))
+    terms = np.array([tuning.weight, tuning.cost, tuning.leverage], np.float64)
+    _add_terms(
+        scores, moments.order, moments.starts, moments.row_weights, moments.lengths, cell_factors, terms
     )
+    scores /= scores.sum()
+    return scores
+
+
+@vector_kernel
+def _add_terms(
+    scores: Floats,
+    order: Ints,
+    starts: Ints,
+    weights: Floats,
+    lengths: Floats32,
+    cell_factors: Floats,
+    terms: Floats,
+) -> None:
+    costs = leverages = 0.0
+    for cell in range(len(cell_factors)):
+        for i in range(np.uint64(starts[cell]), np.uint64(starts[cell + 1])):
+            costs += weights[i] * lengths[i, 0]
+            leverages += weights[i] * (1 + lengths[i, 1]) * cell_factors[cell]
+    per_cost = terms[1] / costs if costs > 1e-300 else 0.0
+    for cell in range(len(cell_factors)):
+        per_leverage = terms[2] * cell_factors[cell] / leverages
+        for i in range(np.uint64(starts[cell]), np.uint64(starts[cell + 1])):
+            density = terms[0] + per_cost * lengths[i, 0] + per_leverage * (1 + lengths[i, 1])
+            scores[np.uint64(order[i])] += weights[i] * density
 
 
 def _favor_extremes(strata: Strata, job: Reduction) -> Floats:
     """The sensitivities, with those of the extreme items raised so far that they are sure to be kept."""
-    if not strata.embedding.rough_costs:
+    if not len(strata.embedding.extremes):
         return strata.sensitivity
-    count = int(job.tuning.extremes * job.size)
+    moments = strata.moments
     sensitivity = strata.sensitivity.copy()
-    for measure in (*strata.leverages, *strata.embedding.rough_costs):
-        sensitivity[largest_rows(measure, count)] = 1
+    sensitivity[strata.embedding.extremes] = 1
+    sensitivity[moments.order[largest_rows(moments.lengths[:, 1].copy(), job.extremes)]] = 1
     return sensitivity
 
 
@@ -145,7 +164,7 @@ def _rake_to_cells(sample: Sample, moments: Moments, tuning: Tuning) -> Sample:
         )
 
     by_halves(rake_half, features.starts)
-    return replace(sample, weights=weights, groups=moments.labels[sample.rows, None].astype(np.int64))
+    return replace(sample, weights=weights, groups=moments.cells[sample.rows, None].astype(np.int64))
 
 
 def _rake_to_pilots(sample: Sample, costs: Floats32, job: Reduction) -> Sample:

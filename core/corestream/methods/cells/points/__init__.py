@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from corestream.arrays import Floats, Floats32, Labels, sums_by
+from corestream.arrays import Floats, Floats32, Labels
 from corestream.geometry.flats import Geometry
 from corestream.methods.base import Reduction
 from corestream.methods.cells.embedding import Coordinates, Embedding
-from corestream.methods.cells.points.extremes import rough_costs
+from corestream.methods.cells.points.extremes import costliest_rows
 from corestream.methods.cells.points.frame import SUBSAMPLE, Frame, choose_frame
 from corestream.methods.cells.points.pairs import rare_pair_shares
 from corestream.methods.cells.points.pool import fit_pool
 from corestream.methods.tuning import Tuning
+from corestream.numerics.allocation import empty, zeros
+from corestream.numerics.compiled import vector_kernel
 from corestream.numerics.distances import nearest_centers
+from corestream.numerics.ordering import largest_rows
 from corestream.numerics.pilot_models import (
     MAX_COORDINATE,
     PilotMixture,
@@ -36,37 +39,40 @@ def embed(job: Reduction) -> Embedding:
     frame, rows = choose_frame(job.values, job.k, tuning, job.rng)
     n, d = rows.shape
     blocks = to_blocks(rows, frame.origin, frame.scale)
+    is_clipped = max(blocks.max(), -blocks.min()) == MAX_COORDINATE
 
-    def find_cells(rng: np.random.Generator) -> tuple[Labels, Floats]:
+    def find_cells(rng: np.random.Generator) -> Labels:
         count = _cell_count(job, d)
         subsample = frame.coordinates(rows.take(rng.integers(n, size=max(SUBSAMPLE, 16 * count)), 0))
-        cells, _ = assign_centers(blocks, fit_pilot_kmeans(subsample, count, 1, rng)[0])
-        return cells[:n], tuning.pairs * rare_pair_shares(rows, job.weights, rng)
+        return assign_centers(blocks, fit_pilot_kmeans(subsample, count, 1, rng)[0])[0][:n]
 
     def find_components(rng: np.random.Generator) -> tuple[Labels, Floats32, Floats]:
         components, costs = assign_components(blocks, _fit_mixture(rows, frame, job, rng))
-        return components[:n], costs[:n], _rarity_shares(costs[:n], job.weights)
+        return components[:n], costs[:n], _rarity_shares(costs[:n].view(np.int32), job.weights, rarity)
 
-    count = 1 + int(tuning.extra_pilots * min(job.size / n, 1))
-    first, *others = job.rng.spawn(1 + count)
+    count = 1 + int(tuning.extra_pilots * min(job.size / n, 0.8) ** 2)
+    rarity = tuning.rarity / count
+    for_cells, for_pairs, *for_pilots = job.rng.spawn(2 + count)
     tasks: list[Any] = [
-        *(partial(find_components, rng) for rng in others),
-        partial(rough_costs, rows, frame, job),
-        partial(find_cells, first),
-        lambda: max(blocks.max(), -blocks.min()) == MAX_COORDINATE,
+        *(partial(find_components, rng) for rng in for_pilots),
+        partial(rare_pair_shares, rows, job.weights, for_pairs),
+        partial(costliest_rows, rows, blocks, frame, job),
+        partial(find_cells, for_cells),
     ]
-    *pilots, rough, (cells, scores), is_clipped = together(tasks)
-    scores += tuning.rarity / count * sum(rarity for _, _, rarity in pilots)
+    (components, costs, scores), *others, pairs, costliest, cells = together(tasks)
+    for _, _, rarities in others:
+        scores += rarities
+    if pairs is not None:
+        scores += tuning.pairs * pairs
     if is_clipped:  # Clipping makes extreme outliers look alike.
         scores += shares(job.weights * nearest_centers(rows, frame.origin[None])[1])
-    components, costs, _ = pilots[0]
     return Embedding(
         Coordinates(rows, frame.scale, frame.to_raw),
-        cells,
         cells * tuning.components + components,
         scores,
         partial(fit_pool, rows, frame, job),
-        rough_costs=[costs, *rough] if rough else (),
+        parts=tuning.components,
+        extremes=np.concatenate([largest_rows(costs, job.extremes), *costliest]),
     )
 
 
@@ -77,12 +83,24 @@ def coordinates(
     return Coordinates(rows, frame.scale, frame.to_raw)
 
 
-def _rarity_shares(costs: Floats32, weights: Floats) -> Floats:
-    # Bits 23 to 30 of a positive float32 are its exponent.
-    levels = np.right_shift(costs.view(np.int32), 23, dtype=np.int64)
-    masses = sums_by(levels, weights)
-    rarities = 1 / masses[::-1].cumsum()[::-1]
-    return np.asarray(weights * (rarities / (masses @ rarities)).take(levels))
+@vector_kernel
+def _rarity_shares(cost_bits: Labels, weights: Floats, total: float) -> Floats:
+    """Scaled to sum to `total`. Bits 23 to 30 of a positive float32 are its exponent, which is its level."""
+    # Neighbouring rows add to different sums, or each addition would wait for the last.
+    masses = zeros((256, 4))
+    for i in range(len(weights)):
+        masses[np.uint64(cost_bits[i] >> 23), i & 3] += weights[i]
+    rarities = empty(256)
+    above = scale = 0.0
+    for level in range(255, -1, -1):
+        mass = masses[level, 0] + masses[level, 1] + masses[level, 2] + masses[level, 3]
+        above += mass
+        rarities[level] = 1 / above if above else 0.0
+        scale += mass * rarities[level]
+    result = empty(len(weights))
+    for i in range(len(weights)):
+        result[i] = weights[i] * rarities[np.uint64(cost_bits[i] >> 23)] * (total / scale)
+    return result
 
 
 def _cell_count(job: Reduction, d: int) -> int:

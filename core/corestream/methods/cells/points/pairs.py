@@ -19,11 +19,11 @@ _SUBSAMPLE = 256
 _CHUNK = 2048
 
 
-def rare_pair_shares(rows: Floats, weights: Floats, rng: np.random.Generator) -> Floats:
-    """(n,) shares that sum to 1, with an equal part for each rare pair. Zeros if no pair is rare."""
+def rare_pair_shares(rows: Floats, weights: Floats, rng: np.random.Generator) -> Floats | None:
+    """(n,) shares that sum to 1, with an equal part for each rare pair. None if no pair is rare."""
     columns, values = _common_values(rows.take(rng.integers(len(rows), size=_SUBSAMPLE), 0))
     if len(columns) < 2:
-        return np.zeros(len(rows))
+        return None
     starts = range(0, len(rows), _CHUNK)
     departures = [rows[start : start + _CHUNK].take(columns, 1) != values for start in starts]
     pair_weights = np.zeros((len(columns), len(columns)))
@@ -32,7 +32,7 @@ def rare_pair_shares(rows: Floats, weights: Floats, rng: np.random.Generator) ->
         pair_weights += scaled.T @ scaled
     rare = (pair_weights > 1e-30) & (pair_weights < RARE_SHARE)
     if not rare.any():
-        return np.zeros(len(rows))
+        return None
     # A row scores Σ 1 / pair weight over the rare pairs that it has.
     rarity = (rare / np.where(rare, pair_weights, 1)).astype(np.float32)
     flags = (chunk.astype(np.float32) for chunk in departures)

@@ -43,8 +43,7 @@ class PointPool:
 
     def costs(self, values: Floats) -> Floats32:
         blocks = to_blocks(self.frame.project(values), self.frame.origin, self.frame.scale)
-        raw_blocks = blocks * self.frame.to_raw.astype(np.float32)[:, None]
-        costs = query_costs(raw_blocks, blocks, self.queries, len(values))
+        costs = query_costs(blocks, self.frame.to_raw, self.queries, len(values))
         np.sqrt(costs[::6], out=costs[::6])  # These stand for k-median and the robust losses.
         return costs
 

@@ -35,7 +35,6 @@ def embed(job: Reduction) -> Embedding:
     estimator = Float32Costs(flats, frame)
     costs, best = pilot_pool(flats, weights, estimator, shares(weights * squared), k, job.rng)
     nearest = flats.nearest(best)
-    cells = nearest.labels.astype(np.int32)
     cost_shares = shares(weights * costs.max(0))
     mass = weights + cost_shares
 
@@ -47,8 +46,7 @@ def embed(job: Reduction) -> Embedding:
         landmarks = np.ascontiguousarray(np.sqrt(distances, out=distances).T)
     return Embedding(
         _coordinates(flats, best, nearest),
-        cells,
-        cells,
+        nearest.labels.astype(np.int32),
         job.tuning.pilot_cost * cost_shares,
         partial(fit_pool, flats, weights, mass, frame, k),
         landmarks,
