@@ -9,8 +9,9 @@ from corestream.numerics.ordering import largest_rows
 from corestream.numerics.pilot_models import assign_centers, to_blocks
 from corestream.numerics.seeding import fit_pilot_kmeans
 
-# The k-means centres of the first balls are fitted on this many rows.
+# The k-means centres of the first balls are fitted on this many rows, and are at least that many.
 _SUBSAMPLE = 1024
+_FEWEST_MEANS = 32
 # Only this × the number of balls rows, those farthest from their centres, may get balls of their own.
 _OUTLIERS_PER_BALL = 8
 _CENTERING_STEPS = 11
@@ -24,7 +25,7 @@ def enclosing_balls(rows: Floats, radii: Floats, count: int) -> tuple[Ints, Floa
     where a k-center query has its maximum.
     """
     n, d = rows.shape
-    labels, centers = _kmeans_balls(rows, min(max(16, 128 // d), count // 2))
+    labels, centers = _kmeans_balls(rows, min(max(_FEWEST_MEANS, 128 // d), count // 2))
     needed = _needed_radii(rows, radii, labels, centers)
 
     outliers = largest_rows(needed, _OUTLIERS_PER_BALL * count)

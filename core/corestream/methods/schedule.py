@@ -55,7 +55,7 @@ NARROW_MODEL = 2048
 LIGHTEST_NODE = 512
 # A node of less than this share of the root size has a cover of fewer regions.
 LIGHT_SHARE = 1 / 3
-LIGHT_REGIONS = 96
+LIGHT_REGIONS = 128
 
 # With `epsilon`, the coreset has at least this size, as SIZE_CONSTANTS were fitted on no smaller ones.
 SMALLEST_SERVED = 200

@@ -1,12 +1,11 @@
 """The confidence interval of a sum over the retained items.
 
-Its width is the normal quantile times the deviation of the residuals (`residuals.py`), plus their bias. A
-sample that lacks a few very costly items is too low and also looks too sure. So the upper end also counts
-each sign of such items once; see `_tail_deviation`.
+Its width is the normal quantile times the deviation of the residuals (`residuals.py`); raking cancels its own
+bias. A sample that lacks a few very costly items is too low and also looks too sure. So the upper end also
+counts each sign of such items once; see `_tail_deviation`.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -64,35 +63,34 @@ def margins(
     retained: Retained, costs: Sequence[Floats], costs_of: ItemCosts, confidence: float
 ) -> tuple[float, float]:
     """How far the true sum may lie below and above the estimate. `costs` are those of each retained part."""
-    deviations = defaultdict[int, float](float)
-    tails = []
-    shortfall = 0.0
-    rounding = 0.0
-    for node, each in zip(retained.nodes, costs, strict=False):
-        design = _design(retained.scheme.kind, node)
-        weights = node.items.weights
-        # The weights keep their total, so a cost that all items share has no error.
-        offsets = each - design.centering @ each
-        rounding += ROUNDING * float(weights @ np.abs(offsets)) + ROUNDING**2 * float(weights @ np.abs(each))
-        terms = design.scales * offsets
-        residuals = design.regression.residuals(terms)
-        unraked = _length(terms)
-        removal = _removal_error(node)
-        deviations[design.checksum] += math.hypot(
-            _length(residuals),
-            math.sqrt(TOLERANCE) * unraked,  # Raking stops this far short of its targets.
-            removal * _length(weights * offsets) if removal else 0,
-            UNRAKED_WITH_TAGS * unraked if node.tallies else 0,
-        )
-        # The jackknife's estimate of raking's bias: what the items gained by helping to fit themselves.
-        shortfall += float(design.regression.leverages @ residuals)
-        if len(design.sampled):
-            tails.append(_tail_deviation(design, node, each, residuals, costs_of))
-    deviation = math.hypot(*deviations.values())
+    designs = [_design(retained.scheme.kind, node) for node in retained.nodes]
+    nodes = zip(designs, retained.nodes, costs, strict=False)
+    errors = [_node_errors(*node, costs_of) for node in nodes]
+    owns, tails, roundings = np.reshape(errors, (-1, 3)).T
+    groups = np.unique(np.array([design.checksum for design in designs], np.uint64), return_inverse=True)[1]
+    deviation = _length(np.bincount(groups, owns))
     factor = NormalDist().inv_cdf((1 + confidence) / 2)
-    below = factor * deviation + max(-shortfall, 0)
-    above = factor * math.hypot(deviation, *tails) + max(shortfall, 0)
-    return float(np.fmin(below + rounding, np.inf)), float(np.fmin(above + rounding, np.inf))
+    below, above = factor * np.array([deviation, math.hypot(deviation, *tails)]) + roundings.sum()
+    return float(np.fmin(below, np.inf)), float(np.fmin(above, np.inf))
+
+
+def _node_errors(
+    design: _Design, node: Node, each: Floats, costs_of: ItemCosts
+) -> tuple[float, float, float]:
+    """The deviation of the node's sum, that of its tail, and the most that rounding adds."""
+    weights = node.items.weights
+    # The weights keep their total, so a cost that all items share has no error.
+    offsets = each - design.centering @ each
+    terms = design.scales * offsets
+    residuals = design.regression.residuals(terms)
+    # Raking stops short of its targets by √TOLERANCE.
+    unraked = (UNRAKED_WITH_TAGS if node.tallies else math.sqrt(TOLERANCE)) * _length(terms)
+    removal = _removal_error(node)
+    return (
+        math.hypot(_length(residuals), unraked, removal and removal * _length(weights * offsets)),
+        _tail_deviation(design, node, each, residuals, costs_of) if len(design.sampled) else 0,
+        ROUNDING * float(weights @ (np.abs(offsets) + ROUNDING * np.abs(each))),
+    )
 
 
 def _tail_deviation(
