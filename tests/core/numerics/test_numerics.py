@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from corestream.geometry.balls import enclosing_balls
 from corestream.numerics.ordering import kd_order, largest_rows, sort_by_label
 from corestream.numerics.products import gram_matrices
-from corestream.numerics.raking import rake
+from corestream.numerics.raking import preconditioner, rake
 from corestream.numerics.repeats import distinct_rows, without_repeats
 from corestream.numerics.sampling import draw_rows, inclusion_probabilities, sample_along
 
@@ -70,6 +70,21 @@ def test_raking_meets_the_totals_and_leaves_certain_rows_their_weight(raking):
     result = rake(*raking, 0.0)
     assert (np.abs(result @ features - totals) < 0.05 * np.abs(weights @ features - totals)).all()
     np.testing.assert_allclose(result[:20], 1, atol=1e-3)
+
+
+def test_raking_cancels_the_bias_that_rows_add_by_fitting_themselves():
+    rng = np.random.default_rng(0)
+    features = np.column_stack([np.ones(3000), rng.normal(size=(3000, 15))])
+    costs = (features**2).sum(1)
+    errors = []
+    for _ in range(400):
+        sample = sample_along(rng.permutation(3000), np.ones(3000), np.ones(3000), 150, rng)
+        given = sample.weights, sample.probabilities, features[sample.rows]
+        # With a preconditioner there is no correction.
+        raked = [rake(*given, features.sum(0), 0.0, each) for each in (None, preconditioner(*given, 0.0))]
+        errors.append(np.array(raked) @ costs[sample.rows] / costs.sum() - 1)
+    corrected, plain = np.mean(errors, 0)
+    assert abs(corrected) < 0.004 < 0.008 < -plain
 
 
 def test_a_ridge_leaves_part_of_the_gap(raking):

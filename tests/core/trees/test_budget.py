@@ -15,7 +15,7 @@ from corestream.settings import parse_settings
 from corestream.trees.head import Head
 
 TINY = WeightedBudget(
-    served=8, leaf=60, bulk_leaf=120, root=300, capacity=480, oversampling=0.65, lightest=10, largest=1000
+    served=8, leaf=60, bulk_leaf=120, root=300, capacity=600, oversampling=0.65, lightest=10, largest=1000
 )
 
 
