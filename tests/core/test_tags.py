@@ -156,6 +156,16 @@ def test_the_coreset_has_every_value_however_rare_for_narrow_and_wide_rows():
         assert set(stream.coreset().tags["shop"]) == set(tags["shop"])
 
 
+def test_no_read_of_a_growing_stream_loses_a_rare_value():
+    for seed in range(4):
+        rows, tags = tagged_rows(4000, seed)
+        stream = filled(rows[:0], tags, size=50, k=2, seed=seed)
+        for end in range(250, 4001, 250):
+            part = slice(end - 250, end)
+            stream.add(rows[part], tags={name: values[part] for name, values in tags.items()})
+            assert set(stream.coreset().tags["shop"]) == set(tags["shop"][:end])
+
+
 def test_many_reductions_move_no_weight_into_small_groups():
     rng = np.random.default_rng(0)
     shop = rng.zipf(1.5, 60_000).clip(max=30)

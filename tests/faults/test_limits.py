@@ -79,7 +79,7 @@ EMPTY = {"count": 0, "nodes": [], "segments": 0}
 def small_export():
     """The records of an export: the first, the origin, a tree, its node and its segment."""
     stream = Stream(dim=2, size=1, method="uniform")
-    stream.add(np.arange(2 * 8192).reshape(-1, 2))
+    stream.add(np.arange(2 * 12_000).reshape(-1, 2))
     stream.add([[1, 2]], ids=["a"])
     return records_in(stream.export())
 
@@ -101,7 +101,7 @@ def small_export():
 )
 def test_an_export_with_many_tiny_values_is_refused_before_they_become_objects(record, change):
     records = small_export()
-    assert Stream.restore(export_with(records)).info().count == 8193
+    assert Stream.restore(export_with(records)).info().count == 12_001
     records[record] |= change(records[record])
     assert_refused_cheaply(Stream.restore, export_with(records), "not a sound export")
 

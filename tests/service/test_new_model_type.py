@@ -39,7 +39,7 @@ def served(tmp_path_factory):
 
 @pytest.mark.usefixtures("_toy")
 def test_the_library_gives_it_sums_intervals_and_optimism():
-    rows = np.random.default_rng(0).normal(size=(9000, 2))
+    rows = np.random.default_rng(0).normal(size=(12_000, 2))
     stream = Stream(dim=2, size=20)
     stream.add(rows)
     fit = stream.fit({"type": "median"})
@@ -47,7 +47,7 @@ def test_the_library_gives_it_sums_intervals_and_optimism():
     assert fit.lower < truth < fit.upper < 1.05 * truth
     assert fit.model.optimism is not None
     assert -fit.model.score_samples(rows).sum() == pytest.approx(truth)
-    assert stream.evaluate(fit.model.model_dump()).mean_deviation == fit.cost / 9000
+    assert stream.evaluate(fit.model.model_dump()).mean_deviation == fit.cost / 12_000
 
 
 @pytest.mark.usefixtures("_toy")

@@ -33,11 +33,12 @@ class Reduction:
     """True for the coreset that users get, which is worth more work than a node."""
     tags: Tags = field(default_factory=dict)
     tuning: Tuning = field(default_factory=Tuning)
+    uncounted: frozenset[str] = frozenset()
 
     @cached_property
     def protection(self) -> Protection:
         """The floors and strata that keep small groups in a sample of this size."""
-        return protection_for(self.tags, self.weights, self.size, self.served)
+        return protection_for(self.tags, self.weights, self.size, self.served, self.uncounted)
 
     @property
     def extremes(self) -> int:

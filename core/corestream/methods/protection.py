@@ -4,6 +4,7 @@ Each row gets a floor on its inclusion probability, so that every group keeps ab
 it is, or all that it has. The small groups are also strata, so that each one's sample is spread over it.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,12 +66,15 @@ class Protection:
             scale = scale if low < scale < high else (low + high) / 2
         return probabilities
 
+    def strata_of(self, rows: slice) -> Ints | None:
+        """The stratum of each of these rows, if any group is small."""
+        return self.strata.take(self.groups[rows]) if self.strata.any() else None
+
     def stratified(self, order: Ints) -> Ints:
         """A sampling order in which each small group's rows are together, and keep their order."""
-        if not self.strata.any():
+        if (strata := self.strata_of(slice(None))) is None:
             return order
-        labels = self.strata.take(self.groups.take(order))
-        return order.take(sort_by_label(labels, self.strata.max() + 1)[0])
+        return order.take(sort_by_label(strata.take(order), self.strata.max() + 1)[0])
 
     def for_raking(self, rows: Ints, probabilities: Floats) -> Floats:
         """The probabilities of some rows, with 1 for those of small groups, so that raking leaves them alone.
@@ -93,10 +97,13 @@ class Protection:
 UNPROTECTED = Protection(np.empty(0, np.int64), np.empty(0), 0, np.empty(0, np.int64))
 
 
-def protection_for(tags: Tags, weights: Floats, size: int, served: bool = False) -> Protection:
+def protection_for(
+    tags: Tags, weights: Floats, size: int, served: bool = False, uncounted: Container[str] = ()
+) -> Protection:
     """For a sample of `size` of these rows, which are more than that."""
-    counted = [tag.grouped for _, tag in sorted(tags.items()) if tag.is_counted]
-    counted = [groups for groups in counted if len(groups.values) > 1]
+    counted = [tag.grouped for name, tag in sorted(tags.items()) if name not in uncounted and tag.is_counted]
+    # With one value, or one for each row, no group is smaller than another.
+    counted = [groups for groups in counted if 1 < len(groups.values) < len(weights)]
     if not counted:
         return UNPROTECTED
     # A group's rate is the share of a quota that a unit of its weight gets. A row has its groups' highest.

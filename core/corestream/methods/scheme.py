@@ -50,6 +50,8 @@ class Scheme:
     method: Method
     schedule: Schedule
     tuning: Tuning = field(default_factory=Tuning)
+    uncounted: frozenset[str] = frozenset()
+    """Tags that have too many values to protect, although they may have few among the items at hand."""
 
     @cached_property
     def item_bytes(self) -> int:
@@ -154,6 +156,7 @@ class Scheme:
             served,
             items.tags,
             self.tuning,
+            self.uncounted,
         )
 
     def reduced(self, items: Items, size: int, inclusion: Floats | None = None) -> tuple[Items, Floats, Ints]:

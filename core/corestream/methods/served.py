@@ -111,8 +111,9 @@ def first_choice(scheme: Scheme, items: Items, size: int) -> Choice:
     probabilities = job.protection.probabilities(importance, size)
     order = job.protection.stratified(strata.order(probabilities, SAMPLES_PER_LEAF))
     errors = measure.discrepancy.no_errors()
+    protected = job.protection.strata_of(slice(None))
     rows, errors = balanced_rows(
-        measure.discrepancy, measured, job.weights, probabilities, order, errors, job.rng
+        measure.discrepancy, measured, job.weights, probabilities, order, errors, job.rng, protected
     )
     density = (importance / job.weights)[rows]
     picks = (measured.take(rows),)
@@ -158,7 +159,7 @@ def extended_choice(scheme: Scheme, choice: Choice, later: Items, size: int) -> 
     both = joined([chosen, later.take(fresh)])
     weights = np.maximum(both.weights / old.unit, LEAST_SHARE)
     importance = weights * density
-    protection = protection_for(both.tags, weights, size, served=True)
+    protection = protection_for(both.tags, weights, size, served=True, uncounted=scheme.uncounted)
     probabilities = protection.probabilities(importance, size)
     picking = probabilities[m:] = _with_sum(probabilities[m:], round(probabilities[m:].sum()))
     # A candidate stands for 1 / thinning items, each of which can claim one place.
@@ -173,10 +174,10 @@ def extended_choice(scheme: Scheme, choice: Choice, later: Items, size: int) -> 
     order = protection.stratified(np.r_[np.arange(m), m + later_order])
     draw = partial(balanced_rows, old.measure.discrepancy, rng=job.rng)
     # Dropping is sampling too: a row is drawn with probability 1 - p, and then has the weight -w / p.
-    dropped, errors = draw(
-        old.measured(), weights[:m] * (1 - 1 / keeping), 1 - keeping, order[order < m], old.errors
-    )
-    picked, errors = draw(measured, weights[m:], picking, order[order >= m] - m, errors)
+    draw_old = partial(draw, old.measured(), strata=protection.strata_of(slice(m)))
+    dropped, errors = draw_old(weights[:m] * (1 - 1 / keeping), 1 - keeping, order[order < m], old.errors)
+    draw_later = partial(draw, measured, strata=protection.strata_of(slice(m, None)))
+    picked, errors = draw_later(weights[m:], picking, order[order >= m] - m, errors)
     kept = np.delete(np.arange(m), dropped)
     rows = np.r_[kept, m + picked]
     balance = replace(

@@ -97,10 +97,12 @@ def balanced_rows(
     order: Ints,
     errors: Errors,
     rng: np.random.Generator,
+    strata: Ints | None = None,
 ) -> tuple[Ints, Errors]:
     """Rows that stand for all, each with weight / probability, and `errors` with theirs added.
 
     `probabilities` sum to a whole number, which may be 0. Rows that are near in `order` compete for a slot.
+    A row is swapped only for one in the same of the `strata`, so that each keeps its number of rows.
     """
     order = order[probabilities[order] > 0]
     rows = pivotal_sample(order, probabilities, weights, round(probabilities.sum()), rng).rows
@@ -110,6 +112,8 @@ def balanced_rows(
         np.arange(len(rows))[:, None] + (np.arange(count) + rng.random((SWEEPS, len(rows), 1))) / count
     )
     candidates = order[np.searchsorted(np.cumsum(probabilities[order])[:-1], positions)]
+    if strata is not None:
+        candidates = np.where(strata[candidates] == strata[rows, None], candidates, rows[:, None])
     return swap_rows(
         items.table, items.embedding, discrepancy, weights, probabilities, rows, candidates, errors
     )

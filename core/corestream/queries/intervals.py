@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import xxhash
 
-from corestream.arrays import Floats, Ints, widened
+from corestream.arrays import Floats, Ints, sums_by, widened
 from corestream.data.items import Items
 from corestream.data.node import Node
 from corestream.kinds import Kind
@@ -68,7 +68,7 @@ def margins(
     errors = [_node_errors(*node, costs_of) for node in nodes]
     owns, tails, roundings = np.reshape(errors, (-1, 3)).T
     groups = np.unique(np.array([design.checksum for design in designs], np.uint64), return_inverse=True)[1]
-    deviation = _length(np.bincount(groups, owns))
+    deviation = _length(sums_by(groups, owns))
     factor = NormalDist().inv_cdf((1 + confidence) / 2)
     below, above = factor * np.array([deviation, math.hypot(deviation, *tails)]) + roundings.sum()
     return float(np.fmin(below, np.inf)), float(np.fmin(above, np.inf))

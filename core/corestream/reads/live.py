@@ -30,12 +30,15 @@ AFRESH_SHARE = 1 / 32
 @serial_blas()
 def live_coreset(retained: Retained, size: int, cache: Scope, reader: Hashable) -> Items:
     """Of more than `size` items. Each read's chain replaces that of the last one with the same `reader`."""
+    scheme = retained.scheme
+    if names := scheme.settings.tags:
+        scheme = replace(scheme, uncounted=frozenset(names).difference(retained.tallies))
     selection = retained.selection
     if selection is None:
-        return _follow_chain(retained.scheme, retained.parts, size, cache, reader)
+        return _follow_chain(scheme, retained.parts, size, cache, reader)
     # Every write changes the post-stratified weights, so the choices are made under the stored ones.
     stored = [part.take(np.flatnonzero(selection.where.matches(part))) for part in selection.whole.parts]
-    kept = _follow_chain(retained.scheme, stored, size, cache, (reader, selection.where))
+    kept = _follow_chain(scheme, stored, size, cache, (reader, selection.where))
     indices = np.concatenate([part.indices for part in stored])
     before, after = (np.concatenate([part.weights for part in parts]) for parts in (stored, retained.parts))
     order = np.argsort(indices, kind="stable")
@@ -46,7 +49,7 @@ def live_coreset(retained: Retained, size: int, cache: Scope, reader: Hashable) 
 def _follow_chain(scheme: Scheme, parts: Sequence[Items], size: int, cache: Scope, reader: Hashable) -> Items:
     """`parts` are the items of each node, and then the raw ones."""
     pieces = cut_into_pieces(parts[:-1], parts[-1], sliding=scheme.settings.window is not None)
-    name = _name(b"", pieces.base)
+    name = _name(repr(sorted(scheme.uncounted)).encode(), pieces.base)
     key = ("choices", size, name)
     if (last := cache.get(("last choices", size, reader))) not in (None, key):
         cache.pop(last)

@@ -14,7 +14,7 @@ HOSTILE = 'a:b&c="d"\r\n\x1b[2J<b>é'
 
 
 def test_the_client_gives_what_a_stream_in_process_does(client, name):
-    rows, tags = tagged_rows(9000)
+    rows, tags = tagged_rows(12_000)
     settings = {"dim": 3, "size": 50, "k": 2, "tags": list(tags)}
     streams = client.create(name, **settings), Stream(**settings)
     where = {"shop": ["east", "south"], "till": 3}

@@ -159,7 +159,7 @@ def test_damage_is_reported_for_its_stream_and_never_served(own):
     faults = ["flipped", "missing", "swapped", "pending", "head", "sound"]
     streams = {fault: Remote(own.http, f"damage-{fault}").create(dim=2, size=10) for fault in faults}
     for stream in streams.values():
-        stream.add(rng.normal(size=(20_000, 2)))
+        stream.add(rng.normal(size=(24_000, 2)))
         stream.add(np.ones((3, 2)))
     with own.redis() as redis:
         for fault in faults[:3]:
@@ -172,7 +172,7 @@ def test_damage_is_reported_for_its_stream_and_never_served(own):
         redis.hset("corestream:{damage-head}:state", "head", "garbage")
     own.stop()
     own.start()
-    assert streams.pop("sound").get("/coreset")["count"] == 20_003
+    assert streams.pop("sound").get("/coreset")["count"] == 24_003
     assert own.http.get("/v1/streams").json()["damaged"] == ["damage-head"]
     for stream in streams.values():
         assert f"{stream.name} cannot be read" in refusal(own.http.get(f"{stream.path}/coreset"), 500)
