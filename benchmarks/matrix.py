@@ -35,7 +35,7 @@ PARTS = {
     "widths": ({"way": REQUESTS, "dim": (2, 100, 768), "rows": (100, 10_000)}, "dim"),
     "large": ({"way": ["library", "HTTP npy", "client"], "dim": (2, 100, 768), "rows": ROWS[-1:]}, "dim"),
     "kinds": ({"kind": list(KINDS)[1:], "way": REQUESTS}, "kind"),
-    "methods": ({"kind": KINDS, "method": EVERY_METHOD, "dim": DIMS}, "dim"),
+    "methods": ({"kind": KINDS, "method": EVERY_METHOD, "way": ["reduction"], "dim": DIMS}, "dim"),
     "commands": ({"way": COMMANDS, "rows": (100, 1_000_000)}, "rows"),
 }
 GROWTH = [*((kind, "cells") for kind in KINDS), ("points", "projective"), ("point_sets", "dense")]
@@ -71,7 +71,7 @@ class Matrix:
         if rows * case.numbers > self.options.most_numbers:
             return "not run"
         count = 1 if way in COMMANDS else min(math.ceil(case.scheme.schedule.leaf / rows), _MOST_BATCHES)
-        for first in (way, "library" if way.startswith("library") else "client"):
+        for first in (way, "library" if way.startswith(("library", "reduction")) else "client"):
             self.warm(case.kind, case.method, first)
         batches = np.split(case.items(count * rows, self.options.seed), count)
         try:  # A first run also pays for memory that the process has not used before.

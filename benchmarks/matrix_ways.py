@@ -87,6 +87,12 @@ class Ways:
         stream, sets = Stream(**case.settings), None if holder == "NumPy" else case.set_column
         return self.seconds(partial(stream.add, sets=sets), [HOLDERS[holder](case, each) for each in batches])
 
+    def reduction(self, case, batches):
+        """What a long stream adds to each batch, and a new one does not: reducing it, here to a quarter."""
+        scheme = case.scheme
+        leaves = [scheme.batch(each).items for each in batches]
+        return self.seconds(lambda items: scheme.leaf(items, max(len(items) // 4, 1)), leaves)
+
     def http(self, case, batches, format):
         if batches[0].size > MAX_BATCH_NUMBERS:
             raise PastLimit
@@ -183,4 +189,4 @@ COMMANDS = {
     for format in FORMATS
 }
 FLOORS = {f"parser {format}": partial(Ways.parser, format=format) for format in PARSERS}
-WAYS = REQUESTS | COMMANDS | FLOORS
+WAYS = REQUESTS | COMMANDS | FLOORS | {"reduction": Ways.reduction}
