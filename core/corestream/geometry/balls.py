@@ -9,8 +9,9 @@ from corestream.numerics.ordering import largest_rows
 from corestream.numerics.pilot_models import assign_centers, to_blocks
 from corestream.numerics.seeding import fit_pilot_kmeans
 
-# The k-means centres of the first balls are fitted on this many rows, and are at least that many.
+# The k-means centres of the first balls are fitted on this many rows.
 _SUBSAMPLE = 1024
+# There are this many such centres, or more in few columns, where they are quick to measure.
 _FEWEST_MEANS = 32
 # Only this × the number of balls rows, those farthest from their centres, may get balls of their own.
 _OUTLIERS_PER_BALL = 8

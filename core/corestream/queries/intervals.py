@@ -1,8 +1,8 @@
 """The confidence interval of a sum over the retained items.
 
-Its width is the normal quantile times the deviation of the residuals (`residuals.py`); raking cancels its own
-bias. A sample that lacks a few very costly items is too low and also looks too sure. So the upper end also
-counts each sign of such items once; see `_tail_deviation`.
+Its width is the normal quantile times the deviation of the residuals (`residuals.py`). Raking has cancelled
+most of their bias. A sample that lacks a few very costly items is too low and also looks too sure. So the
+upper end also counts each sign of such items once; see `_tail_deviation`.
 """
 
 import math
