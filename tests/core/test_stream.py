@@ -110,10 +110,9 @@ def test_a_far_row_of_weight_zero_changes_only_the_count():
     padded = streamed(np.vstack([[[1e9] * 3], rows]), np.r_[0, np.ones(len(rows))])
     np.testing.assert_array_equal(padded.coreset().indices, plain.coreset().indices + 1)
     np.testing.assert_array_equal(padded.coreset().weights, plain.coreset().weights)
-    # Other indices can take other bytes.
-    apart = {"count": True, "nodes": {"__all__": {"bytes"}}}
-    assert padded.summary().model_dump(exclude=apart) == plain.summary().model_dump(exclude=apart)
-    assert padded.summary().count == len(rows) + 1
+    # The sample's indices now start at 1, which its record notes in a field of 13 bytes.
+    nodes = [node.model_copy(update={"bytes": node.bytes + 13}) for node in plain.summary().nodes]
+    assert padded.summary() == plain.summary().model_copy(update={"count": len(rows) + 1, "nodes": nodes})
     query = {"type": "kcenter", "centers": rows[:3]}
     assert padded.evaluate(query).upper == plain.evaluate(query).upper < 1000
     query = {"type": "kmeans", "centers": rows[:3]}
